@@ -1,0 +1,120 @@
+"""Test loss and fit time of skembed and its peers, as a ratio to boosted trees.
+
+    python benchmarks/accuracy.py --data DIR [--tables adult churn] [--models skembed catboost]
+
+Each finished fit is appended to ``--results``, and a second run skips what is there.
+"""
+
+import argparse
+import json
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import peers
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from tables import Task, describe, load
+
+import skembed
+
+
+def predictor(task: Task, seed: int, **params: Any) -> Any:
+    model = skembed.TabEmbedRegressor if task.is_regression else skembed.TabEmbedClassifier
+    return model(categorical=task.coded, random_state=seed, **params)
+
+
+def row_then_linear(task: Task, seed: int) -> Any:
+    return make_pipeline(
+        skembed.TabEmbedPipeline(
+            output="row",
+            categorical=task.coded,
+            task="regression" if task.is_regression else "classification",
+            random_state=seed,
+        ),
+        Ridge() if task.is_regression else LogisticRegression(),
+    )
+
+
+EMBEDDING_TYPES = "identity linear periodic piecewise batchnorm layernorm sinusoidal".split()
+MODELS: dict[str, Callable[[Task, int], Any]] = {
+    "boosting": peers.boosting,
+    "skembed": predictor,
+    "skembed-row": row_then_linear,
+    "catboost": peers.catboost,
+    "rtdl-mlp": peers.rtdl_mlp,
+    "one-hot-linear": peers.linear,
+}
+VARIANTS: dict[str, Callable[[Task, int], Any]] = {
+    **{name: partial(predictor, embedding_config=name) for name in EMBEDDING_TYPES},
+    **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
+}
+
+
+def measure(model: Any, task: Task) -> dict[str, Any]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        start = time.perf_counter()
+        model.fit(task.X_train, task.y_train)
+        seconds = time.perf_counter() - start
+        loss = task.loss(model)
+    converged = not any(issubclass(w.category, ConvergenceWarning) for w in caught)
+    return {"loss": loss, "seconds": seconds, "converged": converged}
+
+
+def report(results: pd.DataFrame, tables: list[str], models: list[str]) -> None:
+    def by_table(value: str) -> pd.DataFrame:
+        return results.pivot_table(value, "table", "model").loc[tables, models]
+
+    loss = by_table("loss")
+    ratio = loss.div(loss["boosting"], axis=0)
+    ratio.loc["geometric mean"] = np.exp(np.log(ratio).mean())
+    print("RMSE or log loss", loss.to_string(float_format="{:.5g}".format), sep="\n")
+    print("\nRatio to boosting", ratio.round(3).to_string(), sep="\n")
+    print("\nSeconds to fit", by_table("seconds").round(1).to_string(), sep="\n")
+    stalled = results[~results["converged"]]
+    print("\nConvergence warnings:", stalled[["table", "model"]].to_numpy().tolist() or "none")
+
+
+def main() -> None:
+    known = MODELS | VARIANTS
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--models", nargs="+", choices=known, default=list(MODELS))
+    parser.add_argument("--variants", action="store_true", help="every embedding and backbone")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--split", choices=["test", "validation"], default="test")
+    parser.add_argument(
+        "--results", type=Path, default=Path(__file__).parent / "results" / "accuracy.jsonl"
+    )
+    args = parser.parse_args()
+    tables = args.tables or list(describe(args.data))
+    models = list(dict.fromkeys(["boosting", *(VARIANTS if args.variants else args.models)]))
+    args.results.parent.mkdir(parents=True, exist_ok=True)
+    args.results.touch()
+    done = [json.loads(line) for line in args.results.read_text().splitlines()]
+    rows = []
+    for table in tables:
+        task = load(args.data, table, args.split)
+        for name in models:
+            for seed in range(args.seeds):
+                key = {"table": table, "model": name, "seed": seed, "split": args.split}
+                row = next((row for row in done if key.items() <= row.items()), None)
+                if row is None:
+                    row = key | measure(known[name](task, seed), task)
+                    with args.results.open("a") as file:
+                        print(json.dumps(row), file=file)
+                    print(row, flush=True)
+                rows.append(row)
+    report(pd.DataFrame(rows), tables, models)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""The models that skembed's accuracy is compared with."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from rtdl_num_embeddings import PiecewiseLinearEmbeddings, compute_bins
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    QuantileTransformer,
+    StandardScaler,
+)
+from tables import Task
+
+
+def _calendar(task: Task) -> Any:
+    """A step that turns the time column into calendar parts and categories into text."""
+
+    def convert(frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame.assign(
+            **{c: frame[c].astype(object).fillna("missing").astype(str) for c in task.categorical}
+        )
+        if task.time is None:
+            return frame
+        time = frame[task.time]
+        return frame.drop(columns=task.time).assign(
+            hour_of_day=time.dt.hour + time.dt.minute / 60,
+            weekday=time.dt.weekday,
+            day_of_year=time.dt.dayofyear,
+            epoch_seconds=(time - pd.Timestamp(0)).dt.total_seconds(),
+        )
+
+    return FunctionTransformer(convert)
+
+
+def _one_hot_beside(task: Task, scaler: Any) -> Any:
+    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=250, sparse_output=False)
+    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), scaler)
+    return ColumnTransformer([("one_hot", one_hot, task.categorical)], remainder=numbers)
+
+
+def boosting(task: Task, seed: int) -> Any:
+    """The baseline: default HistGradientBoosting with native categories."""
+    frequent = {c: task.X_train[c].value_counts().index[:250] for c in task.categorical}
+
+    def native(frame: pd.DataFrame) -> pd.DataFrame:
+        original = {c: pd.Index(levels.astype(str)) for c, levels in frequent.items()}
+        return frame.assign(
+            **{
+                c: pd.Categorical.from_codes(levels.get_indexer(pd.Index(frame[c])), levels)
+                for c, levels in original.items()
+            }
+        )
+
+    model = HistGradientBoostingRegressor if task.is_regression else HistGradientBoostingClassifier
+    return make_pipeline(_calendar(task), FunctionTransformer(native), model(random_state=seed))
+
+
+def catboost(task: Task, seed: int) -> Any:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    model = CatBoostRegressor if task.is_regression else CatBoostClassifier
+    settings = {"random_seed": seed, "verbose": False, "allow_writing_files": False}
+    return make_pipeline(_calendar(task), model(cat_features=task.categorical, **settings))
+
+
+def linear(task: Task, seed: int) -> Any:
+    """A linear model on scaled and one-hot columns."""
+    model = Ridge() if task.is_regression else LogisticRegression(max_iter=1000)
+    return make_pipeline(_calendar(task), _one_hot_beside(task, StandardScaler()), model)
+
+
+def rtdl_mlp(task: Task, seed: int) -> Any:
+    scaler = QuantileTransformer(output_distribution="normal", random_state=seed)
+    return make_pipeline(
+        _calendar(task), _one_hot_beside(task, scaler), RtdlMLP(task.is_regression, seed)
+    )
+
+
+class RtdlMLP(BaseEstimator):
+    """A 2 x 256 MLP on rtdl's piecewise embeddings; two-valued columns go in as they are."""
+
+    def __init__(self, is_regression: bool, seed: int) -> None:
+        self.is_regression = is_regression
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any) -> Self:
+        torch.manual_seed(self.seed)
+        x = torch.tensor(X, dtype=torch.float32)
+        self.embedded_ = torch.tensor([len(column.unique()) > 2 for column in x.T])
+        if self.is_regression:
+            self.mean_, self.scale_ = y.mean(), y.std()
+            target = torch.tensor(((y - self.mean_) / self.scale_).to_numpy()).float()[:, None]
+            loss: Any = torch.nn.functional.mse_loss
+        else:
+            self.classes_, codes = np.unique(y, return_inverse=True)
+            target, loss = torch.tensor(codes), torch.nn.functional.cross_entropy
+        bins = compute_bins(x[:, self.embedded_], n_bins=48)
+        self.net_ = torch.nn.ModuleList([
+            PiecewiseLinearEmbeddings(bins, 16, activation=False, version="B"),
+            torch.nn.Sequential(
+                torch.nn.Linear(x.shape[1] + 15 * len(bins), 256),
+                torch.nn.ReLU(),
+                torch.nn.Dropout(0.1),
+                torch.nn.Linear(256, 256),
+                torch.nn.ReLU(),
+                torch.nn.Dropout(0.1),
+                torch.nn.Linear(256, 1 if self.is_regression else len(self.classes_)),
+            ),
+        ])  # fmt: skip
+        optimizer = torch.optim.AdamW(self.net_.parameters(), lr=1e-3, weight_decay=3e-4)
+        order = torch.randperm(len(x))
+        validation, train = order[: len(x) // 10], order[len(x) // 10 :]
+        best_loss, best_epoch, best_weights = np.inf, 0, self.net_.state_dict()
+        for epoch in range(200):
+            self.net_.train()
+            for rows in train[torch.randperm(len(train))].split(256):
+                optimizer.zero_grad()
+                loss(self._forward(x[rows]), target[rows]).backward()
+                optimizer.step()
+            current = float(loss(self._infer(x[validation]), target[validation]))
+            if current < best_loss:
+                best_loss, best_epoch = current, epoch
+                best_weights = copy.deepcopy(self.net_.state_dict())
+            if epoch - best_epoch >= 16:
+                break
+        self.net_.load_state_dict(best_weights)
+        return self
+
+    def _forward(self, x: torch.Tensor) -> Any:
+        embedded = self.net_[0](x[:, self.embedded_]).flatten(1)
+        return self.net_[1](torch.cat([embedded, x[:, ~self.embedded_]], dim=1))
+
+    def _infer(self, X: Any) -> Any:
+        self.net_.eval()
+        with torch.no_grad():
+            return self._forward(torch.as_tensor(X, dtype=torch.float32))
+
+    def predict(self, X: Any) -> Any:
+        return self._infer(X)[:, 0].numpy() * self.scale_ + self.mean_
+
+    def predict_proba(self, X: Any) -> Any:
+        return self._infer(X).double().softmax(dim=1).numpy()

@@ -1,0 +1,63 @@
+"""The benchmark tables: a folder of Parquet files described by ``datasets.json``."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+
+@dataclass
+class Task:
+    """One table, split into the rows to fit on and the rows to score."""
+
+    X_train: pd.DataFrame
+    y_train: pd.Series
+    X_test: pd.DataFrame
+    y_test: pd.Series
+    is_regression: bool
+    time: str | None
+    coded: list[str]  # categorical columns that are stored as integers
+
+    @property
+    def categorical(self) -> list[str]:
+        text = self.X_train.select_dtypes(exclude=["number", "datetime"])
+        return [*text.columns, *self.coded]
+
+    def loss(self, model: Any) -> float:
+        """RMSE or log loss of a fitted model on the held-out rows."""
+        if self.is_regression:
+            return float(root_mean_squared_error(self.y_test, model.predict(self.X_test)))
+        probabilities = model.predict_proba(self.X_test)
+        return float(log_loss(self.y_test, probabilities, labels=model.classes_))
+
+
+def describe(folder: Path) -> dict[str, dict[str, Any]]:
+    return dict(json.loads((folder / "datasets.json").read_text()))
+
+
+def load(folder: Path, name: str, split: str = "test") -> Task:
+    """Load a table. ``split="validation"`` scores a fifth of its training rows instead."""
+    about = describe(folder)[name]
+    frame = pd.read_parquet(folder / f"{name}.parquet")
+    held_out = frame.pop("split").to_numpy() == "test"
+    if split == "validation":
+        frame = frame[~held_out]
+        if "in time" in about["split_rule"]:
+            rank = frame[about["time"]].rank(method="first").to_numpy()
+        else:
+            rank = np.random.default_rng(0).permutation(len(frame))
+        held_out = rank > 0.8 * len(frame)
+    y = frame.pop(about["target"])
+    return Task(
+        frame[~held_out],
+        y[~held_out],
+        frame[held_out],
+        y[held_out],
+        about["task"] == "regression",
+        about["time"],
+        about["categorical"],
+    )

@@ -1,0 +1,41 @@
+"""Learned embeddings for raw tables, behind scikit-learn's ``fit`` and ``transform``."""
+
+from .config import (
+    BatchNormEmbeddings,
+    EmbeddingLayer,
+    IdentityEmbedding,
+    LayerNormEmbeddings,
+    LinearEmbeddings,
+    MLPBackbone,
+    PeriodicEmbeddings,
+    PiecewiseLinearEmbeddings,
+    SinusoidalEmbeddings,
+    TemporalEmbeddings,
+    TransformerBackbone,
+)
+from .pipeline import TabEmbedPipeline
+from .predictors import TabEmbedClassifier, TabEmbedRegressor
+from .preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BatchNormEmbeddings",
+    "EmbeddingLayer",
+    "FeatureVocabulary",
+    "IdentityEmbedding",
+    "LayerNormEmbeddings",
+    "LinearEmbeddings",
+    "MLPBackbone",
+    "PeriodicEmbeddings",
+    "PiecewiseBinner",
+    "PiecewiseLinearEmbeddings",
+    "PowerZScore",
+    "SinusoidalEmbeddings",
+    "TabEmbedClassifier",
+    "TabEmbedPipeline",
+    "TabEmbedRegressor",
+    "TemporalEmbeddings",
+    "TemporalFeaturizer",
+    "TransformerBackbone",
+]

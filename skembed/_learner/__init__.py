@@ -1,0 +1,1 @@
+"""The machinery that ``TabEmbedPipeline`` and the predictors share."""

@@ -1,0 +1,42 @@
+"""Cache-sized blocks of NumPy work, spread over threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from joblib import cpu_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BLOCK_CELLS = 2**16
+_MAX_THREADS = 8
+_cpu_count = cache(cpu_count)
+
+
+def _n_threads() -> int:
+    # joblib and Dask set this variable in their workers, to share the cores out.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(min(int(limit) if limit.isdigit() else _cpu_count(), _MAX_THREADS), 1)
+
+
+def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:
+    """``work`` on each item, in threads if the ``cells`` that they cover make it pay."""
+    n_threads = min(_n_threads(), len(items)) if cells > 2 * _BLOCK_CELLS else 1
+    if n_threads <= 1:
+        return [work(item) for item in items]
+    # Neighbouring items go to one thread, so that threads write to different pages.
+    size = -(-len(items) // n_threads)
+    shares = [items[start : start + size] for start in range(0, len(items), size)]
+    with ThreadPoolExecutor(n_threads) as pool:
+        done = pool.map(lambda share: [work(item) for item in share], shares)
+        return [result for share in done for result in share]
+
+
+def map_blocks(work: Callable[[slice], Result], n_rows: int, width: int) -> list[Result]:
+    """``work`` on consecutive runs of rows, each of about one cache's worth of cells."""
+    size = max(_BLOCK_CELLS // max(width, 1), 64)
+    blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
+    return thread_map(work, blocks, n_rows * width)

@@ -1,0 +1,39 @@
+"""Tables in, typed columns out: the only code that knows the input containers."""
+
+from .cells import category_key
+from .containers import read_table
+from .roles import (
+    CATEGORICAL,
+    NUMERICAL,
+    TIME,
+    declared_roles,
+    infer_role,
+    merge_roles,
+    warn_of_empty_rows,
+)
+from .table import Table, find_column
+from .target import Target, read_target, read_weights
+from .times import NAIVE, UNITS_PER_SECOND, TimeFormat, Times, merge_zones, zone_name
+
+__all__ = [
+    "CATEGORICAL",
+    "NAIVE",
+    "NUMERICAL",
+    "UNITS_PER_SECOND",
+    "TIME",
+    "Table",
+    "Target",
+    "TimeFormat",
+    "Times",
+    "category_key",
+    "declared_roles",
+    "find_column",
+    "infer_role",
+    "merge_roles",
+    "merge_zones",
+    "read_table",
+    "read_target",
+    "read_weights",
+    "warn_of_empty_rows",
+    "zone_name",
+]

@@ -1,0 +1,113 @@
+"""Single cells: what kind of value each holds, and which ones mean missing."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+# A one-dimensional NumPy array or pandas extension array.
+Column: TypeAlias = Any
+Key: TypeAlias = str | int | float | bool | bytes | None
+
+BOOLS = (bool, np.bool_)
+DURATIONS = (dt.timedelta, np.timedelta64)
+INSTANTS = (dt.date, np.datetime64, pd.Period)
+NUMBERS = (Real, Decimal)
+ISO_DATE = re.compile(r"\s*\d{4}-\d{2}-\d{2}")
+_NESTED = (list, tuple, dict, set, frozenset, np.ndarray)
+# Below this many cells, a Python loop beats setting up a vectorised call.
+FEW_CELLS = 32
+
+
+def category_key(value: Any, name: str = "") -> Key:
+    """The builtin that stands for ``value``: equal values get equal keys, missing ones None."""
+    if type(value) is str or type(value) is int or value is None:
+        return value
+    if isinstance(value, _NESTED):
+        raise _nested_cell(value, name)
+    if isinstance(value, complex | np.complexfloating):
+        raise ValueError(f"Complex data not supported: column {name!r} holds {value!r}.")
+    if pd.isna(value):
+        return None
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, BOOLS):
+        return bool(value)
+    if isinstance(value, DURATIONS):
+        return pd.Timedelta(value) / pd.Timedelta(seconds=1)
+    if isinstance(value, NUMBERS):
+        is_whole = abs(value) != math.inf and value == int(value)  # type: ignore[arg-type]
+        return int(value) if is_whole else float(value)  # type: ignore[arg-type]
+    if isinstance(value, dt.date | np.datetime64):
+        instant = pd.Timestamp(value)
+        instant = instant if instant.tz is None else instant.tz_convert("UTC")
+        return instant.isoformat().removesuffix("T00:00:00")
+    return bytes(value) if isinstance(value, bytes) else str(value)
+
+
+def _nested_cell(value: Any, name: str) -> TypeError:
+    return TypeError(
+        f"Column {name!r} holds the {type(value).__name__} {value!r:.60}, but each cell of the "
+        "argument must be a string, a number, a bool or a time. Expand the column or drop it."
+    )
+
+
+def distinct(column: Column, name: str) -> tuple[np.ndarray, list[Any]]:
+    """Split a column into codes and values, in order of first appearance.
+
+    Code -1 is a missing cell. Values may repeat, and may be missing themselves.
+    """
+    if len(column) <= FEW_CELLS and isinstance(column, np.ndarray) and column.dtype == object:
+        return np.arange(len(column)), column.tolist()
+    try:
+        codes, values = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        for cell in column:
+            category_key(cell, name)
+        raise
+    return codes, list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def parse_number(text: str) -> float | None:
+    """The number that ``text`` spells, or None."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return None if math.isnan(number) or "_" in text else number
+
+
+class Markers:
+    """The user's extra spellings of "missing", matched as text and as numbers alike."""
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        keys = {category_key(value, "missing_values") for value in values} - {None}
+        numbers = {float(key) for key in keys if isinstance(key, int | float)}
+        spelled = {parse_number(key) for key in keys if isinstance(key, str)}
+        numbers |= {number for number in spelled if number is not None}
+        self._keys = keys | numbers | {str(key) for key in keys}
+        with np.errstate(over="ignore"):
+            # -999.9 in a float32 column is not quite the float64 -999.9.
+            rounded = {float(np.float32(number)) for number in numbers if number % 1}
+        self.numbers = np.array(sorted(numbers | rounded))
+        self.has_dates = any(ISO_DATE.match(str(key)) for key in keys)
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._keys or (isinstance(key, str) and key.strip() in self._keys)
+
+    def keys(self, values: list[Any], name: str) -> list[Key]:
+        """The category key of each value; None where it is missing or marked so."""
+        keys = [value if type(value) is str else category_key(value, name) for value in values]
+        return [None if key in self else key for key in keys] if self else keys
+
+
+NO_MARKERS = Markers()

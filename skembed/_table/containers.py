@@ -1,0 +1,97 @@
+"""pandas and polars frames, Arrow tables, arrays and lists of rows, as one ``Table``."""
+
+from collections import Counter
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from .cells import FEW_CELLS, Column
+from .table import Table
+
+
+def read_table(X: Any, *, roles_known: bool = False) -> Table:
+    """Wrap ``X`` without copying it.
+
+    With ``roles_known``, dtypes no longer matter, so a frame of a few rows is unpacked by a
+    single call, which is much quicker than visiting its columns.
+    """
+    if isinstance(X, pd.DataFrame):
+        labels = _checked_labels(X.columns.tolist(), len(X))
+        if roles_known and len(X) <= FEW_CELLS:
+            return _framed(X.to_numpy(dtype=object), len(X), labels)
+        return _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
+    if type(X).__module__.startswith("dask"):
+        raise TypeError(
+            "A Dask collection would have to be loaded whole. Pass a Dask DataFrame to "
+            "skembed.dask.fit, transform or predict instead, or call .compute() on it first."
+        )
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Call .collect() on it first.")
+    if isinstance(frame, nw.DataFrame):
+        labels = _checked_labels(frame.columns, len(frame))
+        table = _framed(list(frame.iter_columns()), len(frame), labels)
+        table.convert = _from_narwhals
+        return table
+    cells = _as_array(X)
+    return Table(cells, len(cells), [f"x{j}" for j in range(cells.shape[1])])
+
+
+def _framed(cells: Any, n_rows: int, labels: list[Any]) -> Table:
+    is_named = all(isinstance(label, str) for label in labels)
+    names = [str(label) if is_named else f"x{j}" for j, label in enumerate(labels)]
+    return Table(cells, n_rows, names, labels)
+
+
+def _checked_labels(labels: list[Any], n_rows: int) -> list[Any]:
+    if n_rows == 0 or not labels:
+        raise ValueError(
+            f"Found a table with {n_rows} sample(s) and {len(labels)} feature(s), while a minimum "
+            "of 1 row and 1 column is required."
+        )
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"The column names {repeated} are repeated. Give each column its own.")
+    return labels
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(np.ma.getmaskarray(X), None, X.data)  # type: ignore[call-overload]
+    if isinstance(X, list | tuple):
+        # Left to itself, NumPy would turn the numbers of a mixed row into text.
+        rows = [row for row in X if isinstance(row, list | tuple | np.ndarray)]
+        if len({len(row) for row in rows}) > 1:
+            raise ValueError("The rows of X differ in length. Fill the gaps with None.")
+        X = np.array(X, dtype=object)
+    is_ready = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiubOmM"
+    return np.asarray(X if is_ready else check_array(X, dtype=None, ensure_all_finite=False))
+
+
+def pandas_array(series: pd.Series) -> Column:
+    """The array behind a Series."""
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    if isinstance(series.dtype, pd.SparseDtype):
+        return series.sparse.to_dense().to_numpy()
+    if isinstance(series.dtype, pd.ArrowDtype):
+        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))  # type: ignore[attr-defined]
+    return series.array
+
+
+def _from_narwhals(series: Any) -> Column:
+    dtype = series.dtype
+    if dtype == nw.Datetime and dtype.time_zone is not None:
+        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(dtype.time_zone).array
+    # Whole numbers with gaps would pass through float64, which merges large ids.
+    is_exact = dtype.is_integer() and not series.null_count()
+    if is_exact or dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.String):
+        return series.to_numpy()
+    cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
+    if dtype in (nw.Categorical, nw.Enum):
+        return pd.Categorical.from_codes(*pd.factorize(cells))  # type: ignore[arg-type]
+    return cells

@@ -1,0 +1,67 @@
+"""Columns as float64, with NaN for missing cells."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .cells import INSTANTS, Column, Key, Markers, distinct, parse_number
+
+_PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
+
+
+def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
+    """``cells`` as float64 if a cast alone is right, else None."""
+    if cells.dtype.kind in "fiub":
+        return cells.astype(np.float64, copy=False)
+    if cells.dtype == object and set(map(type, cells.flat)) <= _PLAIN_TYPES:
+        try:
+            return cells.astype(np.float64)
+        except OverflowError:
+            return None
+    return None
+
+
+def to_numbers(column: Column, name: str, markers: Markers) -> np.ndarray:
+    """Convert one column. Durations become seconds, and text is parsed."""
+    numbers = plain_numbers(column) if isinstance(column, np.ndarray) else None
+    if numbers is None:
+        if column.dtype.kind in "fiub":
+            numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+        elif column.dtype.kind == "m":
+            numbers = np.asarray(pd.TimedeltaIndex(column) / pd.Timedelta(seconds=1))
+        else:
+            codes, values = distinct(column, name)
+            keys = markers.keys(values, name)
+            parsed = [_number(value, key, name) for value, key in zip(values, keys, strict=True)]
+            numbers = np.array([*parsed, np.nan])[codes]
+    if len(markers.numbers):
+        numbers = np.where(np.isin(numbers, markers.numbers), np.nan, numbers)
+    return numbers
+
+
+def _number(value: Any, key: Key, name: str) -> float:
+    if key is None or (isinstance(key, str) and not key.strip()):
+        return math.nan
+    number = None if isinstance(value, INSTANTS) else parse_number(str(key))
+    if isinstance(key, bool):
+        number = float(key)
+    if number is None:
+        raise ValueError(
+            f"Column {name!r} is numerical but holds {value!r}, which is not a number. Correct "
+            "the value (thousands= and decimal= when reading a file), list it in "
+            "missing_values, or treat the column as categorical or time."
+        )
+    return number
+
+
+def refuse_infinite(numbers: np.ndarray, names: list[str]) -> None:
+    """Raise on the first infinity in a block of shape (n_rows, len(names))."""
+    infinite = np.isinf(numbers)
+    if infinite.any():
+        row, column = np.argwhere(infinite)[0]
+        raise ValueError(
+            f"Column {names[column]!r} holds {numbers[row, column]}, and infinity cannot be "
+            "encoded. Replace it, or pass missing_values=[np.inf, -np.inf] to treat it as missing."
+        )

@@ -1,0 +1,141 @@
+"""Whether a column is numerical, categorical or a time."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._messages import warn
+from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, distinct, parse_number
+from .numbers import plain_numbers
+from .table import Table
+from .times import TimeFormat
+
+NUMERICAL, CATEGORICAL, TIME = "numerical", "categorical", "time"
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    rf"\W*([a-z]+,? )?(\d{{1,4}}([-/.]) ?\d{{1,2}}\3 ?\d{{2,4}}|\d{{1,2}}:\d\d"
+    rf"|\d{{1,2}}[a-z.]*[ /-]?{_MONTH}[ ,/-]*\d{{2}}|{_MONTH} \d{{1,2}}[a-z]*,? \d{{4}})",
+    re.IGNORECASE,
+)
+_NUMBER_LIKE = re.compile(
+    r"""[\s'"=(+\u2212$€£¥-]*[.,]?\d[\d.,'\u2019\s]*(e[+-]?\d+)?[\s"%$€£¥)-]*$""", re.IGNORECASE
+)
+_VALUES_INSPECTED = 1000
+
+
+def declared_roles(table: Table, **columns: Any) -> dict[int, str]:
+    """Roles by position, from lists of columns keyed by role."""
+    roles: dict[int, str] = {}
+    for role, listed in columns.items():
+        for column in () if listed is None else listed:
+            j = table.position(column, role)
+            if roles.setdefault(j, role) != role:
+                raise ValueError(
+                    f"Column {table.names[j]!r} is listed as both {roles[j]} and {role}. Keep one."
+                )
+    return roles
+
+
+def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
+    """The role of a column and any warning about it.
+
+    A column that is all missing may get any role, or None.
+    """
+    column, name = table.column(j), table.names[j]
+    if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
+        return CATEGORICAL, None
+    if column.dtype.kind in "fium":
+        return NUMERICAL, None
+    if column.dtype.kind == "M":
+        return TIME, None
+    is_plain = isinstance(column, np.ndarray) and plain_numbers(column) is not None
+    if is_plain and bool not in set(map(type, column)):
+        return NUMERICAL, None
+
+    codes, values = distinct(column, name)
+    keys = table.markers_of(j).keys(values, name)
+    present = [i for i, key in enumerate(keys) if key is not None]
+    kinds = {_kind(kind) for kind in {type(values[i]) for i in present}}
+    if not kinds:
+        return None, None
+    if kinds in ({NUMERICAL}, {TIME}):
+        return kinds.pop(), None
+    texts = [values[i] for i in present if isinstance(values[i], str)]
+    if kinds <= {"text", TIME} and _all_iso(table, j, texts):
+        return TIME, None
+    # A column that is text only because of its markers, as in "12", "?", "7".
+    is_marked = any(isinstance(v, str) and k is None for v, k in zip(values, keys, strict=True))
+    is_numeric = kinds <= {"text", NUMERICAL} and is_marked
+    if is_numeric and all(parse_number(text) is not None for text in texts):
+        return NUMERICAL, None
+    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+    inspected = [i for i in present[:_VALUES_INSPECTED] if not isinstance(keys[i], bool)]
+    return CATEGORICAL, _lookalike(name, [str(keys[i]) for i in inspected], counts[inspected])
+
+
+def _kind(cell_type: type) -> str:
+    if issubclass(cell_type, str):
+        return "text"
+    if issubclass(cell_type, INSTANTS):
+        return TIME
+    is_number = issubclass(cell_type, NUMBERS + DURATIONS) and not issubclass(cell_type, BOOLS)
+    return NUMERICAL if is_number else CATEGORICAL
+
+
+def _all_iso(table: Table, j: int, texts: list[str]) -> bool:
+    filled = [text for text in texts if text.strip()]
+    if not filled or not all(map(ISO_DATE.match, filled)):
+        return False
+    try:
+        table.times(j, TimeFormat(timezone="UTC"))
+    except ValueError:
+        return False
+    return True
+
+
+def _lookalike(name: str, texts: list[str], counts: np.ndarray) -> str | None:
+    for pattern, looks_like, fix in (
+        (_DATE_LIKE, "dates", "parse_dates= when reading the file, or time= with a format"),
+        (_NUMBER_LIKE, "numbers", "thousands= or decimal= when reading the file, or numerical="),
+    ):
+        matches = np.array([pattern.match(text) is not None for text in texts], dtype=bool)
+        if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
+            odd = "" if matches.all() else f", but also {texts[matches.argmin()]!r}"
+            return (
+                f"Column {name!r} is treated as categorical, though its text looks like "
+                f"{looks_like} ({texts[matches.argmax()]!r}{odd}). To read it as {looks_like}, use "
+                f"{fix}, and list any marks for gaps in missing_values. To keep it as it is, "
+                "list it in categorical=."
+            )
+    return None
+
+
+def merge_roles(first: str | None, second: str | None, name: str) -> str | None:
+    """The role of a column whose chunks have these two; None stands for an empty chunk."""
+    if first is not None and second is not None and first != second:
+        raise ValueError(
+            f"Column {name!r} is {first} in some rows and {second} in others. Give it one type, "
+            "or declare its role with numerical=, categorical= or time=."
+        )
+    return first or second
+
+
+def warn_of_empty_rows(table: Table) -> None:
+    """Warn of rows with no value at all, if they are the only gaps of some column."""
+    empty = np.ones(table.n_rows, dtype=bool)
+    gaps = []
+    for j in range(table.n_columns):
+        missing = np.asarray(pd.isna(table.column(j)))
+        empty &= missing
+        if not empty.any():
+            return
+        gaps.append(missing.sum())
+    if table.n_columns > 1 and min(gaps) == empty.sum() < table.n_rows:
+        warn(
+            f"{empty.sum()} row(s) are empty in every column, the first at position "
+            f"{empty.argmax()}, and column {table.names[int(np.argmin(gaps))]!r} is missing "
+            "nowhere else. If they are blank lines of a file, drop them: dropna(how='all')."
+        )

@@ -1,0 +1,134 @@
+"""A read-only view of a table that hands out typed columns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from .cells import NO_MARKERS, Column, Key, Markers, distinct
+from .numbers import plain_numbers, refuse_infinite, to_numbers
+from .times import TimeFormat, Times, to_times
+
+# Tables are converted this many cells at a time, which bounds the working memory.
+_CHUNK_CELLS = 2**21
+
+
+@dataclass
+class Table:
+    """Cells in their original container, converted when a column is asked for."""
+
+    # A 2-D array, or one sliceable object a column.
+    cells: np.ndarray | list[Any]
+    n_rows: int
+    # For messages and output names: the labels as text, or x0, x1, ...
+    names: list[str]
+    # The container's own column labels, if it has any.
+    labels: list[Any] | None = None
+    # Turns an item of ``cells`` into a NumPy or pandas array.
+    convert: Callable[[Any], Column] | None = None
+    markers: Sequence[Markers] | None = None
+    # Positions of the columns that read as all missing, whatever they hold.
+    blanked: frozenset[int] = frozenset()
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.names)
+
+    def position(self, column: Any, parameter: str) -> int:
+        """The position of a column that ``parameter`` gives by name or position."""
+        return find_column(column, self.names, parameter)
+
+    def viewed_as(self, names: list[str], missing_values: Any, blanked: Sequence[int]) -> Self:
+        """A view under fitted names, in which markers and ``blanked`` columns are missing."""
+        markers = None
+        if isinstance(missing_values, dict):
+            markers = [NO_MARKERS] * self.n_columns
+            for column, values in missing_values.items():
+                many = isinstance(values, list | tuple | set | np.ndarray)
+                position = find_column(column, names, "missing_values")
+                markers[position] = Markers(values if many else [values])
+        elif missing_values is not None:
+            markers = [Markers(missing_values)] * self.n_columns
+        return type(self)(
+            self.cells,
+            self.n_rows,
+            names,
+            self.labels,
+            self.convert,
+            markers or self.markers,
+            self.blanked.union(blanked),
+        )
+
+    def rows(self, rows: slice | np.ndarray) -> Self:
+        """The rows in a slice or an array of positions."""
+        n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        if isinstance(self.cells, np.ndarray):
+            return replace(self, cells=self.cells[rows], n_rows=n_rows)
+        return replace(self, cells=[column[rows] for column in self.cells], n_rows=n_rows)
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """Some of the columns, under the same names."""
+        is_array = isinstance(self.cells, np.ndarray)
+        return replace(
+            self,
+            cells=[self.cells[:, j] if is_array else self.cells[j] for j in positions],  # type: ignore[call-overload]
+            names=[self.names[j] for j in positions],
+            labels=None,
+            markers=self.markers and [self.markers[j] for j in positions],
+            blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
+        )
+
+    def chunks(self, min_width: int = 1) -> Iterator[tuple[slice, Self]]:
+        """Runs of rows small enough to convert at once, into at least ``min_width`` columns."""
+        size = max(_CHUNK_CELLS // max(self.n_columns, min_width, 8), 256)
+        for start in range(0, self.n_rows, size):
+            rows = slice(start, start + size)
+            yield rows, self if size >= self.n_rows else self.rows(rows)
+
+    def column(self, j: int) -> Column:
+        """Column ``j`` as a NumPy or pandas array, before markers are applied."""
+        if j in self.blanked:
+            return np.full(self.n_rows, np.nan)
+        if isinstance(self.cells, np.ndarray):
+            return self.cells[:, j]
+        return self.cells[j] if self.convert is None else self.convert(self.cells[j])
+
+    def markers_of(self, j: int) -> Markers:
+        return self.markers[j] if self.markers else NO_MARKERS
+
+    def numbers(self, positions: Sequence[int] | None = None) -> np.ndarray:
+        """A float64 block of shape (n_rows, len(positions)). It may be the caller's memory."""
+        columns = range(self.n_columns) if positions is None else positions
+        block = None
+        if isinstance(self.cells, np.ndarray) and not self.markers and not self.blanked:
+            is_whole = len(columns) == self.n_columns
+            block = plain_numbers(self.cells if is_whole else self.cells[:, columns])
+        if block is None:
+            block = np.empty((self.n_rows, len(columns)), order="F")
+            for i, j in enumerate(columns):
+                block[:, i] = to_numbers(self.column(j), self.names[j], self.markers_of(j))
+        refuse_infinite(block, [self.names[j] for j in columns])
+        return block
+
+    def categories(self, j: int) -> tuple[np.ndarray, list[Key]]:
+        """Codes into a list of keys that ends with None, the key of a missing cell."""
+        codes, values = distinct(self.column(j), self.names[j])
+        return codes, [*self.markers_of(j).keys(values, self.names[j]), None]
+
+    def times(self, j: int, how: TimeFormat) -> Times:
+        return to_times(self.column(j), self.names[j], self.markers_of(j), how)
+
+
+def find_column(column: Any, names: Sequence[str], parameter: str) -> int:
+    """The position among ``names`` of a column given by name or 0-based position."""
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    is_position = isinstance(column, Integral) and not isinstance(column, bool)
+    if is_position and -len(names) <= column < len(names):
+        return int(column) % len(names)
+    raise ValueError(
+        f"{parameter} names the column {column!r}, which the table does not have. Give a 0-based "
+        f"position below {len(names)} or one of {list(names)!r:.400}."
+    )

@@ -1,0 +1,117 @@
+"""The target and the sample weights."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from .cells import NO_MARKERS
+from .numbers import to_numbers
+
+
+@dataclass
+class Target:
+    """Checked target values of shape (n_rows,) or (n_rows, n_targets)."""
+
+    values: np.ndarray
+    names: list[str]
+    # "labels" (text, bool, categorical), "integers" or "floats".
+    kind: str
+
+    def rows(self, rows: slice | np.ndarray) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def numbers(self) -> np.ndarray:
+        """float64 of shape (n_rows, n_targets)."""
+        columns = self.values.reshape(len(self.values), len(self.names)).T
+        try:
+            block = [to_numbers(c, n, NO_MARKERS) for c, n in zip(columns, self.names, strict=True)]
+        except ValueError as error:
+            raise ValueError(f"A regression target y must hold numbers. {error}") from None
+        numbers = np.column_stack(block)
+        _refuse_gaps(numbers, self.names)
+        return numbers
+
+    def labels(self) -> np.ndarray:
+        """One class label a row."""
+        if len(self.names) > 1:
+            raise ValueError(
+                f"y should be a 1d array for classification, got the columns {self.names}. "
+                "Fit one estimator for each."
+            )
+        labels = self.values.ravel()
+        if self.kind == "floats" and (labels % 1).any():
+            raise ValueError(
+                f"Unknown label type: continuous. The target {self.names[0]!r} holds "
+                f"{labels[(labels % 1).argmax()]}, which is not a class. Use regression."
+            )
+        if labels.dtype == object and len({isinstance(v, str) for v in pd.unique(labels)}) > 1:
+            raise ValueError(f"The target {self.names[0]!r} mixes text with other labels.")
+        return labels
+
+
+def read_target(y: Any, n_rows: int) -> Target:
+    """Check ``y`` against a table of ``n_rows`` rows."""
+    wrapped = nw.from_native(y, allow_series=True, eager_only=True, pass_through=True)
+    is_series, is_frame = isinstance(wrapped, nw.Series), isinstance(wrapped, nw.DataFrame)
+    values = wrapped.to_numpy() if is_series or is_frame else np.asarray(y)
+    if values.dtype.kind == "U" and isinstance(y, list | tuple):
+        # NumPy would have turned a NaN among words into the word "nan".
+        _refuse_gaps(np.array(y, dtype=object).reshape(len(y), -1), ["y"] * values.size)
+    if values.ndim not in (1, 2) or len(values) != n_rows or not values.size:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
+            f"but y has shape {values.shape}. Give one target a row."
+        )
+    if values.dtype.kind in "cM":
+        raise ValueError(f"Complex data not supported, nor times: y has dtype {values.dtype}.")
+    if is_frame:
+        names = [str(name) for name in wrapped.columns]
+    elif values.ndim == 2:
+        names = [f"y{j}" for j in range(values.shape[1])]
+    else:
+        names = [str(getattr(y, "name", None) or "y")]
+    _refuse_gaps(values.reshape(n_rows, -1), names)
+    if values.dtype == object:
+        inferred = pd.api.types.infer_dtype(values.ravel())
+        if inferred in ("integer", "boolean"):
+            values = np.array(values.tolist())
+        elif inferred in ("floating", "mixed-integer-float", "decimal"):
+            values = values.astype(np.float64)
+    dtypes = wrapped.schema.dtypes() if is_frame else [wrapped.dtype] if is_series else []
+    is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
+    kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
+    kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
+    return Target(values, names, kind)
+
+
+def _refuse_gaps(values: np.ndarray, names: list[str]) -> None:
+    bad = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        raise ValueError(
+            f"Input y contains NaN or infinity: the target {names[column]!r} holds "
+            f"{values[row, column]} at position {row}. Drop those rows or fill them in."
+        )
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """One finite, non-negative float64 weight a row."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, expected ({n_rows},).")
+    bad = ~(np.isfinite(weights) & (weights >= 0))
+    if bad.any():
+        raise ValueError(
+            f"sample_weight holds {weights[bad][0]} at position {bad.argmax()}. Weights must be "
+            "finite and not negative."
+        )
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one weight must be non-zero.")
+    return weights

@@ -1,0 +1,198 @@
+"""Columns as POSIX seconds, both elapsed and on the wall clock."""
+
+import datetime as dt
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._messages import warn
+from .cells import BOOLS, DURATIONS, INSTANTS, NUMBERS, Column, Markers, distinct
+from .numbers import refuse_infinite, to_numbers
+
+NAIVE = "naive"
+UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|[+-]\d{2}(?::?\d{2})?)$")
+_YEAR_5138 = 1e11
+
+
+class TimeFormat(NamedTuple):
+    """How to read a time column; the fields are ``TemporalFeaturizer``'s parameters."""
+
+    unit: str = "s"
+    format: str | None = None
+    timezone: str | None = None
+
+
+class Times(NamedTuple):
+    """A column of times as float64 seconds, NaN where missing."""
+
+    # Since the epoch in UTC; for naive times, on their own clock.
+    seconds: np.ndarray
+    # A zone's name, NAIVE, or None for POSIX numbers, which suit either.
+    zone: str | None
+
+    def wall_clock(self, zone: str | None) -> np.ndarray:
+        """The seconds that a clock in ``zone`` shows."""
+        if self.zone == NAIVE or zone in (None, NAIVE, "UTC"):
+            return self.seconds
+        whole = np.floor(self.seconds)
+        local = _index(whole).tz_localize("UTC").tz_convert(zone).tz_localize(None)
+        return np.asarray(self.seconds + (_seconds(local) - whole))
+
+    def elapsed(self, zone: str | None) -> np.ndarray:
+        """Seconds since the epoch in UTC, reading naive times on the clock of ``zone``."""
+        if self.zone != NAIVE or zone in (None, NAIVE, "UTC"):
+            return self.seconds
+        whole = np.floor(self.seconds)
+        # The hour that a clock change repeats is read as standard time.
+        standard = np.zeros(len(whole), dtype=bool)
+        aware = _index(whole).tz_localize(zone, ambiguous=standard, nonexistent="shift_forward")
+        return np.asarray(self.seconds + (_seconds(aware) - whole))
+
+
+def _index(whole_seconds: np.ndarray) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(whole_seconds.astype("datetime64[s]"))
+
+
+def _seconds(times: Any) -> np.ndarray:
+    stamps = times if isinstance(times, np.ndarray) else pd.DatetimeIndex(times).values
+    unit, step = np.datetime_data(stamps.dtype)
+    if unit not in UNITS_PER_SECOND or step != 1:
+        unit, stamps = "us", stamps.astype("datetime64[us]")
+    # Split first, so that every unit rounds alike.
+    ticks, per_second = stamps.view(np.int64), UNITS_PER_SECOND[unit]
+    whole = ticks // per_second
+    seconds = whole + (ticks - whole * per_second) / per_second
+    seconds[np.isnat(stamps)] = np.nan
+    return np.asarray(seconds)
+
+
+def zone_name(zone: Any) -> str:
+    """A name for a time zone that pandas reads back."""
+    if isinstance(zone, str):
+        zone = pd.Timestamp(0, tz=zone).tz
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    if name is not None:
+        return str(name)
+    offset = zone.utcoffset(None)
+    if offset is not None:
+        return str(dt.timezone(offset))
+    file = re.search(r"zoneinfo/([^']+)", repr(zone))
+    if file is None:
+        raise ValueError(f"The time zone {zone!r} has no name. Convert the column to a named one.")
+    return file[1]
+
+
+def merge_zones(first: str | None, second: str | None, name: str) -> str | None:
+    """The zone of a column whose parts have these two. Different offsets are read as UTC."""
+    if first is None or second is None or first == second:
+        return first or second
+    if NAIVE in (first, second):
+        raise ValueError(
+            f"Column {name!r} mixes times that have a time zone with times that have none, "
+            "within the data or between fit and now. Make them alike, or set timezone= to say "
+            "which clock the naive ones follow."
+        )
+    return "UTC"
+
+
+def to_times(column: Column, name: str, markers: Markers, how: TimeFormat) -> Times:
+    """Convert one column of datetimes, text or POSIX numbers."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.to_timestamp()
+    if column.dtype.kind == "M" and not markers.has_dates:
+        seconds, zone = _seconds(column), getattr(column.dtype, "tz", None)
+        if np.isnan(seconds).all():
+            return Times(seconds, None)
+        return Times(seconds, NAIVE if zone is None else zone_name(zone))
+    if column.dtype.kind in "fiu" and how.format is None:
+        return Times(_posix(to_numbers(column, name, markers), name, how.unit), None)
+    codes, values = distinct(column, name)
+    seconds, zone = _from_values(values, name, markers, how)
+    return Times(np.append(seconds, np.nan)[codes], zone)
+
+
+def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
+    refuse_infinite(numbers[:, None], [name])
+    largest = np.fmax.reduce(np.abs(numbers), initial=0)
+    per_second = UNITS_PER_SECOND[unit]
+    if largest / per_second > _YEAR_5138 or (largest > 1e8 and largest / per_second < 1e7):
+        warn(
+            f"Column {name!r} holds {largest:.0f}, which with unit={unit!r} is around the year "
+            f"{1970 + largest / per_second / 31_557_600:.0f}. Check unit ('s', 'ms', 'us', 'ns')."
+        )
+    elif 19_000_101 <= np.fmin.reduce(numbers, initial=np.inf) <= largest <= 21_001_231:
+        warn(
+            f"Column {name!r} holds {largest:.0f}, read as POSIX time with unit={unit!r}. If it "
+            "spells a date, set format='%Y%m%d'."
+        )
+    return numbers / per_second
+
+
+def _from_values(
+    values: list[Any], name: str, markers: Markers, how: TimeFormat
+) -> tuple[np.ndarray, str | None]:
+    # Each group is converted by one call: (how it is written, its zone) -> {position: value}
+    groups: dict[tuple[str, Any], dict[int, Any]] = {}
+    for position, (value, key) in enumerate(zip(values, markers.keys(values, name), strict=True)):
+        if key is None or (isinstance(key, str) and not key.strip()):
+            continue
+        if isinstance(value, INSTANTS):
+            value = value.to_timestamp() if isinstance(value, pd.Period) else value
+            zone = getattr(value, "tzinfo", None)
+            group = ("instant", NAIVE if zone is None else zone_name(zone))
+        elif isinstance(value, BOOLS + DURATIONS) or not isinstance(value, (str, *NUMBERS)):
+            raise _not_a_time(value, name, how)
+        elif isinstance(value, str) or how.format is not None:
+            value = str(key).strip()
+            group = ("text", _text_zone(value, how.format))
+        else:
+            group = ("number", None)
+        groups.setdefault(group, {})[position] = value
+
+    seconds = np.full(len(values), np.nan)
+    zones = {zone for _, zone in groups} - {None}
+    merged = None
+    for (kind, zone), members in groups.items():
+        items = list(members.values())
+        if kind == "number":
+            part = _posix(np.array(items, dtype=np.float64), name, how.unit)
+        elif kind == "instant":
+            part = _seconds(pd.to_datetime(items, utc=True))
+        else:
+            part = _parse(items, name, how)
+        if zone == NAIVE and len(zones) > 1 and how.timezone is not None:
+            part, zone = Times(part, NAIVE).elapsed(how.timezone), how.timezone
+        seconds[list(members)] = part
+        merged = merge_zones(merged, zone, name)
+    return seconds, merged
+
+
+def _text_zone(text: str, format: str | None) -> str:
+    if format is not None and "%z" not in format.lower():
+        return NAIVE
+    match = _OFFSET.search(text)
+    if match is None:
+        return NAIVE if format is None else "UTC"
+    digits = match[1].replace(":", "").ljust(5, "0")
+    return "UTC" if digits[1:] == "0000" else f"UTC{digits[:3]}:{digits[3:]}"
+
+
+def _parse(texts: list[str], name: str, how: TimeFormat) -> np.ndarray:
+    parsed = pd.to_datetime(texts, format=how.format or "ISO8601", utc=True, errors="coerce")
+    for text, failed in zip(texts, parsed.isna(), strict=True):
+        # pandas reads these two words under any format.
+        if failed or text in ("now", "today"):
+            raise _not_a_time(text, name, how)
+    return _seconds(parsed)
+
+
+def _not_a_time(value: Any, name: str, how: TimeFormat) -> ValueError:
+    expected = f"format={how.format!r}" if how.format else "ISO 8601 (2022-03-25T09:00)"
+    return ValueError(
+        f"Column {name!r} is a time column but holds {value!r}, which does not match {expected}. "
+        "Set format= to the column's layout, such as '%d/%m/%Y', or list the value in "
+        "missing_values."
+    )

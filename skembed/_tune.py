@@ -1,0 +1,3 @@
+KNOBS = {}
+def T(name, default):
+    return KNOBS.get(name, default)
