@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.utils import Tags
@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._messages import warn
 from ._params import Rule, check_params
+from ._source import Dataset
 from ._state import Stored
 from ._table import Table, read_table
 
@@ -41,6 +42,12 @@ class TableEstimator(Stored):
         except BaseException:
             self.__dict__ = before
             raise
+
+    def _uses_target(self) -> bool:
+        return False
+
+    def _fit_data(self, data: Dataset) -> Self:
+        raise NotImplementedError
 
     def _cached(self, key: str, build: Callable[[], Value]) -> Value:
         """Something derived from the fitted state, built on first use."""

@@ -44,12 +44,12 @@ def check_width(name: str, value: int, limit: int) -> None:
         )
 
 
-def allocate(shape: tuple[int, ...], dtype: Any, parameter: str) -> np.ndarray:
+def allocate(shape: tuple[int, ...], dtype: Any, parameter: str, order: Any = "C") -> np.ndarray:
     """An empty output, if it fits. ``parameter`` names what sets its width."""
     n_bytes = np.dtype(dtype).itemsize
     for length in shape:
         n_bytes *= int(length)
     if n_bytes > _MEMORY:
         fix = f"Lower {parameter}, transform fewer rows at a time, or use skembed.dask."
-        check_memory(n_bytes, f"An output of shape {shape}", fix)
-    return np.empty(shape, dtype)
+        check_memory(n_bytes, f"An output of shape {tuple(map(int, shape))}", fix)
+    return np.empty(shape, dtype, order)

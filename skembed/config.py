@@ -227,7 +227,7 @@ class TemporalEmbeddings(_Embedding):
     order, periods, trend
         As for ``TemporalFeaturizer``, but ``order`` is ``"auto"`` by default.
     d_embedding : int, default=16
-    trend_clip : bool, default=True
+    trend_clip : bool, default=False
         Hold the trend to its training range.
     unit, format, timezone
         As for ``TemporalFeaturizer``.
@@ -248,7 +248,7 @@ class TemporalEmbeddings(_Embedding):
         trend: bool = True,
         d_embedding: int = 16,
         *,
-        trend_clip: bool = True,
+        trend_clip: bool = False,
         unit: str = "s",
         format: str | None = None,
         timezone: Any = None,

@@ -174,6 +174,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             return len(self._weights["row_centre"])
         return sum(width + has_trend for _, width, has_trend in self._layout())
 
+    def _output_dtype(self) -> Any:
+        return np.float32
+
     def transform(self, X: Any) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""
         return self._infer(X, self.output, (self._width(),), np.float32)

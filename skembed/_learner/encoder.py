@@ -13,6 +13,7 @@ from .._table import CATEGORICAL, NUMERICAL, TIME, Table
 from ..config import EmbeddingLayer, PiecewiseLinearEmbeddings, TemporalEmbeddings
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, TemporalFeaturizer
 from ..preprocessing._binner import bins_by_column
+from ..preprocessing._moments import mean_and_scale, merge_moments, moments_of
 from ..preprocessing._temporal import TEMPORAL_RULES
 from .scaling import fit_scaler, scale
 
@@ -24,6 +25,8 @@ class Parts(TypedDict):
     # (kind, fitted state): see scaling.py
     scaler: tuple[str, Any]
     binner: PiecewiseBinner | None
+    # The minimum, mean and maximum of each numerical column, for plots.
+    extent: np.ndarray
     # One for each time column.
     featurizers: list[TemporalFeaturizer]
 
@@ -133,7 +136,14 @@ def fit_parts(
         lambda: np.concatenate(everything.gather(lambda chunk: select(chunk.table).numbers())),
         seed,
     )
-    return Parts(vocabulary=vocabulary, scaler=fitted_scaler, binner=binner, featurizers=featurizers)
+    moments = numbers.reduce(lambda chunk: moments_of(chunk.table.numbers()), merge_moments)
+    return Parts(
+        vocabulary=vocabulary,
+        scaler=fitted_scaler,
+        binner=binner,
+        extent=np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]]),
+        featurizers=featurizers,
+    )
 
 
 class Encoder:

@@ -136,6 +136,9 @@ class Learner(TableEstimator):
     def _requested_task(self) -> str:
         raise NotImplementedError
 
+    def _uses_target(self) -> bool:
+        return True
+
     def _check_target(self, y: Any) -> Any:
         return y
 

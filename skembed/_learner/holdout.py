@@ -63,6 +63,12 @@ class Holdout:
                 _release_whole_classes(is_held, chunk.target.labels(), priorities)
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
+    def holds(self, size: int, n_rows: int, chunk: Chunk, start: int) -> np.ndarray:
+        """Which rows of a chunk are among about ``size`` held out of a table of ``n_rows``."""
+        if self.validation == "last":
+            return start + np.arange(chunk.table.n_rows) >= n_rows - size
+        return self.priorities(chunk, [self.seed, start]) < size / n_rows
+
     def priorities(self, chunk: Chunk, row_seed: Any) -> np.ndarray:
         """A uniform number in [0, 1) for each row, shared by rows that must stay together."""
         if self.groups is not None:

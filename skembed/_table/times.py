@@ -57,7 +57,7 @@ def _index(whole_seconds: np.ndarray) -> pd.DatetimeIndex:
 
 
 def _seconds(times: Any) -> np.ndarray:
-    stamps = times if isinstance(times, np.ndarray) else pd.DatetimeIndex(times).values
+    stamps = np.asarray(times.tz_convert(None) if getattr(times, "tz", None) else times)
     unit, step = np.datetime_data(stamps.dtype)
     if unit not in UNITS_PER_SECOND or step != 1:
         unit, stamps = "us", stamps.astype("datetime64[us]")

@@ -39,3 +39,17 @@ class Inference:
     @torch.inference_mode()
     def category_vectors(self, tokens: np.ndarray) -> np.ndarray:
         return self.network.embedding._embed_tokens(torch.from_numpy(tokens)).numpy()
+
+    @torch.inference_mode()
+    def trace_numbers(
+        self, inputs: Sequence[np.ndarray], i: int
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """The basis, if there is one, and the embedding of the ``i``-th numerical column."""
+        embedder, tensors = self.network.embedding.numerical, self.tensors(inputs)
+        basis = embedder._basis(tensors[0])
+        return None if basis is None else basis[:, i].numpy(), embedder(*tensors)[:, i].numpy()
+
+    @torch.inference_mode()
+    def trace_times(self, features: np.ndarray, i: int) -> np.ndarray:
+        """The embedding of the ``i``-th time column."""
+        return np.asarray(self.network.embedding.temporal[i](torch.from_numpy(features)))

@@ -68,6 +68,10 @@ class _Trainer:
             betas=(0.9, T("b2", 0.999)),
             fused=True,
         )
+        if T("muon", 0):
+            ms = [l.weight for l in self.network.backbone.layers]
+            for g in self.optimizer.param_groups: g["params"] = [p for p in g["params"] if not any(p is m for m in ms)]
+            self.muon = torch.optim.Muon(ms, lr=schedule.learning_rate * T("muon", 0), weight_decay=schedule.weight_decay, adjust_lr_fn="match_rms_adamw")
         self.generator = torch.Generator().manual_seed(schedule.seed)
         self.masker = Masker(tokens, self.generator, self.device)
         # The rarer a category, the more it is swapped: [UNK] is to stand for rare ones.
@@ -87,6 +91,15 @@ class _Trainer:
         if self.schedule.token_dropout:
             inputs, _ = self.masker.hide(rows.inputs, self.schedule.token_dropout, self.token_rates)
             rows = rows._replace(inputs=inputs)
+        if T("jit", 0) and rows.inputs[2].shape[1]:
+            times = rows.inputs[2]
+            noise = torch.randn(len(times), generator=self.generator) * T("jit", 0)
+            if T("jitu", 0): noise *= torch.rand(len(times), generator=self.generator) ** T("jitu", 0)
+            lo, hi = times[:, -1].min(), times[:, -1].max()
+            times[:, -1] += noise
+            if T("jclip", 0): times[:, -1].clamp_(lo, hi)
+        if T("njit", 0):
+            rows.inputs[0].add_(torch.randn(rows.inputs[0].shape, generator=self.generator) * T("njit", 0))
         # Equal batches, since a last one of a few rows would take a wild step.
         n_batches = math.ceil(rows.n_rows / self.schedule.batch_size)
         return _slices(rows, math.ceil(rows.n_rows / n_batches))
@@ -101,6 +114,7 @@ class _Trainer:
                 self.optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
                 self.optimizer.step()
+                if T("muon", 0): self.muon.step(); self.muon.zero_grad()
                 self._update_average()
                 total, n_rows = total + loss.detach() * batch.n_rows, n_rows + batch.n_rows
         return float(total) / n_rows

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import nn
 from ..nn import _backbones
+from ..nn._trend import TrendGate
 
 _SEEDING = threading.Lock()
 
@@ -36,13 +37,28 @@ class Network(torch.nn.Module):
         self.backbone: _backbones.Encoder = getattr(_backbones, name)(
             self.embedding._shapes, **arguments
         )
+        # By position among the embedding's parts, where time columns come last.
+        first_time = len(self.embedding._shapes) - len(architecture["temporal"])
+        self.gates = torch.nn.ModuleDict({
+            str(first_time + i): TrendGate(*span, branch["d_embedding"], self.backbone.d_hidden)
+            for i, (branch, span) in enumerate(
+                zip(architecture["temporal"], architecture["trend_ranges"], strict=True)
+            )
+            if span is not None and name != "LinearEncoder"
+        })
         self.head = torch.nn.Linear(self.backbone.d_hidden, architecture["n_outputs"])
         self.register_buffer("row_centre", torch.zeros(self.backbone.d_hidden))
         self.register_buffer("row_scale", torch.ones(()))
 
     def hidden(self, *inputs: Tensor) -> Tensor:
         """Shape (n_members, n_rows, d_hidden)."""
-        hidden: Tensor = self.backbone(self.embedding._parts(*inputs))
+        parts = self.embedding._parts(*inputs)
+        shown = list(parts)
+        for position, gate in self.gates.items():
+            shown[int(position)] = gate.hide(parts[int(position)])
+        hidden: Tensor = self.backbone(shown)
+        for position, gate in self.gates.items():
+            hidden = gate(hidden, parts[int(position)])
         return hidden
 
     def forward(self, *inputs: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from .._base import TableEstimator
-from .._source import Chunk, Source
+from .._source import Chunk, Dataset, Source
 from .._table import Table, read_table, warn_of_empty_rows
 
 
@@ -34,8 +34,11 @@ class Preprocessor(TransformerMixin, TableEstimator):
         """What ``fit`` keeps of its summary."""
         return summary
 
-    def _uses_target(self) -> bool:
-        return False
+    def _output_dtype(self) -> Any:
+        return self.dtype
+
+    def _fit_data(self, data: Dataset) -> Self:
+        return self._fit_source(data.header, data)
 
     def _summarise_source(self, source: Source) -> Any:
         self._blanked = []

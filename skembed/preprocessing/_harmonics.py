@@ -12,6 +12,7 @@ from .._limits import MAX_HARMONICS, check_width
 YEAR, MONTH, WEEK, DAY = PERIODS = (31_557_600, 2_629_800, 604_800, 86_400)
 _AUTO_ORDER = {YEAR: 4, MONTH: 0, WEEK: 7, DAY: 12}
 _AUTO_ORDER_OTHER = 4
+_AUTO_CYCLES = 1.5
 
 
 def in_seconds(period: Any) -> float:
@@ -52,7 +53,8 @@ def covers(span: float, period: float) -> bool:
 
 def auto_order(period: float, span: float, step: float) -> int:
     """The harmonics that times ``step`` apart resolve, if they ``span`` the period."""
-    if not covers(span, period):
+    # With less overlap between cycles, a season cannot be told from a trend.
+    if span < _AUTO_CYCLES * period:
         return 0
     wanted = _AUTO_ORDER.get(period, _AUTO_ORDER_OTHER)  # type: ignore[call-overload]
     return int(min(wanted, period / step / 2) if step else wanted)

@@ -185,6 +185,13 @@ class TemporalFeaturizer(Preprocessor):
     def _widths(self) -> list[int]:
         return [2 * sum(orders) + self.trend for orders in self.order_]
 
+    def _trend_range(self, j: int) -> list[float]:
+        """The lowest and highest trend of column ``j`` at fit."""
+        moments = self._summary[j]["elapsed"]
+        ends = np.concatenate([moments["low"], moments["high"]])
+        trends = np.nan_to_num(standardise(ends, *mean_and_scale(moments)))
+        return list(trends.astype(self.dtype).tolist())
+
     def transform(self, X: Any) -> np.ndarray:
         """Encode a table of times, as an array of shape (n_rows, n_outputs)."""
         table = self._read(X)

@@ -202,10 +202,13 @@ class FeatureVocabulary(Preprocessor):
             for column, values in zip(summary, self._categories, strict=True)
         ]
 
+    def _output_dtype(self) -> Any:
+        return np.int64
+
     def transform(self, X: Any) -> np.ndarray:
         """The tokens of a table, as an int64 array of the same shape."""
         table = self._read(X)
-        output = allocate((table.n_columns, table.n_rows), np.int64, "the number of columns").T
+        output = allocate((table.n_rows, table.n_columns), np.int64, "the number of columns", "F")
         for rows, chunk in table.chunks():
             for j, role in enumerate(self._roles):
                 if role == CATEGORICAL:

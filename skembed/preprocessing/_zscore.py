@@ -103,13 +103,16 @@ class PowerZScore(Preprocessor):
         self.mean_, self.scale_ = mean_and_scale(summary)
         self._blanked = np.flatnonzero(summary["count"] == 0).tolist()
 
+    def _output_dtype(self) -> Any:
+        return np.float64
+
     def _scale(self, numbers: np.ndarray) -> np.ndarray:
         return standardise(self._power(numbers), self.mean_, self.scale_)
 
     def transform(self, X: Any) -> np.ndarray:
         """Scale a table, as a float64 array of the same shape."""
         table = self._read(X)
-        output = allocate((table.n_columns, table.n_rows), np.float64, "the number of columns").T
+        output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
         for rows, chunk in table.chunks():
             self._scale_into(chunk.numbers(), output[rows])
         output[:, self._categorical] = 1.0

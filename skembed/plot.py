@@ -1,0 +1,168 @@
+"""Plots of what a fitted estimator has learned. They need matplotlib, and never call ``show``."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.decomposition import PCA
+
+from ._learner.estimator import Learner
+from ._learner.stages import trace_number, trace_time
+from ._table import find_column
+from .pipeline import TabEmbedPipeline
+
+__all__ = ["plot_categories", "plot_embedding", "plot_history"]
+
+_MAX_WAVES = 6
+_MAX_LABEL_LENGTH = 30
+# Names come from the data, so "$" in them is not mathematics.
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def plot_embedding(pipe: TabEmbedPipeline, column: str | int, *, span: Any = None) -> Figure:
+    """Draw a numerical or time column's stages side by side, in the column's own units.
+
+    The panels are the value as the network sees it, the basis functions (left out for the types
+    that have none) and the embedding's coordinates.
+
+    Parameters
+    ----------
+    pipe : fitted TabEmbedPipeline
+    column : str or int
+        The column's name or position.
+    span : (low, high), optional
+        The values to draw. By default the training range of a number, and the last three cycles
+        of a time's shortest period.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    inference, encoder = pipe._inference(), pipe._encoder()
+    j = find_column(column, pipe._names, "column")
+    name = pipe._names[j]
+    if j in encoder.categorical:
+        raise ValueError(f"Column {name!r} is categorical. Use plot_categories.")
+    if j in encoder.vocabulary._blanked:
+        raise ValueError(f"Column {name!r} was all missing at fit, so there is nothing to draw.")
+    stages = (trace_time if j in encoder.time else trace_number)(encoder, inference, j, span)
+
+    panels = [("Input", stages.scaled_name, stages.scaled)]
+    if stages.basis is not None:
+        basis, title = stages.basis, f"Basis: {stages.basis_name}"
+        if stages.basis_name != "ramps" and basis.shape[1] > _MAX_WAVES:
+            title += f" ({_MAX_WAVES} of {basis.shape[1]})"
+            basis = basis[:, np.linspace(0, basis.shape[1] - 1, _MAX_WAVES).astype(int)]
+        panels.append((title, "basis value", basis))
+    panels.append(("Embedding", "coordinate", stages.embedding))
+    figure, axes = plt.subplots(
+        1, len(panels), figsize=(3.7 * len(panels), 3.1), sharex=True, layout="constrained"
+    )
+    for ax, (title, label, values) in zip(axes, panels, strict=True):
+        ax.plot(stages.raw, values, linewidth=1.2)
+        ax.set(title=title, ylabel=label)
+        ax.set_xlabel(name, **_PLAIN)
+    axes[1].vlines(stages.edges, 0, 1, colors="0.6", linestyles=":", linewidth=0.8, zorder=0)
+    if j in encoder.time:
+        locator = AutoDateLocator(minticks=3, maxticks=6)
+        axes[0].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    else:
+        axes[0].xaxis.set_major_locator(MaxNLocator(5))
+    return figure
+
+
+def plot_categories(
+    pipe: TabEmbedPipeline, column: str | int, *, max_labels: int = 30, ax: Axes | None = None
+) -> Axes:
+    """Draw a categorical column's vectors on their first two principal components.
+
+    Parameters
+    ----------
+    pipe : fitted TabEmbedPipeline
+    column : str or int
+        The column's name or position.
+    max_labels : int, default=30
+        Label this many categories, the most frequent.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    vectors = pipe.category_embeddings(column)
+    points = np.zeros((len(vectors), 2))
+    if len(vectors) > 1:
+        n_components = min(2, *vectors.shape)
+        points[:, :n_components] = PCA(n_components, svd_solver="full").fit_transform(vectors)
+    ax = ax or plt.subplots(figsize=(6, 4.5), layout="constrained")[1]
+    ax.scatter(*points.T, s=16, c=["C0"] * (len(points) - 1) + ["0.5"])
+    ax.set(xlabel="first principal component", ylabel="second principal component")
+    ax.set_title(str(vectors.index.name), **_PLAIN)
+    ax.margins(0.15)
+    counts = pipe._encoder().vocabulary._summary[find_column(column, pipe._names, "column")]["counts"]
+    labelled = [*np.argsort(-counts, kind="stable")[:max_labels], len(points) - 1]
+    _label(ax, points[labelled], [str(vectors.index[i])[:_MAX_LABEL_LENGTH] for i in labelled])
+    return ax
+
+
+def _label(ax: Axes, points: np.ndarray, texts: list[str]) -> None:
+    """Put each text at the nearest place that covers no point and no earlier text."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    figure.draw_without_rendering()
+    frame, pixels = ax.get_window_extent(), ax.transData.transform(points)
+    angles = np.radians([0, 180, 90, 270, 45, 135, 315, 225])
+    places = [(radius, angle) for radius in (5, 14, 24, 36, 50, 66) for angle in angles]
+    taken: list[Any] = []
+    for point, text in zip(points, texts, strict=True):
+        label = ax.annotate(text, point, (0, 0), textcoords="offset points", fontsize=8, **_PLAIN)
+        label.set_in_layout(False)
+        for radius, angle in places:
+            x, y = np.cos(angle).round(2), np.sin(angle).round(2)
+            label.xyann = (radius * x, radius * y)
+            label.set(
+                ha=("center", "left", "right")[int(np.sign(x))],
+                va=("center", "bottom", "top")[int(np.sign(y))],
+            )
+            box = label.get_window_extent().padded(1.5)
+            is_inside = frame.contains(*box.p0) and frame.contains(*box.p1)
+            if is_inside and not box.count_overlaps(taken) and not box.count_contains(pixels):
+                break
+        taken.append(box)
+        if radius > places[0][0]:
+            line = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.6, "shrinkA": 0}
+            ax.annotate("", point, label.xyann, textcoords="offset points", arrowprops=line)
+
+
+def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
+    """Draw the losses by epoch, and mark the epoch whose weights were kept.
+
+    Parameters
+    ----------
+    pipe : fitted TabEmbedPipeline, TabEmbedRegressor or TabEmbedClassifier
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    pipe._check_fitted()
+    if not pipe.history_:
+        raise ValueError("There is no history to draw, since max_epochs was 0.")
+    ax = ax or plt.subplots(figsize=(6, 3.5), layout="constrained")[1]
+    epochs = [entry["epoch"] for entry in pipe.history_]
+    for key, label in (("train_loss", "training"), ("validation_loss", "validation")):
+        if key in pipe.history_[0]:
+            ax.plot(epochs, [entry[key] for entry in pipe.history_], marker=".", label=label)
+    if "validation_loss" in pipe.history_[0]:
+        best = min(pipe.history_, key=lambda entry: entry["validation_loss"])
+        ax.axvline(best["epoch"], color="0.5", linestyle=":", label="weights kept")
+    losses = {"regression": "squared error of the standardised target", "classification": "log loss"}
+    ax.set(xlabel="epoch", ylabel=losses.get(pipe.task_ or "", "reconstruction loss"))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend()
+    return ax

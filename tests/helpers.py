@@ -1,0 +1,105 @@
+"""Tables and estimators that several test files use."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import is_classifier
+
+from skembed import (
+    FeatureVocabulary,
+    MLPBackbone,
+    PiecewiseBinner,
+    PowerZScore,
+    TabEmbedClassifier,
+    TabEmbedPipeline,
+    TabEmbedRegressor,
+    TemporalFeaturizer,
+)
+
+TYPES = ["identity", "linear", "periodic", "piecewise", "batchnorm", "layernorm", "sinusoidal"]
+NUMBERS = ["age", "income", "visits"]
+MIXED = ["city", "age", "when", "income", "member", "visits"]
+LEARNERS = [TabEmbedPipeline, TabEmbedRegressor, TabEmbedClassifier]
+
+
+def mixed_table(n=120, seed=0):
+    """Numbers, categories, gaps and times, with a target that depends on each."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "city": rng.choice(["Oslo", "Rome", "Lima"], n),
+            "age": rng.uniform(18, 80, n),
+            "when": pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 20_000, n), "h"),
+            "income": rng.lognormal(10, 1, n),
+            "member": rng.random(n) < 0.5,
+            "visits": rng.integers(0, 6, n),
+        }
+    )
+    y = np.sin(X["age"] / 8) + (X["city"] == "Rome") + X["when"].dt.hour.between(8, 17)
+    X.loc[rng.random(n) < 0.1, "income"] = np.nan
+    X.loc[rng.random(n) < 0.1, "city"] = None
+    return X, y.to_numpy() + rng.normal(0, 0.05, n)
+
+
+def small(learner=TabEmbedPipeline, config=None, **params):
+    """An estimator that trains in a blink."""
+    backbone = MLPBackbone(d_hidden=16, n_members=2)
+    defaults = {"max_epochs": 2, "backbone": backbone, "random_state": 0, "device": "cpu"}
+    return learner(config, **defaults | params)
+
+
+# name: (how to make it, the columns of mixed_table that it takes)
+ESTIMATORS = {
+    "binner": (lambda **p: PiecewiseBinner(4, **p), NUMBERS),
+    "vocabulary": (FeatureVocabulary, MIXED),
+    "zscore": (PowerZScore, NUMBERS),
+    "temporal": (lambda **p: TemporalFeaturizer(order="auto", **p), ["when"]),
+    "columns": (small, MIXED),
+    "row": (lambda **p: small(output="row", **p), MIXED),
+    "regressor": (lambda **p: small(TabEmbedRegressor, **p), MIXED),
+    "classifier": (lambda **p: small(TabEmbedClassifier, **p), MIXED),
+}
+PREPROCESSORS = list(ESTIMATORS)[:4]
+every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
+taking_numbers = pytest.mark.parametrize("name", [n for n in ESTIMATORS if n != "temporal"])
+taking_mixed = pytest.mark.parametrize("name", [n for n, e in ESTIMATORS.items() if e[1] is MIXED])
+
+
+def make(name, **params):
+    return ESTIMATORS[name][0](**params)
+
+
+def table_for(name, n=120, seed=0):
+    X, y = mixed_table(n, seed)
+    return X[ESTIMATORS[name][1]].copy(), y
+
+
+def fit(estimator, X, y=None):
+    y = np.arange(len(X)) % 7 * 0.5 if y is None else y
+    return estimator.fit(X, y > 1 if is_classifier(estimator) else y)
+
+
+def fitted(name, **params):
+    X, y = table_for(name)
+    return fit(make(name, **params), X, y), X
+
+
+def output(estimator, X):
+    methods = ("transform", "predict_proba", "predict")
+    return next(getattr(estimator, m) for m in methods if hasattr(estimator, m))(X)
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def run_python(code, *args):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
