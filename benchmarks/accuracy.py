@@ -42,7 +42,7 @@ def row_then_linear(task: Task, seed: int) -> Any:
     )
 
 
-EMBEDDING_TYPES = "identity linear periodic piecewise batchnorm layernorm sinusoidal".split()
+EMBEDDING_TYPES = ["identity", "linear", "periodic", "piecewise", "batchnorm", "layernorm", "sinusoidal"]
 MODELS: dict[str, Callable[[Task, int], Any]] = {
     "boosting": peers.boosting,
     "skembed": predictor,

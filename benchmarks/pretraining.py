@@ -34,7 +34,9 @@ def main() -> None:
         source = skembed.TabEmbedPipeline(categorical=task.coded, random_state=0)
         source.fit(task.X_train.iloc[rest])
         for seed, labelled in enumerate(draws):
-            few = replace(task, X_train=task.X_train.iloc[labelled], y_train=task.y_train.iloc[labelled])
+            few = replace(
+                task, X_train=task.X_train.iloc[labelled], y_train=task.y_train.iloc[labelled]
+            )
             models = {
                 "boosting": peers.boosting(few, seed),
                 "from scratch": predictor(few, seed),

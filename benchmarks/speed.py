@@ -109,7 +109,9 @@ def preprocessor_races() -> Iterator[Race]:
         [lambda: rtdl.compute_bins(x, 32, **tree)],
     )
     encoding = rtdl.PiecewiseLinearEncoding(rtdl.compute_bins(x, 32))
-    yield Race("PiecewiseBinner.transform", 2, lambda: binner.transform(X), batched(encoding, X), True)
+    yield Race(
+        "PiecewiseBinner.transform", 2, lambda: binner.transform(X), batched(encoding, X), True
+    )
 
     text = words(N_ROWS, LEVELS)
     vocabulary = skembed.FeatureVocabulary().fit(text)
@@ -156,16 +158,37 @@ def embedding_races() -> Iterator[Race]:
         peer = rtdl.PiecewiseLinearEmbeddings(edges, 16, activation=False, version="B")
         transform = partial(trained(X, "piecewise", bins=bins, d_embedding=16).transform, X)
         name = f"piecewise, {bins} bins"
-        yield Race(f"TabEmbedPipeline.transform, {name}", bulk_target, transform, batched(peer, X, scaler), True)
+        yield Race(
+            f"TabEmbedPipeline.transform, {name}",
+            bulk_target,
+            transform,
+            batched(peer, X, scaler),
+            True,
+        )
         module, batch = nn.PiecewiseLinearEmbedder(edges, 16), x[:256]
         located = [tensor.contiguous() for tensor in module.locate(batch)]
-        yield Race(f"forward and backward, {name}", step_target, step(module, batch, *located), [step(peer, batch)])
-        yield Race("  the same, locating bins at each step", np.nan, step(module, batch), [step(peer, batch)])
+        yield Race(
+            f"forward and backward, {name}",
+            step_target,
+            step(module, batch, *located),
+            [step(peer, batch)],
+        )
+        yield Race(
+            "  the same, locating bins at each step",
+            np.nan,
+            step(module, batch),
+            [step(peer, batch)],
+        )
 
     peer = rtdl.PeriodicEmbeddings(32, 16, n_frequencies=32, lite=False)
     transform = partial(trained(X, "periodic").transform, X)
     yield Race("TabEmbedPipeline.transform, periodic", 1, transform, batched(peer, X, scaler), True)
-    yield Race("forward and backward, periodic", 1, step(nn.PeriodicEmbedder(32), x[:256]), [step(peer, x[:256])])
+    yield Race(
+        "forward and backward, periodic",
+        1,
+        step(nn.PeriodicEmbedder(32), x[:256]),
+        [step(peer, x[:256])],
+    )
 
     text = words(5000, [3, 5, 8, 12, 20, 30, 50, 100])
     frame = pd.concat([pd.DataFrame(numbers(5000, 12)).add_prefix("n"), text], axis=1)
@@ -174,11 +197,18 @@ def embedding_races() -> Iterator[Race]:
     ordinary = make_column_transformer((one_hot, list(text)), remainder=StandardScaler()).fit(frame)
     pipe = skembed.TabEmbedPipeline(max_epochs=1).fit(frame, RNG.normal(size=5000))
     row = frame[:1]
-    yield Race("TabEmbedPipeline.transform, one row", 5, lambda: pipe.transform(row), [lambda: ordinary.transform(row)])
+    yield Race(
+        "TabEmbedPipeline.transform, one row",
+        5,
+        lambda: pipe.transform(row),
+        [lambda: ordinary.transform(row)],
+    )
 
 
 def run_races(only: str) -> None:
-    print("| work | skembed, ms | peer, ms | ratio | target | floor, ms |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| work | skembed, ms | peer, ms | ratio | target | floor, ms |\n|---|--:|--:|--:|--:|--:|"
+    )
     for races in (preprocessor_races(), embedding_races()):
         for race in (race for race in races if only in race.name):
             ours, peer = seconds(race.ours), min(map(seconds, race.peers))
@@ -188,7 +218,14 @@ def run_races(only: str) -> None:
                 floor = f"{1e3 * seconds(partial(np.ones, output.shape, output.dtype), 0.3):.3g}"
             target = "" if np.isnan(race.target) else f"{race.target:g}"
             target += " (missed)" if peer / ours < race.target else ""
-            cells = [race.name, f"{1e3 * ours:.3g}", f"{1e3 * peer:.4g}", f"{peer / ours:.1f}", target, floor]
+            cells = [
+                race.name,
+                f"{1e3 * ours:.3g}",
+                f"{1e3 * peer:.4g}",
+                f"{peer / ours:.1f}",
+                target,
+                floor,
+            ]
             print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -218,7 +255,10 @@ def run_growth() -> None:
             timings.append(seconds(transform))
             extras.append(extra_megabytes(transform))
         base, long, wide = timings
-        print(f"| {name} | {1e3 * base:.3g} | {long / base:.1f} | {wide / base:.1f} | {max(extras):.0f} |", flush=True)
+        print(
+            f"| {name} | {1e3 * base:.3g} | {long / base:.1f} | {wide / base:.1f} | {max(extras):.0f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -77,7 +77,9 @@ def accuracy(task: Task, frame: dd.DataFrame) -> None:
     # flights would fit the training buffer whole; a quarter of it makes this a true stream.
     _partitions._BUFFER_CELLS = task.X_train.size // 4
     streamed = task.loss(skembed.dask.fit(model, frame.drop(columns="target"), frame["target"]))
-    print(f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}, ratio {streamed / in_memory:.3f}")
+    print(
+        f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}, ratio {streamed / in_memory:.3f}"
+    )
 
 
 def main() -> None:
@@ -89,7 +91,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", message="Column ")
     task = load(args.data, "flights")
     cluster = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB", "host": "127.0.0.1"}
-    with tempfile.TemporaryDirectory() as folder, Client(**cluster, dashboard_address=None) as client:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Client(**cluster, dashboard_address=None) as client,
+    ):
         frame = write_parquet(task, folder, 1 if args.accuracy else args.rows)
         if args.accuracy:
             accuracy(task, frame)

@@ -128,7 +128,10 @@ def _describe_mismatch(fitted: list[str], given: list[str]) -> str:
     # The first words of each part are scikit-learn's, which its checks and its users look for.
     message = "The feature names should match those that were passed during fit.\n"
     added, lost = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
-    for title, names in (("unseen at fit time", added), ("seen at fit time, yet now missing", lost)):
+    for title, names in (
+        ("unseen at fit time", added),
+        ("seen at fit time, yet now missing", lost),
+    ):
         if names:
             message += f"Feature names {title}:\n" + "".join(f"- {n}\n" for n in names[:20])
     if not added and not lost:

@@ -87,7 +87,9 @@ def _from_dict(settings: Mapping[str, Any]) -> EmbeddingLayer:
         temporal = TemporalEmbeddings(**{"index": None, **arguments}) if arguments else None
     elif not isinstance(temporal, TemporalEmbeddings | None):
         raise ValueError(f"'temporal' must be a dict such as {{'index': 't'}}. Got {temporal!r}.")
-    return EmbeddingLayer(numerical(**{k: given[k] for k in _keys(numerical) if k in given}), temporal)
+    return EmbeddingLayer(
+        numerical(**{k: given[k] for k in _keys(numerical) if k in given}), temporal
+    )
 
 
 def resolve_embedding(config: Any) -> EmbeddingLayer:

@@ -134,12 +134,21 @@ class Partitions:
                 "'random', 'last' or None."
             )
         size = min(holdout.size(self._n_rows), _SAMPLE_ROWS)
+        if size < holdout.size(self._n_rows):
+            # So small a share would be only a few stretches of time.
+            holdout = replace(holdout, stretches=None)
         holds = partial(holdout.holds, size, self._n_rows)
         training, validation = (
             replace(self, filters=(partial(_on_side, is_held, holds),), share=n_rows / self._n_rows)
             for is_held, n_rows in ((False, self._n_rows - size), (True, size))
         )
-        n_held = sum(filter(None, dask.compute(*validation._tasks(lambda c: c.table.n_rows)))) if size else 0
+        n_held = (
+            sum(filter(None, dask.compute(*validation._tasks(lambda c: c.table.n_rows))))
+            if size
+            else 0
+        )
+        if size and holdout.is_lopsided(n_held, size):
+            return self.split(replace(holdout, stretches=None))
         return (training, validation) if 0 < n_held < self._n_rows else (self, None)
 
     def epochs(
@@ -147,7 +156,9 @@ class Partitions:
     ) -> Callable[[], Iterator[Encoded]]:
         buffer_rows = max(_BUFFER_CELLS // self.header.n_columns, 1)
         if self._n_rows <= buffer_rows:
-            encoded = [concatenate([p for p in dask.compute(*self._tasks(encode)) if p is not None])]
+            encoded = [
+                concatenate([p for p in dask.compute(*self._tasks(encode)) if p is not None])
+            ]
             return lambda: iter(encoded)
         pieces = []
         for index, (*_, length) in enumerate(self.parts):

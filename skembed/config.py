@@ -310,10 +310,10 @@ class MLPBackbone(_Config):
     Parameters
     ----------
     n_layers : int, default=2
-    d_hidden : int, default=128
+    d_hidden : int, default=256
         The width of each layer, and of ``output="row"``.
     dropout : float, default=0.1
-    n_members : int, default=8
+    n_members : int, default=4
         The size of the ensemble, which sets the fitting time; 1 is a plain MLP.
     """
 
@@ -326,7 +326,7 @@ class MLPBackbone(_Config):
     }
 
     def __init__(
-        self, n_layers: int = 2, d_hidden: int = 128, dropout: float = 0.1, n_members: int = 8
+        self, n_layers: int = 2, d_hidden: int = 256, dropout: float = 0.1, n_members: int = 4
     ) -> None:
         self.n_layers = n_layers
         self.d_hidden = d_hidden

@@ -53,11 +53,11 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         with at most 30 distinct values.
     max_epochs : int or "auto", default="auto"
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
-    patience : int, default=10
+    patience : int, default=8
         Stop after this many epochs without a better validation loss.
     batch_size : int or "auto", default="auto"
-    learning_rate : float, default=0.003
-    weight_decay : float, default=0.01
+    learning_rate : float, default=0.006
+    weight_decay : float, default=0.15
         Both are AdamW's.
     validation : {"auto", "random", "last"}, splitter or None, default="auto"
         Which rows decide when to stop: a random share, the last rows, or a splitter's last
@@ -115,10 +115,10 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         max_categories: int | None = 10_000,
         task: str = "auto",
         max_epochs: int | str = "auto",
-        patience: int = 10,
+        patience: int = 8,
         batch_size: int | str = "auto",
-        learning_rate: float = 3e-3,
-        weight_decay: float = 0.01,
+        learning_rate: float = 6e-3,
+        weight_decay: float = 0.15,
         validation: Any = "auto",
         validation_fraction: float = 0.1,
         token_dropout: float = 0.01,
@@ -224,7 +224,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """
         slices, encoder = self._slices(), self._encoder()
         vocabulary, binner = encoder.vocabulary, encoder.parts["binner"]
-        n_bins = dict(zip(encoder.numerical, binner._locator().n_bins, strict=True)) if binner else {}
+        n_bins = (
+            dict(zip(encoder.numerical, binner._locator().n_bins, strict=True)) if binner else {}
+        )
         rows = [
             {
                 "role": role or NUMERICAL,
@@ -233,7 +235,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
                 "n_categories": len(column["values"]) if role == CATEGORICAL else None,
                 "output_slice": slices[j],
             }
-            for j, (role, column) in enumerate(zip(vocabulary._roles, vocabulary._summary, strict=True))
+            for j, (role, column) in enumerate(
+                zip(vocabulary._roles, vocabulary._summary, strict=True)
+            )
         ]
         frame = pd.DataFrame(rows, index=pd.Index(self._names, name="column"))
         return frame.astype({"n_bins": "Int64", "n_categories": "Int64"})
@@ -252,7 +256,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         vectors = inference.category_vectors(tokens)
         return pd.DataFrame(
             vectors,
-            index=pd.Index([*vocabulary._categories[j], "[UNK]"], dtype=object, name=self._names[j]),
+            index=pd.Index(
+                [*vocabulary._categories[j], "[UNK]"], dtype=object, name=self._names[j]
+            ),
             columns=[f"{self._names[j]}_emb{i}" for i in range(vectors.shape[1])],
         )
 

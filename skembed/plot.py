@@ -103,7 +103,9 @@ def plot_categories(
     ax.set(xlabel="first principal component", ylabel="second principal component")
     ax.set_title(str(vectors.index.name), **_PLAIN)
     ax.margins(0.15)
-    counts = pipe._encoder().vocabulary._summary[find_column(column, pipe._names, "column")]["counts"]
+    counts = pipe._encoder().vocabulary._summary[find_column(column, pipe._names, "column")][
+        "counts"
+    ]
     labelled = [*np.argsort(-counts, kind="stable")[:max_labels], len(points) - 1]
     _label(ax, points[labelled], [str(vectors.index[i])[:_MAX_LABEL_LENGTH] for i in labelled])
     return ax
@@ -161,7 +163,10 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
     if "validation_loss" in pipe.history_[0]:
         best = min(pipe.history_, key=lambda entry: entry["validation_loss"])
         ax.axvline(best["epoch"], color="0.5", linestyle=":", label="weights kept")
-    losses = {"regression": "squared error of the standardised target", "classification": "log loss"}
+    losses = {
+        "regression": "squared error of the standardised target",
+        "classification": "log loss",
+    }
     ax.set(xlabel="epoch", ylabel=losses.get(pipe.task_ or "", "reconstruction loss"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()

@@ -22,7 +22,10 @@ def estimators():
         config = {"embedding_type": name, "d_embedding": 4, "bins": 4, "frequencies": 4, "base": 10}
         models[name] = small(config=config, backbone="linear"), MIXED
     layer = EmbeddingLayer(PeriodicEmbeddings(4, 4, lite=True), TemporalEmbeddings("when", 1))
-    models["transformer"] = small(config=layer, output="row", backbone=TransformerBackbone(1)), MIXED
+    models["transformer"] = (
+        small(config=layer, output="row", backbone=TransformerBackbone(1)),
+        MIXED,
+    )
     return models
 
 

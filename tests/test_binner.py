@@ -102,7 +102,11 @@ def test_gaps_constants_and_empty_columns(make_frame):
     assert_same(binner.inverse_transform(encoded), [[np.nan, 5, np.nan], [2.5, 5, np.nan]])
 
 
-@given(st.lists(FINITE, min_size=2, max_size=40), st.integers(1, 9), st.sampled_from(["quantile", "uniform", "tree"]))
+@given(
+    st.lists(FINITE, min_size=2, max_size=40),
+    st.integers(1, 9),
+    st.sampled_from(["quantile", "uniform", "tree"]),
+)
 def test_any_floats_give_rising_edges_and_monotone_ramps(values, bins, strategy):
     x = column(sorted(values))
     binner = PiecewiseBinner(bins, strategy=strategy, dtype=np.float64)

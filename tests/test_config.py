@@ -22,7 +22,9 @@ def embed(config, **params):
 
 
 def width_of(column, config, **params):
-    names = small(config=config, max_epochs=0).set_params(**params).fit(X, Y).get_feature_names_out()
+    names = (
+        small(config=config, max_epochs=0).set_params(**params).fit(X, Y).get_feature_names_out()
+    )
     return sum(name.startswith(f"{column}_emb") for name in names)
 
 
@@ -30,7 +32,13 @@ def test_objects_dicts_and_strings_agree():
     assert_same(embed("periodic"), embed(PeriodicEmbeddings()))
     assert_same(embed({}), embed("identity"))
     assert_same(
-        embed({"embedding_type": "linear", "d_embedding": 3, "temporal": {"index": "when", "order": 2}}),
+        embed(
+            {
+                "embedding_type": "linear",
+                "d_embedding": 3,
+                "temporal": {"index": "when", "order": 2},
+            }
+        ),
         embed(EmbeddingLayer(LinearEmbeddings(3), TemporalEmbeddings([2], order=2))),
     )
 
@@ -45,7 +53,13 @@ def test_one_dict_spans_all_types(name):
 
 @pytest.mark.parametrize(
     "config",
-    [None, "linear", {"embedding_type": "linear"}, LinearEmbeddings(), EmbeddingLayer(LinearEmbeddings())],
+    [
+        None,
+        "linear",
+        {"embedding_type": "linear"},
+        LinearEmbeddings(),
+        EmbeddingLayer(LinearEmbeddings()),
+    ],
 )
 def test_nested_parameters_on_every_form(config):
     before = repr(copy.deepcopy(config))
@@ -95,4 +109,7 @@ def test_needs_x_train():
 
 @pytest.mark.parametrize("learner", LEARNERS[1:])
 def test_predictors_share_the_pipelines_defaults(learner):
-    assert learner().get_params() | {"output": "columns", "task": "auto"} == TabEmbedPipeline().get_params()
+    assert (
+        learner().get_params() | {"output": "columns", "task": "auto"}
+        == TabEmbedPipeline().get_params()
+    )

@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.distributed import Client, as_completed, futures_of
-from helpers import ESTIMATORS, MIXED, NUMBERS, assert_same, every_estimator, make, mixed_table, small
+from helpers import (
+    ESTIMATORS,
+    MIXED,
+    NUMBERS,
+    assert_same,
+    every_estimator,
+    make,
+    mixed_table,
+    small,
+)
 from sklearn.model_selection import GridSearchCV
 
 import skembed.dask
@@ -48,19 +57,26 @@ def test_tokens_equal_the_in_memory_fit(frame):
 
 
 def test_moments_equal_the_in_memory_fit(frame):
-    streamed, expected = skembed.dask.fit(PowerZScore(), frame[NUMBERS]), PowerZScore().fit(X[NUMBERS])
+    streamed, expected = (
+        skembed.dask.fit(PowerZScore(), frame[NUMBERS]),
+        PowerZScore().fit(X[NUMBERS]),
+    )
     assert_same([streamed.mean_, streamed.scale_], [expected.mean_, expected.scale_], 1e-9)
 
 
 def test_edges_are_within_one_percent_in_rank(frame):
-    binner = skembed.dask.fit(PiecewiseBinner(10, subsample=1800, random_state=0), frame[["income"]])
+    binner = skembed.dask.fit(
+        PiecewiseBinner(10, subsample=1800, random_state=0), frame[["income"]]
+    )
     values = X["income"].dropna().to_numpy()[:, None]
     ranks = (values <= binner.bin_edges_[0]).mean(axis=0)
     np.testing.assert_allclose(ranks, np.linspace(0, 1, 11), atol=0.01)
 
 
 def test_tree_bins(frame):
-    binner = skembed.dask.fit(PiecewiseBinner(2, strategy="tree"), frame[["age"]], frame["age"] > 71)
+    binner = skembed.dask.fit(
+        PiecewiseBinner(2, strategy="tree"), frame[["age"]], frame["age"] > 71
+    )
     assert binner.bin_edges_[0][1] == pytest.approx(71, abs=0.1)
 
 
@@ -117,7 +133,9 @@ def test_misaligned_targets_are_refused(frame):
 
 
 def test_grid_search_on_the_cluster(client):
-    search = GridSearchCV(small(TabEmbedRegressor), {"embedding_config": ["linear", "piecewise"]}, cv=2)
+    search = GridSearchCV(
+        small(TabEmbedRegressor), {"embedding_config": ["linear", "piecewise"]}, cv=2
+    )
     expected = search.fit(X[-300:], Y[-300:]).cv_results_["mean_test_score"]
     with joblib.parallel_config(backend="dask", n_jobs=2):
         assert_same(search.fit(X[-300:], Y[-300:]).cv_results_["mean_test_score"], expected, 1e-4)

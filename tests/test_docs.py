@@ -17,7 +17,11 @@ import skembed.plot
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(p.read_text("utf-8"))]
+PAGES = [
+    p
+    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(p.read_text("utf-8"))
+]
 PUBLIC = [
     getattr(module, name)
     for module in (skembed, skembed.nn, skembed.dask, skembed.plot)

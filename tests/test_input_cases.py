@@ -62,7 +62,9 @@ def test_a_flag_that_one_fold_sees_constant(transformer):
 def test_networks_see_the_same_columns_at_any_scale(scaler, scale, shift):
     x = np.arange(-20.0, 21)[:, None]
     pipe = small(scaler=scaler, max_epochs=0).fit(x * scale + shift)
-    assert_same(pipe.transform(x * scale + shift), small(scaler=scaler, max_epochs=0).fit_transform(x))
+    assert_same(
+        pipe.transform(x * scale + shift), small(scaler=scaler, max_epochs=0).fit_transform(x)
+    )
     assert np.isfinite(pipe.transform([[1.7e308], [-1.7e308]])).all()
 
 

@@ -80,20 +80,26 @@ def test_piecewise_with_unequal_bins_clips_and_activates_last():
 )
 def test_norms_agree_with_torch(ours, theirs):
     ours, theirs = ours(3), theirs(3)
-    assert_equivalent(ours, theirs, [(ours.weight, theirs.weight, same), (ours.bias, theirs.bias, same)])
+    assert_equivalent(
+        ours, theirs, [(ours.weight, theirs.weight, same), (ours.bias, theirs.bias, same)]
+    )
     assert_close(ours.eval()(X)[..., 0], theirs.eval()(X))
 
 
 def test_gaps_stay_out_of_norm_statistics():
     gaps = torch.full((64, 3), torch.nan)
     assert_close(nn.BatchNormEmbedder(3)(torch.cat([X, gaps]))[:64], nn.BatchNormEmbedder(3)(X))
-    assert_close(nn.LayerNormEmbedder(6)(torch.cat([X, gaps], 1))[:, :3], nn.LayerNormEmbedder(3)(X))
+    assert_close(
+        nn.LayerNormEmbedder(6)(torch.cat([X, gaps], 1))[:, :3], nn.LayerNormEmbedder(3)(X)
+    )
 
 
 @pytest.mark.parametrize("d", [4, 5])
 def test_sinusoidal_token_plus_value(d):
     def v(x):
-        return torch.tensor([(np.cos if i % 2 else np.sin)(x * 10 ** (i // 2 * 2 / d)) for i in range(d)]).float()
+        return torch.tensor(
+            [(np.cos if i % 2 else np.sin)(x * 10 ** (i // 2 * 2 / d)) for i in range(d)]
+        ).float()
 
     numbers, categories = nn.SinusoidalEmbedder(2, d, base=10), nn.CategoryEmbedder(3, d)
     layer = nn.EmbedderLayer(numbers, categories, is_categorical=[False, True, False])
@@ -105,10 +111,14 @@ def test_sinusoidal_token_plus_value(d):
 
 def test_temporal_keeps_the_trend_last():
     module = nn.TemporalEmbedder(2, 4)
-    assert_close(module(X), torch.cat([(X[:, :2] @ module.weight + module.bias).relu(), X[:, 2:]], 1))
+    assert_close(
+        module(X), torch.cat([(X[:, :2] @ module.weight + module.bias).relu(), X[:, 2:]], 1)
+    )
 
 
 @pytest.mark.parametrize("name", ["relu", "tanh", "softplus", "hardtanh", "tanhshrink"])
 def test_activations(name):
     module = nn.LinearEmbedder(3, 2, name)
-    assert_close(module(X), getattr(torch.nn.functional, name)(X[..., None] * module.weight + module.bias))
+    assert_close(
+        module(X), getattr(torch.nn.functional, name)(X[..., None] * module.weight + module.bias)
+    )

@@ -50,7 +50,9 @@ def test_counts_add_up_across_chunks():
 def test_edges_from_a_bounded_sample(is_sorted):
     x = np.random.default_rng(0).lognormal(size=(200_000, 1))
     x = np.sort(x, axis=0) if is_sorted else x
-    binner = stream(PiecewiseBinner(10, subsample=2000, random_state=0), x, range(5000, 200_000, 5000))
+    binner = stream(
+        PiecewiseBinner(10, subsample=2000, random_state=0), x, range(5000, 200_000, 5000)
+    )
     edges = binner.bin_edges_[0]
     assert (edges[0], edges[-1]) == (x.min(), x.max())
     np.testing.assert_allclose((x <= edges).mean(axis=0), np.linspace(0, 1, 11), atol=0.01)

@@ -28,7 +28,9 @@ def test_each_column_moves_only_its_own_slice(name):
     pipe = small(config=name).fit(X, Y)
     names, embedded = pipe.get_feature_names_out(), pipe.transform(X)
     for column, where in pipe.describe_columns()["output_slice"].items():
-        moved = (pipe.transform(X.assign(**{column: X[column].array[::-1]})) != embedded).any(axis=0)
+        moved = (pipe.transform(X.assign(**{column: X[column].array[::-1]})) != embedded).any(
+            axis=0
+        )
         assert moved[where].any() and moved[where].sum() == moved.sum()
         assert all(name.startswith(f"{column}_") for name in names[where])
 
@@ -56,7 +58,10 @@ def test_scalers():
     assert_same(scaled("power"), (logs - logs.mean()) / logs.std(ddof=1))
     assert_same(scaled(MinMaxScaler()), values / 100)
     assert_same(scaled(FunctionTransformer(np.sqrt)), np.sqrt(values))
-    with np.errstate(divide="ignore"), pytest.raises(ValueError, match="0 in column 'x0' into -inf"):
+    with (
+        np.errstate(divide="ignore"),
+        pytest.raises(ValueError, match="0 in column 'x0' into -inf"),
+    ):
         scaled(FunctionTransformer(np.log))
 
 
@@ -74,7 +79,9 @@ def test_layernorm_warns_of_too_few_columns():
 
 
 def test_describe_columns():
-    described = small(config={"embedding_type": "piecewise", "bins": 8}).fit(X, Y).describe_columns()
+    described = (
+        small(config={"embedding_type": "piecewise", "bins": 8}).fit(X, Y).describe_columns()
+    )
     assert described["role"].tolist() == [
         "categorical", "numerical", "time", "numerical", "categorical", "numerical",
     ]  # fmt: skip

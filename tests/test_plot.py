@@ -64,7 +64,9 @@ def test_names_are_plain_text_and_labels_keep_apart():
     plot_embedding(pipe, r"$\b$").canvas.draw()
     labels = [text for text in ax.texts if text.get_text()]
     assert [label.get_text() for label in labels] == [*words, "[UNK]"]
-    assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in combinations(labels, 2))
+    assert not any(
+        a.get_window_extent().overlaps(b.get_window_extent()) for a, b in combinations(labels, 2)
+    )
 
 
 def test_history():

@@ -56,7 +56,14 @@ def test_invariants(name, data):
 
     cells = X.astype(object).where(X.notna(), None)
     arrow = X.convert_dtypes(dtype_backend="pyarrow", convert_integer=False)
-    for other in (cells, cells.to_numpy(), cells.to_numpy().tolist(), pl.from_pandas(X), pa.table(X), arrow):
+    for other in (
+        cells,
+        cells.to_numpy(),
+        cells.to_numpy().tolist(),
+        pl.from_pandas(X),
+        pa.table(X),
+        arrow,
+    ):
         assert_same(output(estimator, other), expected, 0)
     container = data.draw(st.sampled_from([cells.to_numpy().tolist(), pl.from_pandas(X)]))
     assert_same(output(fit(estimator, container), X), expected)

@@ -10,7 +10,11 @@ from helpers import assert_same, small
 from skembed import FeatureVocabulary
 
 HEADER = "city,price,day\n"
-ROWS = [("Oslo", 1200.5, "2022-03-25"), ("Rome", 980.25, "2022-04-05"), ("Lima", 15.0, "2022-05-06")] * 4
+ROWS = [
+    ("Oslo", 1200.5, "2022-03-25"),
+    ("Rome", 980.25, "2022-04-05"),
+    ("Lima", 15.0, "2022-05-06"),
+] * 4
 Y = [0.5, 1.5, 2.5] * 4
 
 
@@ -40,10 +44,14 @@ def test_harmless_spellings_give_the_clean_result(read, spell):
 def test_padded_numbers_and_blank_cells_after_a_clean_fit(read):
     clean = small().fit(read(text()), Y)
     padded = read(HEADER + "Oslo, 15 ,  \n  ,  ,2022-03-25\n")
-    assert_same(clean.transform(padded), clean.transform(read(HEADER + "Oslo,15,\n,,2022-03-25\n")), 0)
+    assert_same(
+        clean.transform(padded), clean.transform(read(HEADER + "Oslo,15,\n,,2022-03-25\n")), 0
+    )
 
 
-@pytest.mark.parametrize("price", ['"{:,.2f}"', "${}", "{}%", "({})", '"{:.0f},5"', "1 {:03.0f}", "{} €"])
+@pytest.mark.parametrize(
+    "price", ['"{:,.2f}"', "${}", "{}%", "({})", '"{:.0f},5"', "1 {:03.0f}", "{} €"]
+)
 def test_other_number_spellings_are_named(read, price):
     table = read(text(lambda c, p, d: f"{c},{price.format(p)},{d}"))
     with pytest.warns(UserWarning, match="'price'.*looks like numbers"):
@@ -52,7 +60,9 @@ def test_other_number_spellings_are_named(read, price):
         small().fit(read(text()), Y).transform(table)
 
 
-@pytest.mark.parametrize("layout", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%Y", '"%B %d, %Y"', "%d %b %Y"])
+@pytest.mark.parametrize(
+    "layout", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%Y", '"%B %d, %Y"', "%d %b %Y"]
+)
 def test_other_date_spellings_are_named(read, layout):
     table = read(text(lambda c, p, d: f"{c},{p},{pd.Timestamp(d).strftime(layout)}"))
     with pytest.warns(UserWarning, match="'day'.*looks like dates"):

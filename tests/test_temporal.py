@@ -115,7 +115,9 @@ def test_gaps_markers_and_clipping():
 
 def test_auto_order_follows_the_span_and_the_step():
     def order(**spacing):
-        return TemporalFeaturizer(order="auto").fit(frame(pd.date_range("2020", **spacing))).order_[0]
+        return (
+            TemporalFeaturizer(order="auto").fit(frame(pd.date_range("2020", **spacing))).order_[0]
+        )
 
     year, _, week, day = order(periods=24 * 20, freq="h")
     assert year == 0 and week > 0 and 0 < day <= 12

@@ -39,7 +39,9 @@ def test_rows_hold_interactions_and_columns_do_not():
     x = np.random.default_rng(0).normal(size=(900, 2))
     y = x[:, 0] * x[:, 1]
     row, columns = (
-        make_pipeline(small(output=output, **BRISK), Ridge()).fit(x[:600], y[:600]).score(x[600:], y[600:])
+        make_pipeline(small(output=output, **BRISK), Ridge())
+        .fit(x[:600], y[:600])
+        .score(x[600:], y[600:])
         for output in ("row", "columns")
     )
     assert row > 0.8 and columns < 0.2

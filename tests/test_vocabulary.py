@@ -49,7 +49,11 @@ def test_mixed_types_and_scripts():
 
 def test_ids_as_integers_then_floats():
     vocabulary = FeatureVocabulary(categorical=["id"]).fit(pd.DataFrame({"id": [7, 8]}))
-    assert vocabulary.transform(pd.DataFrame({"id": [8.0, np.nan, 7.0]})).tolist() == [[2], [0], [1]]
+    assert vocabulary.transform(pd.DataFrame({"id": [8.0, np.nan, 7.0]})).tolist() == [
+        [2],
+        [0],
+        [1],
+    ]
 
 
 def test_large_ids_with_gaps_stay_apart():

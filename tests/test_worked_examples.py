@@ -39,7 +39,9 @@ def test_people(make_frame):
 
 
 def test_people_as_rows_with_a_marker():
-    rows = [["[UNK]" if v is None else v for v in row] for row in zip(*PEOPLE.values(), strict=True)]
+    rows = [
+        ["[UNK]" if v is None else v for v in row] for row in zip(*PEOPLE.values(), strict=True)
+    ]
     check_people(rows, missing_values=["[UNK]"])
 
 

@@ -46,7 +46,9 @@ def describe_network(
         "numerical": (config._module, arguments),
         "categorical": categorical if encoder.categorical else None,
         "temporal": temporal,
-        "trend_ranges": [f._trend_range(0) if f.trend else None for f in encoder.parts["featurizers"]],
+        "trend_ranges": [
+            f._trend_range(0) if f.trend else None for f in encoder.parts["featurizers"]
+        ],
         "is_categorical": [
             j in categorical_positions for j in sorted(encoder.numerical + encoder.categorical)
         ],

@@ -10,7 +10,12 @@ from .._messages import warn
 from .._parallel import map_blocks
 from .._source import Chunk, Dataset, Source, Summary
 from .._table import CATEGORICAL, NUMERICAL, TIME, Table
-from ..config import EmbeddingLayer, PiecewiseLinearEmbeddings, TemporalEmbeddings
+from ..config import (
+    EmbeddingLayer,
+    PiecewiseLinearEmbeddings,
+    SinusoidalEmbeddings,
+    TemporalEmbeddings,
+)
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, TemporalFeaturizer
 from ..preprocessing._binner import bins_by_column
 from ..preprocessing._moments import mean_and_scale, merge_moments, moments_of
@@ -32,22 +37,29 @@ class Parts(TypedDict):
 
 
 @dataclass
-class Selection:
-    """Some columns of a source, as the vocabulary sees them."""
+class Columns:
+    """Picks some columns of a table, as the vocabulary sees them."""
 
-    source: Source
     vocabulary: FeatureVocabulary
     positions: list[int]
 
-    def of(self, table: Table) -> Table:
+    def __call__(self, table: Table) -> Table:
         return self.vocabulary._view(table).select(self.positions)
+
+
+@dataclass
+class Selection:
+    """Some columns of a source."""
+
+    source: Source
+    columns: Columns
 
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
         # The function travels to Dask workers, so it must not hold the source.
-        select = replace(self, source=None).of  # type: ignore[arg-type]
-        return self.source.reduce(lambda c: summarise(replace(c, table=select(c.table))), merge)
+        columns = self.columns
+        return self.source.reduce(lambda c: summarise(replace(c, table=columns(c.table))), merge)
 
 
 def positions_of(vocabulary: FeatureVocabulary, role: str) -> list[int]:
@@ -77,7 +89,9 @@ def temporal_configs(
             "with its index, as in {'temporal': {'index': 't'}}."
         )
     default = TemporalEmbeddings(None)
-    return [layer.temp if layer.temp and (named is None or j in named) else default for j in positions]
+    return [
+        layer.temp if layer.temp and (named is None or j in named) else default for j in positions
+    ]
 
 
 def warn_of_identifiers(vocabulary: FeatureVocabulary) -> None:
@@ -93,57 +107,63 @@ def warn_of_identifiers(vocabulary: FeatureVocabulary) -> None:
 
 
 def fit_parts(
-    vocabulary: FeatureVocabulary,
-    layer: EmbeddingLayer,
-    scaler: Any,
-    everything: Dataset,
-    training: Dataset,
-    task: str | None,
-    seed: int,
+    vocabulary: FeatureVocabulary, layer: EmbeddingLayer, scaler: Any, data: Dataset, seed: int
 ) -> Parts:
-    """Fit what follows the vocabulary. Only ``training`` is shown with its target."""
-    header, numerical = everything.header, positions_of(vocabulary, NUMERICAL)
-    numbers = Selection(everything, vocabulary, numerical)
-    binner, config = None, layer.num
-    if isinstance(config, PiecewiseLinearEmbeddings) and numerical:
-        if config.strategy == "tree" and task is None:
-            raise ValueError("Tree bins need a target. Pass y to fit, or use strategy='quantile'.")
-        binner = PiecewiseBinner(
-            bins_by_column(config.bins, header, numerical),
-            strategy=config.strategy,
-            extrapolate=config.extrapolate,
-            task=task or "auto",
-            random_state=seed,
-        )
-        source = replace(numbers, source=training) if config.strategy == "tree" else numbers
-        binner._fit_source(numbers.of(header), source)
-
-    featurizers = []
+    """Fit the scaler and the time columns, which need no target. The binner is left for later."""
+    header, featurizers = data.header, []
     configs = temporal_configs(layer, header, vocabulary)
-    for j, temporal in zip(positions_of(vocabulary, TIME), configs, strict=True):
-        featurizer = TemporalFeaturizer(**{name: getattr(temporal, name) for name in TEMPORAL_RULES})
-        times = Selection(everything, vocabulary, [j])
-        featurizer._fit_source(times.of(header), times)
+    for j, config in zip(positions_of(vocabulary, TIME), configs, strict=True):
+        featurizer = TemporalFeaturizer(**{name: getattr(config, name) for name in TEMPORAL_RULES})
+        times = Columns(vocabulary, [j])
+        featurizer._fit_source(times(header), Selection(data, times))
         # The resolved values are builtins, which a timedelta or a tzinfo is not.
         featurizer.set_params(periods=featurizer._periods, timezone=featurizer._timezone)
         featurizers.append(featurizer)
 
-    select = replace(numbers, source=None).of  # type: ignore[arg-type]
+    columns = Columns(vocabulary, positions_of(vocabulary, NUMERICAL))
+    numbers = Selection(data, columns)
+    if isinstance(scaler, str) and scaler == "auto":
+        scaler = "power" if isinstance(layer.num, SinusoidalEmbeddings) else "robust"
     fitted_scaler = fit_scaler(
-        scaler if numerical else None,
-        numbers.of(header),
+        scaler if columns.positions else None,
+        columns(header),
         numbers,
-        lambda: np.concatenate(everything.gather(lambda chunk: select(chunk.table).numbers())),
+        lambda: np.concatenate(data.gather(lambda chunk: columns(chunk.table).numbers())),
         seed,
     )
     moments = numbers.reduce(lambda chunk: moments_of(chunk.table.numbers()), merge_moments)
     return Parts(
         vocabulary=vocabulary,
         scaler=fitted_scaler,
-        binner=binner,
+        binner=None,
         extent=np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]]),
         featurizers=featurizers,
     )
+
+
+def fit_binner(
+    vocabulary: FeatureVocabulary,
+    config: Any,
+    data: Dataset,
+    training: Dataset,
+    task: str | None,
+    seed: int,
+) -> PiecewiseBinner | None:
+    """The binner of a piecewise embedding. Tree bins see only ``training``, as they use ``y``."""
+    columns = Columns(vocabulary, positions_of(vocabulary, NUMERICAL))
+    if not isinstance(config, PiecewiseLinearEmbeddings) or not columns.positions:
+        return None
+    if config.strategy == "tree" and task is None:
+        raise ValueError("Tree bins need a target. Pass y to fit, or use strategy='quantile'.")
+    binner = PiecewiseBinner(
+        bins_by_column(config.bins, data.header, columns.positions),
+        strategy=config.strategy,
+        extrapolate=config.extrapolate,
+        task=task or "auto",
+        random_state=seed,
+    )
+    source = training if config.strategy == "tree" else data
+    return binner._fit_source(columns(data.header), Selection(source, columns))
 
 
 class Encoder:

@@ -19,15 +19,14 @@ from .._config_forms import (
 from .._limits import allocate
 from .._source import Chunk, Dataset
 from .._table import warn_of_empty_rows
-from ..config import EmbeddingLayer, SinusoidalEmbeddings
+from ..config import EmbeddingLayer
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing._target import CLASSIFICATION, REGRESSION, find_classes, fit_coding
 from ..preprocessing._vocabulary import VOCABULARY_RULES
-from .._tune import T
 from .architecture import describe_network
 from .data import LoadedData
-from .encoder import Encoder, Parts, fit_parts, named_times, warn_of_identifiers
-from .holdout import VALIDATION, Holdout, time_blocks
+from .encoder import Encoder, Parts, fit_binner, fit_parts, named_times, warn_of_identifiers
+from .holdout import VALIDATION, Holdout, time_stretches
 from .pretrained import check_pretrained, unwrap
 from .scaling import SCALER
 
@@ -80,10 +79,10 @@ class Learner(TableEstimator):
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
         max_epochs: int | str = "auto",
-        patience: int = 10,
+        patience: int = 8,
         batch_size: int | str = "auto",
-        learning_rate: float = 3e-3,
-        weight_decay: float = 0.01,
+        learning_rate: float = 6e-3,
+        weight_decay: float = 0.15,
         validation: Any = "auto",
         validation_fraction: float = 0.1,
         token_dropout: float = 0.01,
@@ -184,32 +183,26 @@ class Learner(TableEstimator):
             self._fix_columns(header)
             if validation is not None:
                 self._check_columns(validation.header)
-            classes = find_classes(data, self._requested_task()) if data.has_target else None
-            task = CLASSIFICATION if classes is not None else REGRESSION if data.has_target else None
+            classes, task = None, None
+            if data.has_target:
+                classes = find_classes(data, self._requested_task())
+                task = REGRESSION if classes is None else CLASSIFICATION
 
-            source = None if self.pretrained is None else check_pretrained(self, header)
-            if source is None:
-                layer, backbone = resolve_embedding(self.embedding_config), resolve_backbone(self.backbone)
+            if self.pretrained is None:
+                layer = resolve_embedding(self.embedding_config)
+                backbone = resolve_backbone(self.backbone)
                 vocabulary = self._fit_vocabulary(layer, data)
-            else:
-                vocabulary = source._parts["vocabulary"]
-            training = data
-            if validation is None:
-                holdout = Holdout(
-                    self.validation, self.validation_fraction, seed, classes is not None, groups,
-                    time_blocks(vocabulary, layer, data) if T("blocks", 0) else None,
+                self._parts = fit_parts(vocabulary, layer, self.scaler, data, seed)
+                training, validation = self._hold_out(data, validation, groups, task, seed)
+                self._parts["binner"] = fit_binner(
+                    vocabulary, layer.num, data, training, task, seed
                 )
-                training, validation = data.split(holdout)
-
-            if source is None:
-                scaler = self.scaler
-                if isinstance(scaler, str) and scaler == "auto":
-                    scaler = "power" if isinstance(layer.num, SinusoidalEmbeddings) else "robust"
-                self._parts = fit_parts(vocabulary, layer, scaler, data, training, task, seed)
                 architecture = describe_network(layer, backbone, self._encoder(), header)
                 weights = None
             else:
+                source = check_pretrained(self, header)
                 self._parts, architecture = copy.deepcopy((source._parts, source._architecture))
+                training, validation = self._hold_out(data, validation, groups, task, seed)
                 weights = {k: v for k, v in source._weights.items() if not k.startswith("head.")}
 
             self._coding = fit_coding(training, classes) if task else None
@@ -226,9 +219,25 @@ class Learner(TableEstimator):
             self.task_ = task
         return self
 
+    def _hold_out(
+        self, data: Dataset, given: Dataset | None, groups: Any, task: str | None, seed: int
+    ) -> tuple[Dataset, Dataset | None]:
+        if given is not None:
+            return data, given
+        stretches, featurizers = None, self._parts["featurizers"]
+        if self.validation == "auto" and featurizers and groups is None:
+            stretches = time_stretches(self._parts["vocabulary"], featurizers[0])
+        has_classes = task == CLASSIFICATION
+        return data.split(
+            Holdout(self.validation, self.validation_fraction, seed, has_classes, groups, stretches)
+        )
+
     def _fit_vocabulary(self, layer: EmbeddingLayer, data: Dataset) -> FeatureVocabulary:
         params = {name: getattr(self, name) for name in VOCABULARY_RULES}
-        params["time"] = [*([] if self.time is None else self.time), *(named_times(layer, data.header) or [])]
+        params["time"] = [
+            *([] if self.time is None else self.time),
+            *(named_times(layer, data.header) or []),
+        ]
         vocabulary = FeatureVocabulary(**params)._fit_source(data.header, data)
         warn_of_identifiers(vocabulary)
         return vocabulary

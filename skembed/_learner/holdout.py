@@ -1,7 +1,8 @@
 """Which rows validate."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import pandas as pd
 
 from .. import _params as rules
 from .._source import Chunk
+from .._table import TIME
+from ..preprocessing import FeatureVocabulary, TemporalFeaturizer
+from ..preprocessing._harmonics import DAY
 
 VALIDATION = (
     rules.one_of("auto", "random", "last")
@@ -19,6 +23,7 @@ VALIDATION = (
 )
 # With fewer validation rows than this, "auto" trains on all rows instead.
 _MIN_AUTO_ROWS = 5
+_N_STRETCHES = 1000
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,9 @@ class Holdout:
     seed: int
     has_classes: bool
     groups: Any = None
-    # Numbers each row's stretch of time, when whole stretches are to be held out.
-    time_blocks: Callable[[Chunk], np.ndarray] | None = None
+    # Under "auto", whole stretches of time are held out: rows that are close in time share
+    # conditions, so a random share of them would reward memorising particular days.
+    stretches: Callable[[Chunk], np.ndarray] | None = None
 
     def size(self, n_rows: int) -> int:
         size = round(self.fraction * n_rows)
@@ -59,6 +65,8 @@ class Holdout:
             priorities = self.priorities(chunk, self.seed)
             is_held = priorities <= np.partition(priorities, size - 1)[size - 1]
             is_held &= priorities < priorities.max()
+            if self.is_lopsided(int(is_held.sum()), size):
+                return replace(self, stretches=None).split(chunk)
             if self.has_classes and chunk.target:
                 _release_whole_classes(is_held, chunk.target.labels(), priorities)
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
@@ -69,15 +77,35 @@ class Holdout:
             return start + np.arange(chunk.table.n_rows) >= n_rows - size
         return self.priorities(chunk, [self.seed, start]) < size / n_rows
 
+    def is_lopsided(self, n_held: int, size: int) -> bool:
+        """Whether stretches of time are too few or uneven to hold out about ``size`` rows."""
+        return self.stretches is not None and not size / 2 <= n_held <= size * 1.5
+
     def priorities(self, chunk: Chunk, row_seed: Any) -> np.ndarray:
         """A uniform number in [0, 1) for each row, shared by rows that must stay together."""
+        alone = np.random.default_rng(row_seed).random(chunk.table.n_rows)
         if self.groups is not None:
-            units = pd.factorize(np.asarray(self.groups))[0]
-        elif self.time_blocks is not None:
-            units = self.time_blocks(chunk)
+            units = pd.factorize(np.asarray(self.groups))[0].astype(np.float64)
+        elif self.stretches is not None:
+            units = self.stretches(chunk)
         else:
-            return np.random.default_rng(row_seed).random(chunk.table.n_rows)
-        return np.asarray(pd.util.hash_array(units + (self.seed << 32)) / 2**64)
+            return alone
+        shared = pd.util.hash_array(units + self.seed * 2.0**20) / 2**64
+        return np.where(np.isnan(units), alone, shared)
+
+
+def time_stretches(
+    vocabulary: FeatureVocabulary, featurizer: TemporalFeaturizer
+) -> Callable[[Chunk], np.ndarray] | None:
+    """A function that numbers each row's stretch of the first time column: days, if it can."""
+    j, elapsed = vocabulary._roles.index(TIME), featurizer._summary[0]["elapsed"]
+    length = float(elapsed["high"][0] - elapsed["low"][0]) / _N_STRETCHES
+    if not length > 0:
+        return None
+    if length > DAY / 8:
+        length = math.ceil(length / DAY) * DAY
+    how = featurizer._time_format()
+    return lambda chunk: np.floor(vocabulary._view(chunk.table).times(j, how).seconds / length)
 
 
 def _release_whole_classes(is_held: np.ndarray, labels: np.ndarray, priorities: np.ndarray) -> None:
@@ -85,13 +113,3 @@ def _release_whole_classes(is_held: np.ndarray, labels: np.ndarray, priorities: 
     codes = pd.factorize(labels)[0]
     unlearnable = ~np.isin(codes, codes[~is_held])
     is_held[np.isin(priorities, priorities[unlearnable])] = False
-
-
-def time_blocks(vocabulary, layer, data):
-    from .encoder import positions_of
-    from .._table import TimeFormat
-    from .._tune import T
-    js = positions_of(vocabulary, "time")
-    if not js:
-        return None
-    return lambda c: (c.table.times(js[0], TimeFormat()).seconds // (86400 * T("blocks", 0))).astype(np.int64)

@@ -15,7 +15,15 @@ _INHERITED = {
     "embedding_config": resolve_embedding,
     "backbone": resolve_backbone,
     **dict.fromkeys(
-        ["scaler", "numerical", "categorical", "time", "missing_values", "min_frequency", "max_categories"],
+        [
+            "scaler",
+            "numerical",
+            "categorical",
+            "time",
+            "missing_values",
+            "min_frequency",
+            "max_categories",
+        ],
         lambda value: value,
     ),
 }
@@ -50,7 +58,10 @@ def check_pretrained(estimator: Any, header: Table) -> Any:
     defaults = inspect.signature(type(estimator)).parameters
     for name, resolve in _INHERITED.items():
         origin = source
-        while origin.pretrained is not None and _comparable(getattr(origin, name)) == defaults[name].default:
+        while (
+            origin.pretrained is not None
+            and _comparable(getattr(origin, name)) == defaults[name].default
+        ):
             origin = unwrap(origin.pretrained)
         own, theirs = getattr(estimator, name), getattr(origin, name)
         is_default = _comparable(own) == defaults[name].default

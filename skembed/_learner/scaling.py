@@ -63,7 +63,9 @@ def scale(scaler: tuple[str, Any], numbers: np.ndarray, names: list[str]) -> np.
         elif kind == "raw":
             scaled[rows] = block
         else:
-            scaled[rows] = (state._scale(block) if kind == "zscore" else block).clip(-_LIMIT, _LIMIT)
+            scaled[rows] = (state._scale(block) if kind == "zscore" else block).clip(
+                -_LIMIT, _LIMIT
+            )
 
     map_blocks(scale_block, *numbers.shape)
     return scaled

@@ -22,10 +22,11 @@ from .._training import (
     train,
 )
 from ..preprocessing._target import TargetCoding, encode_target
-from .._tune import T
 from .encoder import Encoder
 
 _SAMPLE_ROWS = 4096
+# max_epochs="auto" shows the network about this many rows at most.
+_ROW_BUDGET = 2_000_000
 # float32 weights, gradients, two Adam moments, the running average and its best copy.
 _BYTES_PER_PARAMETER = 24
 
@@ -35,7 +36,11 @@ def _encode(encoder: Encoder, coding: TargetCoding | None, unit: float, chunk: C
     target = coding and chunk.target and encode_target(chunk.target, coding)
     if target is not None and target.dtype.kind == "f":
         target = target.clip(-1e15, 1e15).astype(np.float32)
-    return inputs, target, None if chunk.weights is None else (chunk.weights / unit).astype(np.float32)
+    return (
+        inputs,
+        target,
+        None if chunk.weights is None else (chunk.weights / unit).astype(np.float32),
+    )
 
 
 def _token_table(encoder: Encoder) -> TokenTable:
@@ -63,9 +68,9 @@ def _count(chunk: Chunk) -> np.ndarray:
 def _schedule(params: dict[str, Any], n_rows: int, seed: int) -> Schedule:
     batch_size, max_epochs = params["batch_size"], params["max_epochs"]
     if batch_size == "auto":
-        batch_size = int(np.clip(n_rows // T("steps", 32), 32, T("maxbatch", 256)))
+        batch_size = np.clip(n_rows // 32, 32, 256 if n_rows < 1_000_000 else 1024)
     if max_epochs == "auto":
-        max_epochs = int(np.clip(T("budget", 3_000_000) // n_rows, 10, T("maxep", 150)))
+        max_epochs = np.clip(_ROW_BUDGET // n_rows, 5, 150)
     return Schedule(
         n_rows=n_rows,
         max_epochs=int(max_epochs),
@@ -93,7 +98,9 @@ def run_training(
     """The complete architecture, the trained weights and the history."""
     n_rows, total_weight = training.reduce(_count, np.add)
     if not total_weight:
-        raise ValueError("Every training row has a sample_weight of zero, after validation rows are set aside.")
+        raise ValueError(
+            "Every training row has a sample_weight of zero, after validation rows are set aside."
+        )
     encode: Callable[[Chunk], Encoded] = partial(_encode, encoder, coding, total_weight / n_rows)
     schedule, tokens = _schedule(params, int(n_rows), seed), _token_table(encoder)
 
@@ -116,6 +123,12 @@ def run_training(
         held = None
     epoch = training.epochs(encode, seed) if schedule.max_epochs else lambda: iter(())
     history = train(
-        network, objective, lambda: (TrainingRows(*c) for c in epoch()), held, sample, tokens, schedule
+        network,
+        objective,
+        lambda: (TrainingRows(*c) for c in epoch()),
+        held,
+        sample,
+        tokens,
+        schedule,
     )
     return architecture, export_weights(network), history

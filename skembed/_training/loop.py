@@ -11,10 +11,16 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .._tune import T
+from ..nn import PiecewiseLinearEmbedder
 from .network import Network
 from .objectives import Objective
 from .rows import Masker, TokenTable, TrainingRows
+
+# A category seen this many times is swapped for [UNK] half of the time.
+_RARE_COUNT = 2
+_AVERAGED_EPOCHS = 3
+# A piecewise embedding sums its bins' weights, so at the full rate it moves too fast, and jags.
+_PIECEWISE_PACE = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,17 @@ def _resolve_device(name: str) -> torch.device:
     return device
 
 
+def _parameter_groups(network: Network, schedule: Schedule) -> list[dict[str, Any]]:
+    numerical = network.embedding.numerical
+    bin_weights = numerical.weight if isinstance(numerical, PiecewiseLinearEmbedder) else None
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in network.named_parameters():
+        rate = schedule.learning_rate * (_PIECEWISE_PACE if parameter is bin_weights else 1)
+        is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
+        groups.setdefault((rate, schedule.weight_decay * is_decayed), []).append(parameter)
+    return [{"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()]
+
+
 class _Trainer:
     """A network being trained, and the running average of its weights, which is the result."""
 
@@ -55,31 +72,15 @@ class _Trainer:
         self._pairs = list(
             zip(self.average.state_dict().values(), self.network.state_dict().values(), strict=True)
         )
-        groups = {}
-        for name, p in self.network.named_parameters():
-            lr, wd = schedule.learning_rate, schedule.weight_decay
-            if "scale" in name or "bias" in name: wd = 0
-            if "scale" in name: lr *= T("lr_scale", 1)
-            if name == "embedding.numerical.weight": lr *= T("lr_ple", 1); wd *= T("wd_ple", 1)
-            if name == "embedding.categorical.weight": lr *= T("lr_cat", 1); wd *= T("wd_cat", 1)
-            groups.setdefault((lr, wd), []).append(p)
-        self.optimizer = torch.optim.AdamW(
-            [dict(params=ps, lr=lr, weight_decay=wd) for (lr, wd), ps in groups.items()],
-            betas=(0.9, T("b2", 0.999)),
-            fused=True,
-        )
-        if T("muon", 0):
-            ms = [l.weight for l in self.network.backbone.layers]
-            for g in self.optimizer.param_groups: g["params"] = [p for p in g["params"] if not any(p is m for m in ms)]
-            self.muon = torch.optim.Muon(ms, lr=schedule.learning_rate * T("muon", 0), weight_decay=schedule.weight_decay, adjust_lr_fn="match_rms_adamw")
+        self.optimizer = torch.optim.AdamW(_parameter_groups(self.network, schedule), fused=True)
         self.generator = torch.Generator().manual_seed(schedule.seed)
         self.masker = Masker(tokens, self.generator, self.device)
         # The rarer a category, the more it is swapped: [UNK] is to stand for rare ones.
-        rarity = T("alpha", 2) / (T("alpha", 2) + torch.tensor(tokens.counts, device=self.device))
+        rarity = _RARE_COUNT / (_RARE_COUNT + torch.tensor(tokens.counts, device=self.device))
         self.token_rates = schedule.token_dropout + (1 - schedule.token_dropout) * rarity
         self.is_trained = torch.zeros(len(tokens.unknown), dtype=torch.bool, device=self.device)
         self.n_steps = 0
-        self.horizon = min(max(T("ema", 3) * schedule.n_rows / schedule.batch_size, 20), 2000)
+        self.horizon = min(max(_AVERAGED_EPOCHS * schedule.n_rows / schedule.batch_size, 20), 2000)
 
     def to_device(self, rows: TrainingRows) -> TrainingRows:
         return rows.map(lambda array: torch.as_tensor(array, device=self.device))
@@ -91,15 +92,6 @@ class _Trainer:
         if self.schedule.token_dropout:
             inputs, _ = self.masker.hide(rows.inputs, self.schedule.token_dropout, self.token_rates)
             rows = rows._replace(inputs=inputs)
-        if T("jit", 0) and rows.inputs[2].shape[1]:
-            times = rows.inputs[2]
-            noise = torch.randn(len(times), generator=self.generator) * T("jit", 0)
-            if T("jitu", 0): noise *= torch.rand(len(times), generator=self.generator) ** T("jitu", 0)
-            lo, hi = times[:, -1].min(), times[:, -1].max()
-            times[:, -1] += noise
-            if T("jclip", 0): times[:, -1].clamp_(lo, hi)
-        if T("njit", 0):
-            rows.inputs[0].add_(torch.randn(rows.inputs[0].shape, generator=self.generator) * T("njit", 0))
         # Equal batches, since a last one of a few rows would take a wild step.
         n_batches = math.ceil(rows.n_rows / self.schedule.batch_size)
         return _slices(rows, math.ceil(rows.n_rows / n_batches))
@@ -108,13 +100,11 @@ class _Trainer:
         total, n_rows = torch.zeros((), device=self.device), 0
         for chunk in chunks:
             for batch in self._batches(self.to_device(chunk)):
-                with torch.autocast("cpu", enabled=T("bf16", False)):
-                    outputs = self.network(*batch.inputs)
-                loss = _weighted(self.objective.member_loss(outputs.float(), batch.target), batch).mean()
+                losses = self.objective.member_loss(self.network(*batch.inputs), batch.target)
+                loss = _weighted(losses, batch).mean()
                 self.optimizer.zero_grad()
                 loss.backward()  # type: ignore[no-untyped-call]
                 self.optimizer.step()
-                if T("muon", 0): self.muon.step(); self.muon.zero_grad()
                 self._update_average()
                 total, n_rows = total + loss.detach() * batch.n_rows, n_rows + batch.n_rows
         return float(total) / n_rows
@@ -151,12 +141,19 @@ def _weighted(losses: Tensor, rows: TrainingRows) -> Tensor:
 
 @torch.no_grad()
 def _calibrate_rows(network: Network, rows: TrainingRows) -> None:
-    """Centre and scale ``output="row"``, so that a linear model's solver converges."""
+    """Centre ``output="row"``, and give it the spread of the network's own outputs.
+
+    At that scale a linear model's default penalty is mild enough to match the network, and strong
+    enough for its solver to converge.
+    """
     blocks = _slices(rows, network.rows_per_block())
-    hidden = torch.cat([network.hidden(*block.inputs).mean(dim=0) for block in blocks]).double()
-    network.row_centre.copy_(hidden.mean(dim=0))
-    spread = hidden.var(dim=0, correction=0).sum().sqrt()
-    network.row_scale.fill_(spread if spread > 1e-6 else 1)
+    hidden = torch.cat([network.hidden(*block.inputs).mean(dim=0) for block in blocks])
+    spread, wanted = (
+        float(layer.double().var(dim=0, correction=0).sum().sqrt())
+        for layer in (hidden, network.head(hidden))
+    )
+    network.row_centre.copy_(hidden.double().mean(dim=0))
+    network.row_scale.fill_(spread / max(wanted, 1) if spread > 1e-6 else 1)
 
 
 # The caller may have turned gradients off.

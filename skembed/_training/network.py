@@ -39,13 +39,15 @@ class Network(torch.nn.Module):
         )
         # By position among the embedding's parts, where time columns come last.
         first_time = len(self.embedding._shapes) - len(architecture["temporal"])
-        self.gates = torch.nn.ModuleDict({
-            str(first_time + i): TrendGate(*span, branch["d_embedding"], self.backbone.d_hidden)
-            for i, (branch, span) in enumerate(
-                zip(architecture["temporal"], architecture["trend_ranges"], strict=True)
-            )
-            if span is not None and name != "LinearEncoder"
-        })
+        self.gates = torch.nn.ModuleDict(
+            {
+                str(first_time + i): TrendGate(*span, branch["d_embedding"], self.backbone.d_hidden)
+                for i, (branch, span) in enumerate(
+                    zip(architecture["temporal"], architecture["trend_ranges"], strict=True)
+                )
+                if span is not None and name != "LinearEncoder"
+            }
+        )
         self.head = torch.nn.Linear(self.backbone.d_hidden, architecture["n_outputs"])
         self.register_buffer("row_centre", torch.zeros(self.backbone.d_hidden))
         self.register_buffer("row_scale", torch.ones(()))

@@ -37,7 +37,9 @@ class TokenTable(NamedTuple):
 class Masker:
     """Swaps cells for [UNK]: NaN for a number, the [UNK] token, or zeros for a time."""
 
-    def __init__(self, tokens: TokenTable, generator: torch.Generator, device: torch.device) -> None:
+    def __init__(
+        self, tokens: TokenTable, generator: torch.Generator, device: torch.device
+    ) -> None:
         self.unknown = torch.tensor(tokens.unknown, device=device)
         self._time_widths = torch.tensor(tokens.time_widths, dtype=torch.int64, device=device)
         self._generator, self._device = generator, device
@@ -51,7 +53,9 @@ class Masker:
         """The inputs with a share of cells hidden, and masks of those numbers, tokens and times."""
         numbers, tokens, times, *located = inputs
         in_numbers = self._draw(*numbers.shape) < rate
-        in_tokens = self._draw(*tokens.shape) < (rate if token_rates is None else token_rates[tokens])
+        in_tokens = self._draw(*tokens.shape) < (
+            rate if token_rates is None else token_rates[tokens]
+        )
         in_times = self._draw(len(times), len(self._time_widths)) < rate
         in_times = in_times.repeat_interleave(self._time_widths, dim=1)
         hidden = (

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from ._layer import join
 from ._numerical import uniform
-from .._tune import T
 
 Shapes = list[tuple[int, int]]
+_MIN_D_MODEL = 32
 
 
 class PooledDropout(nn.Module):
@@ -84,8 +84,6 @@ class MLPEncoder(Encoder):
         if n_members > 1:
             # The members differ at first by how they weigh each column.
             weights = torch.randn(n_members, len(widths), 1, device="cpu")
-            if T("sign", 0): weights = weights.sign()
-            if T("percoord", 0): weights = torch.randn(n_members, d_inputs[0], 1); widths = 1
             layers[0].input_scale = nn.Parameter(weights.repeat_interleave(widths, dim=1))
         self.layers = nn.ModuleList(layers)
         self.dropout = PooledDropout(dropout)
@@ -93,7 +91,7 @@ class MLPEncoder(Encoder):
     def forward(self, parts: list[Tensor]) -> Tensor:
         hidden = join(parts)
         for layer in self.layers:
-            hidden = self.dropout(getattr(nn.functional, T("act", "relu"))(layer(hidden)))
+            hidden = self.dropout(layer(hidden).relu_())
         return hidden
 
 
@@ -113,7 +111,9 @@ class _Block(nn.Module):
         """Update the first ``n_queries`` tokens from all of them."""
         normed = self.attention_norm(tokens)
         queries = normed if n_queries == tokens.shape[1] else normed[:, :n_queries]
-        tokens = tokens[:, :n_queries] + self.attention(queries, normed, normed, need_weights=False)[0]
+        tokens = (
+            tokens[:, :n_queries] + self.attention(queries, normed, normed, need_weights=False)[0]
+        )
         updated: Tensor = tokens + self.mlp(self.mlp_norm(tokens))
         return updated
 
@@ -126,7 +126,7 @@ class TransformerEncoder(Encoder):
 
     def __init__(self, shapes: Shapes, n_layers: int, n_heads: int, dropout: float) -> None:
         super().__init__()
-        widest = max([T("dmodel", 32)] + [width for _, width in shapes])
+        widest = max([_MIN_D_MODEL] + [width for _, width in shapes])
         self.d_hidden = d_model = n_heads * math.ceil(widest / n_heads)
         self.weights = nn.ParameterList(uniform(n, d, d_model, fan=d) for n, d in shapes)
         self.biases = nn.ParameterList(uniform(n, 1, d_model, fan=d_model) for n, _ in shapes)

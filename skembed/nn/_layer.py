@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ._numerical import NumericalEmbedder, uniform
-from .._tune import T
 
 
 class CategoryEmbedder(nn.Module):
@@ -16,7 +15,7 @@ class CategoryEmbedder(nn.Module):
         super().__init__()
         self.d_embedding = d_embedding
         # Small, so that a rare category starts out as an ordinary one.
-        self.weight = nn.Parameter(torch.randn(n_tokens, d_embedding) * T("cat_init", 0.03))
+        self.weight = nn.Parameter(torch.randn(n_tokens, d_embedding) * 0.03)
 
     def forward(self, tokens: Tensor) -> Tensor:
         vectors = self.weight.index_select(0, tokens.flatten())
@@ -84,7 +83,9 @@ class EmbedderLayer(nn.Module):
         columns = sorted(range(len(flags)), key=flags.__getitem__)
         columns += range(len(flags), len(flags) + len(temporal))
         widths = [width for n_columns, width in self._shapes for _ in range(n_columns)]
-        owners = [column for column, width in zip(columns, widths, strict=True) for _ in range(width)]
+        owners = [
+            column for column, width in zip(columns, widths, strict=True) for _ in range(width)
+        ]
         self._is_in_order = columns == sorted(columns)
         order = torch.tensor(sorted(range(len(owners)), key=owners.__getitem__))
         self.register_buffer("order", order, persistent=False)

@@ -100,7 +100,9 @@ class PeriodicEmbedder(NumericalEmbedder):
     ) -> None:
         super().__init__(n_features, d_embedding)
         n_maps = 1 if lite else n_features
-        self.frequencies = nn.Parameter(torch.randn(n_features, frequencies) * frequencies_init_scale)
+        self.frequencies = nn.Parameter(
+            torch.randn(n_features, frequencies) * frequencies_init_scale
+        )
         self.weight = uniform(n_maps, 2 * frequencies, d_embedding, fan=2 * frequencies)
         self.bias = uniform(n_maps, d_embedding, fan=2 * frequencies)
         self.activation = make_activation(activation)
@@ -118,7 +120,7 @@ class PeriodicEmbedder(NumericalEmbedder):
         # Two products spare joining the cosines to the sines, the largest tensor here.
         for_cosines, for_sines = self.weight.expand(self.n_features, -1, -1).chunk(2, dim=1)
         mixed = torch.baddbmm(self.bias[:, None], angles.cos(), for_cosines)
-        embedded: Tensor = self.activation(mixed.baddbmm_(angles.sin(), for_sines))
+        embedded: Tensor = self.activation(mixed.baddbmm(angles.sin(), for_sines))
         return embedded.transpose(0, 1)
 
 

@@ -285,7 +285,9 @@ class PiecewiseBinner(Preprocessor):
         """Output names: ``age_bin0``, ``age_bin1``, ..., ``age_missing``."""
         inputs, names = self._input_names(input_features), []
         for j, (name, width) in enumerate(zip(inputs, self._layout()[1], strict=True)):
-            names += [name] if self.encode == "ordinal" else [f"{name}_bin{t}" for t in range(width)]
+            names += (
+                [name] if self.encode == "ordinal" else [f"{name}_bin{t}" for t in range(width)]
+            )
             names += [f"{name}_missing"] * (j in self._flagged)
         return np.array(names, dtype=object)
 

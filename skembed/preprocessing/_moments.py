@@ -100,4 +100,6 @@ def unstandardise(scores: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> 
     """The inverse of ``standardise``."""
     half = np.where(scale > 1e290, 0.5, 1.0)
     with np.errstate(over="ignore"):
-        return np.asarray(np.clip((scores * (scale * half) + centre * half) / half, -_LARGEST, _LARGEST))
+        return np.asarray(
+            np.clip((scores * (scale * half) + centre * half) / half, -_LARGEST, _LARGEST)
+        )

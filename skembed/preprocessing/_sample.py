@@ -97,7 +97,9 @@ def merge_samples(first: Sample, second: Sample, size: int | None) -> Sample:
     order = np.argsort(values, kind="stable")
     # A later chunk may bring new classes.
     n_targets = max(first["sums"].shape[1], second["sums"].shape[1])
-    sums = [np.pad(s["sums"], [(0, 0), (0, n_targets - s["sums"].shape[1])]) for s in (first, second)]
+    sums = [
+        np.pad(s["sums"], [(0, 0), (0, n_targets - s["sums"].shape[1])]) for s in (first, second)
+    ]
     both = Sample(
         values=values[order],
         weights=np.concatenate([first["weights"], second["weights"]])[order],

@@ -174,7 +174,9 @@ class TemporalFeaturizer(Preprocessor):
             if orders is None:
                 orders = [auto_order(period, span, step) for period in self._periods]
             self.order_.append(list(orders))
-            too_long = [p for p, k in zip(self._periods, orders, strict=True) if k and not covers(span, p)]
+            too_long = [
+                p for p, k in zip(self._periods, orders, strict=True) if k and not covers(span, p)
+            ]
             if too_long and not np.isnan(span):
                 warn(
                     f"Column {name!r} spans {span / DAY:.3g} days, less than the periods of "

@@ -1,3 +1,0 @@
-KNOBS = {}
-def T(name, default):
-    return KNOBS.get(name, default)
