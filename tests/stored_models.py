@@ -43,7 +43,7 @@ def write(folder):
 
 
 def check(folder):
-    rows = pd.read_csv(folder / "rows.csv", float_precision="round_trip")
+    rows = pd.read_csv(folder / "rows.csv")
     with np.load(folder / "expected.npz") as expected:
         assert set(expected) == {path.stem for path in folder.glob("*.joblib")} >= set(ESTIMATORS)
         for name in expected:

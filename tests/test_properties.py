@@ -55,7 +55,7 @@ def test_invariants(name, data):
     assert_same(output(pickle.loads(pickle.dumps(estimator)), X), expected, 0)
 
     cells = X.astype(object).where(X.notna(), None)
-    arrow = X.convert_dtypes(dtype_backend="pyarrow", convert_integer=False)
+    arrow = pa.table(X).to_pandas(types_mapper=pd.ArrowDtype)
     for other in (
         cells,
         cells.to_numpy(),

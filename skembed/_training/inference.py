@@ -15,7 +15,7 @@ class Inference:
 
     def __init__(self, architecture: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
         self.network = network = build_network(architecture, weights=weights)
-        self._block = network.rows_per_block()
+        self._blocks = {flag: network.rows_per_block(with_backbone=flag) for flag in (False, True)}
         self._outputs: dict[str, Callable[..., Tensor]] = {
             "columns": network.embedding.forward,
             "tokens": network.embedding.tokens,
@@ -31,9 +31,10 @@ class Inference:
     def run(self, kind: str, inputs: Sequence[np.ndarray], output: np.ndarray) -> None:
         """Write one of the network's outputs into ``output``."""
         compute, target = self._outputs[kind], torch.from_numpy(output)
+        size = self._blocks[kind not in ("columns", "tokens")]
         with torch.inference_mode():
-            for start in range(0, len(output), self._block):
-                rows = slice(start, start + self._block)
+            for start in range(0, len(output), size):
+                rows = slice(start, start + size)
                 target[rows] = compute(*self.tensors([array[rows] for array in inputs]))
 
     @torch.inference_mode()

@@ -153,7 +153,8 @@ def _calibrate_rows(network: Network, rows: TrainingRows) -> None:
         for layer in (hidden, network.head(hidden))
     )
     network.row_centre.copy_(hidden.double().mean(dim=0))
-    network.row_scale.fill_(spread / max(wanted, 1) if spread > 1e-6 else 1)
+    # Faint outputs do not shrink it below a spread of 1, and rounding noise is never blown up.
+    network.row_scale.fill_(min(spread / wanted, max(spread, 1)) if wanted > 0 else 1)
 
 
 # The caller may have turned gradients off.

@@ -72,10 +72,12 @@ class Network(torch.nn.Module):
         """Shape (n_rows, d_hidden), centred and scaled for a linear model's solver."""
         return (self.hidden(*inputs).mean(dim=0) - self.row_centre) / self.row_scale
 
-    def rows_per_block(self) -> int:
+    def rows_per_block(self, *, with_backbone: bool = True) -> int:
         """How many rows to infer at once, for the widest layer to stay in the cache."""
-        widest = max(len(self.embedding.order), self.backbone.n_members * self.backbone.d_hidden)
-        return min(max(2**19 // widest, 16), 2048)
+        numerical, backbone = self.embedding.numerical, self.backbone
+        widths = [len(self.embedding.order), numerical.n_features * numerical._d_basis]
+        widths += [backbone.n_members * backbone.d_hidden] * with_backbone
+        return min(max(2**20 // max(widths), 16), 2048)
 
 
 def build_network(

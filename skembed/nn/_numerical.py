@@ -30,6 +30,9 @@ def uniform(*shape: int, fan: float) -> nn.Parameter:
 class NumericalEmbedder(nn.Module):
     """Base class: a NaN gets its column's learned ``unknown`` vector, other values ``_embed``."""
 
+    # How many basis functions are computed for each cell.
+    _d_basis = 0
+
     def __init__(self, n_features: int, d_embedding: int) -> None:
         super().__init__()
         self.n_features, self.d_embedding = n_features, d_embedding
@@ -99,6 +102,7 @@ class PeriodicEmbedder(NumericalEmbedder):
         lite: bool = False,
     ) -> None:
         super().__init__(n_features, d_embedding)
+        self._d_basis = 2 * frequencies
         n_maps = 1 if lite else n_features
         self.frequencies = nn.Parameter(
             torch.randn(n_features, frequencies) * frequencies_init_scale

@@ -69,11 +69,15 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
     def _embed(self, x: Tensor, missing: Tensor | None, *located: Tensor) -> Tensor:
         bins, fractions = located or self.locate(x)
         rows, shape = (bins + self.first_row).flatten(), (*x.shape, self.d_embedding)
-        at_left_edges = self.weight.cumsum(dim=1) - self.weight + self.bias[:, None]
-        embedded = at_left_edges.flatten(0, 1).index_select(0, rows).view(shape)
-        rises = self.weight.flatten(0, 1).index_select(0, rows).view(shape)
-        embedded = torch.addcmul(embedded, rises, fractions[..., None])
+        # A bin's right edge is reached by the running sum, so the fraction counts back from it.
+        at_right_edges = self.weight.cumsum(dim=1).add_(self.bias[:, None])
+        # One table for both, since the lookup's backward pass costs more than all the rest.
+        table = torch.cat([at_right_edges, self.weight], dim=2).flatten(0, 1)
+        ends, rises = table.index_select(0, rows).chunk(2, dim=1)
+        embedded = torch.addcmul(ends, rises, (fractions - 1).reshape(-1, 1)).view(shape)
         if self.slope is not None:
-            embedded.addcmul_(self.slope, x[..., None])
+            # In place, autograd would have to copy the view's whole gradient.
+            reused = None if torch.is_grad_enabled() else embedded
+            embedded = torch.addcmul(embedded, self.slope, x[..., None], out=reused)
         activated: Tensor = self.activation(embedded)
         return activated

@@ -14,6 +14,7 @@ from .._table import Table
 from ._base import Preprocessor
 from ._edges import place_edges
 from ._locator import BinLocator
+from ._ramps import ramp_runs, write_ramps
 from ._sample import TREE_SIZE, Sample, between, draw_sample, median, merge_samples, thin
 from ._target import TargetCoding, encode_target, find_classes, fit_coding
 
@@ -244,8 +245,7 @@ class PiecewiseBinner(Preprocessor):
         locator = self._locator()
         starts, widths, width = self._layout()
         flags = (starts + widths)[self._flagged]
-        spans = np.diff(starts, append=width)
-        rank = (np.arange(width) - np.repeat(starts, spans)).astype(np.uint16)
+        runs = self._cached(f"runs {self.encode} {self.dtype}", lambda: ramp_runs(starts, widths, output.dtype))
 
         def encode(rows: slice) -> None:
             bins, fractions = locator.locate(numbers[rows])
@@ -253,13 +253,11 @@ class PiecewiseBinner(Preprocessor):
             if self.encode == "ordinal":
                 block[:, starts] = bins
             else:
-                # Ramps below a value's bin are full and those above it empty.
-                np.greater(np.repeat(bins.astype(np.uint16), spans, axis=1), rank, out=block)
-                bins += starts + np.arange(len(block))[:, None] * width
-                block.reshape(-1)[bins] = fractions
-            block[:, flags] = np.isnan(numbers[rows, self._flagged])
+                write_ramps(bins, fractions, runs, starts, block)
+            if len(flags):
+                block[:, flags] = np.isnan(numbers[rows, self._flagged])
 
-        map_blocks(encode, len(numbers), max(numbers.shape[1], width // 8))
+        map_blocks(encode, len(numbers), max(numbers.shape[1], width // 16))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The values that ramps stand for, or the bins' centres; NaN where flagged missing."""

@@ -4,45 +4,71 @@ import numpy as np
 
 # An extrapolated ramp stops here, so that float32 arithmetic on it stays finite.
 _RAMP_LIMIT = 1e15
+_CELLS_PER_BIN = 16
+_LARGEST = np.finfo(np.float64).max
 
 
 class BinLocator:
-    """Lookup tables over the edges of all columns, so that one pass serves a whole block."""
+    """Lookup tables over the edges of all columns, so that one pass serves a whole block.
+
+    An even grid over each column gives the lowest bin that a value can be in, and a short
+    binary search finishes the job; on most data that is a single comparison.
+    """
 
     def __init__(self, edges: list[np.ndarray], medians: np.ndarray, extrapolate: bool) -> None:
         self.n_bins = np.array([max(len(column) - 1, 1) for column in edges])
-        self._depth = int(self.n_bins.max() - 1).bit_length()
-        shape = (len(edges), 2**self._depth)
-        self._starts = np.arange(len(edges)) * shape[1]
         self._medians = medians
         self._range = (-_RAMP_LIMIT, _RAMP_LIMIT) if extrapolate else (0.0, 1.0)
+        self._constant = np.flatnonzero([len(column) < 2 for column in edges])
         # Halved, two finite numbers cannot be an infinite distance apart.
         halves = np.array([0.5 if np.abs(column).max() > 1e307 else 1.0 for column in edges])
         self._halves = halves if (halves < 1).any() else None
-        lefts, widths = np.full(shape, np.inf), np.full(shape, np.inf)
-        for j, column in enumerate(edges):
-            lefts[j, : self.n_bins[j]] = column[: self.n_bins[j]] * halves[j]
-            widths[j, : len(column) - 1] = np.diff(column * halves[j])
-        self._lefts, self._widths = lefts.ravel(), np.maximum(widths.ravel(), 5e-324)
-        self._constant = np.flatnonzero([len(column) < 2 for column in edges])
+
+        # Each column has a run of slots, one a bin, then enough spare ones to end any search.
+        sizes = self.n_bins + self.n_bins.max()
+        self._first_slots = np.cumsum(sizes) - sizes
+        self._lefts, widths = np.full((2, sizes.sum()), np.inf)
+        self._n_cells = _CELLS_PER_BIN * int(self.n_bins.max())
+        self._first_cells = np.arange(len(edges)) * (self._n_cells + 1)
+        self._origins, self._densities = np.zeros(len(edges)), np.ones(len(edges))
+        lowest_slots, most_edges_in_a_cell = [], 0
+        for j, start in enumerate(self._first_slots):
+            column, inner = edges[j] * halves[j], edges[j][1:-1] * halves[j]
+            self._lefts[start : start + self.n_bins[j]] = column[: self.n_bins[j]]
+            widths[start : start + len(column) - 1] = np.diff(column)
+            if len(inner) > 1:
+                with np.errstate(over="ignore", divide="ignore"):
+                    density = self._n_cells / (inner[-1] - inner[0])
+                self._origins[j], self._densities[j] = inner[0], min(density, _LARGEST)
+            counts = np.bincount(self._cells(inner, j), minlength=self._n_cells + 1)
+            lowest_slots.append(start + np.cumsum(counts) - counts)
+            most_edges_in_a_cell = max(most_edges_in_a_cell, int(counts.max()))
+        self._lowest_slots = np.concatenate(lowest_slots)
+        self._depth = most_edges_in_a_cell.bit_length()
+        self._widths = np.maximum(widths, 5e-324)
+
+    def _cells(self, values: np.ndarray, columns: int | slice) -> np.ndarray:
+        """Never decreases as a value grows, even with rounding, which is all the search needs."""
+        with np.errstate(over="ignore"):
+            cells = values - self._origins[columns]
+            cells *= self._densities[columns]
+        return np.asarray(cells.clip(0, self._n_cells, out=cells), dtype=np.intp)
 
     def locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bin numbers and float64 fractions for a block; a gap is located at the median."""
         missing = np.isnan(numbers)
         values = np.where(missing, self._medians, numbers) if missing.any() else numbers
-        if self._halves is not None:
-            values = values * self._halves
-        values = np.ascontiguousarray(values)
-        # A binary search without branches: every cell takes each step at once.
-        slots = np.empty(values.shape, dtype=np.intp)
-        slots[:] = self._starts
+        values = np.ascontiguousarray(values if self._halves is None else values * self._halves)
+        cells = self._cells(values, slice(None))
+        cells += self._first_cells
+        slots = self._lowest_slots.take(cells)
         for level in reversed(range(self._depth)):
-            step = 1 << level
-            slots += (values >= self._lefts[step:].take(slots, mode="clip")) * step
+            is_beyond = values >= self._lefts[1 << level :].take(slots)
+            slots += is_beyond << level if level else is_beyond
         with np.errstate(over="ignore", invalid="ignore"):
-            fractions = values - self._lefts.take(slots, mode="clip")
-            fractions /= self._widths.take(slots, mode="clip")
+            fractions = values - self._lefts.take(slots)
+            fractions /= self._widths.take(slots)
         if len(self._constant):
             fractions[:, self._constant] = 0
-        slots -= self._starts
+        slots -= self._first_slots
         return slots, fractions.clip(*self._range, out=fractions)
