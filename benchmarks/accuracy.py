@@ -23,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 from tables import Task, describe, load
 
 import skembed
+from skembed.config import _NUMERICAL_TYPES
 
 
 def predictor(task: Task, seed: int, **params: Any) -> Any:
@@ -42,7 +43,6 @@ def row_then_linear(task: Task, seed: int) -> Any:
     )
 
 
-EMBEDDING_TYPES = ["identity", "linear", "periodic", "piecewise", "batchnorm", "layernorm", "sinusoidal"]
 MODELS: dict[str, Callable[[Task, int], Any]] = {
     "boosting": peers.boosting,
     "skembed": predictor,
@@ -52,7 +52,7 @@ MODELS: dict[str, Callable[[Task, int], Any]] = {
     "one-hot-linear": peers.linear,
 }
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
-    **{name: partial(predictor, embedding_config=name) for name in EMBEDDING_TYPES},
+    **{name: partial(predictor, embedding_config=name) for name in _NUMERICAL_TYPES},
     **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
 }
 
@@ -89,6 +89,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--models", nargs="+", choices=known, default=list(MODELS))
     parser.add_argument("--variants", action="store_true", help="every embedding and backbone")
+    parser.add_argument("--rows", type=int, help="train on a sample of this many rows")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument(
@@ -103,9 +104,12 @@ def main() -> None:
     rows = []
     for table in tables:
         task = load(args.data, table, args.split)
+        if args.rows:
+            task = task.with_rows(task.shuffled_rows()[: args.rows])
         for name in models:
             for seed in range(args.seeds):
                 key = {"table": table, "model": name, "seed": seed, "split": args.split}
+                key["rows"] = len(task.X_train)
                 row = next((row for row in done if key.items() <= row.items()), None)
                 if row is None:
                     row = key | measure(known[name](task, seed), task)

@@ -5,7 +5,6 @@ python benchmarks/pretraining.py --data DIR
 
 import argparse
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +28,12 @@ def main() -> None:
     rows = []
     for table in args.tables:
         task = load(args.data, table)
-        order = np.random.default_rng(0).permutation(len(task.X_train))
+        order = task.shuffled_rows()
         *draws, rest = np.split(order, N_LABELLED * np.arange(1, args.seeds + 1))
         source = skembed.TabEmbedPipeline(categorical=task.coded, random_state=0)
         source.fit(task.X_train.iloc[rest])
         for seed, labelled in enumerate(draws):
-            few = replace(
-                task, X_train=task.X_train.iloc[labelled], y_train=task.y_train.iloc[labelled]
-            )
+            few = task.with_rows(labelled)
             models = {
                 "boosting": peers.boosting(few, seed),
                 "from scratch": predictor(few, seed),

@@ -211,7 +211,10 @@ def run_races(only: str) -> None:
     )
     for races in (preprocessor_races(), embedding_races()):
         for race in (race for race in races if only in race.name):
-            ours, peer = seconds(race.ours), min(map(seconds, race.peers))
+            # In turns, so that a busy spell or the allocator's state favours neither side.
+            rounds = [[seconds(work, 0.3) for work in (race.ours, *race.peers)] for _ in range(3)]
+            ours, *peers = np.min(rounds, axis=0)
+            peer = min(peers)
             floor = ""
             if race.is_bulk:
                 output = race.ours()
@@ -255,10 +258,8 @@ def run_growth() -> None:
             timings.append(seconds(transform))
             extras.append(extra_megabytes(transform))
         base, long, wide = timings
-        print(
-            f"| {name} | {1e3 * base:.3g} | {long / base:.1f} | {wide / base:.1f} | {max(extras):.0f} |",
-            flush=True,
-        )
+        growth = f"{long / base:.1f} | {wide / base:.1f}"
+        print(f"| {name} | {1e3 * base:.3g} | {growth} | {max(extras):.0f} |", flush=True)
 
 
 if __name__ == "__main__":

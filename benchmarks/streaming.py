@@ -22,7 +22,7 @@ from dask.distributed import Client
 from tables import Task, load
 
 import skembed.dask
-from skembed import TabEmbedClassifier, TabEmbedPipeline, _partitions
+from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline, _partitions
 
 ROWS_PER_FILE = 66_000
 
@@ -63,7 +63,9 @@ def measured(name: str, n_rows: int, client: Client) -> Iterator[None]:
 
 def throughput(task: Task, frame: dd.DataFrame, client: Client) -> None:
     X, n_rows = frame.drop(columns="target"), len(frame)
-    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=1, random_state=0)
+    # A small network, so that the stream is measured more than the matrix products.
+    small = {"backbone": MLPBackbone(d_hidden=64, n_members=1), "batch_size": 2048}
+    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=1, random_state=0, **small)
     with measured("fit", n_rows, client):
         skembed.dask.fit(pipe, X, frame["target"])
     with measured("transform", n_rows, client):
@@ -77,9 +79,7 @@ def accuracy(task: Task, frame: dd.DataFrame) -> None:
     # flights would fit the training buffer whole; a quarter of it makes this a true stream.
     _partitions._BUFFER_CELLS = task.X_train.size // 4
     streamed = task.loss(skembed.dask.fit(model, frame.drop(columns="target"), frame["target"]))
-    print(
-        f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}, ratio {streamed / in_memory:.3f}"
-    )
+    print(f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}")
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """The benchmark tables: a folder of Parquet files described by ``datasets.json``."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,13 @@ class Task:
     def categorical(self) -> list[str]:
         text = self.X_train.select_dtypes(exclude=["number", "datetime"])
         return [*text.columns, *self.coded]
+
+    def shuffled_rows(self) -> np.ndarray:
+        return np.random.default_rng(0).permutation(len(self.X_train))
+
+    def with_rows(self, rows: np.ndarray) -> "Task":
+        """The same task with only some of its training rows."""
+        return replace(self, X_train=self.X_train.iloc[rows], y_train=self.y_train.iloc[rows])
 
     def loss(self, model: Any) -> float:
         """RMSE or log loss of a fitted model on the held-out rows."""

@@ -1,5 +1,6 @@
 """What every estimator shares: checked parameters, fixed columns and an all-or-nothing fit."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
@@ -59,7 +60,7 @@ class TableEstimator(Stored):
 
     def _fix_columns(self, table: Table) -> None:
         self._names, self._blanked = table.names, []
-        self._markers = self.missing_values
+        self._markers = copy.deepcopy(self.missing_values)
         self._labels = table.labels and [str(label) for label in table.labels]
         self.n_features_in_ = table.n_columns
         if table.labels is not None:

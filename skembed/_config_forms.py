@@ -84,7 +84,9 @@ def _from_dict(settings: Mapping[str, Any]) -> EmbeddingLayer:
     temporal = given.get("temporal")
     if isinstance(temporal, Mapping):
         arguments = _given(temporal, _keys(TemporalEmbeddings))
-        temporal = TemporalEmbeddings(**{"index": None, **arguments}) if arguments else None
+        temporal = None
+        if arguments:
+            temporal = TemporalEmbeddings(arguments.pop("index", None), **arguments)
     elif not isinstance(temporal, TemporalEmbeddings | None):
         raise ValueError(f"'temporal' must be a dict such as {{'index': 't'}}. Got {temporal!r}.")
     return EmbeddingLayer(

@@ -39,4 +39,4 @@ class Stored(BaseEstimator):
             )
         for step in range(version, FORMAT_VERSION):
             state = MIGRATIONS[step](name, state)
-        vars(self).update(state, _cache={})
+        self.__dict__.update(state, _cache={})

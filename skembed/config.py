@@ -228,7 +228,7 @@ class TemporalEmbeddings(_Embedding):
         As for ``TemporalFeaturizer``, but ``order`` is ``"auto"`` by default.
     d_embedding : int, default=16
     trend_clip : bool, default=False
-        Hold the trend to its training range.
+        Hold the trend to its training range, so that later times count as the last one.
     unit, format, timezone
         As for ``TemporalFeaturizer``.
     """

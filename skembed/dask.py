@@ -56,11 +56,11 @@ def transform(estimator: Any, X: dd.DataFrame) -> dd.DataFrame:
     _check(estimator, X, "transform")
     names = estimator.get_feature_names_out()
     meta = pd.DataFrame(np.empty((0, len(names)), estimator._output_dtype()), columns=names)
-    return _map(_transform_partition, estimator, X, meta)  # type: ignore[no-any-return]
+    return _map(_transform_partition, estimator, X, meta)
 
 
 def predict(estimator: Any, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
-    """A lazy series of ``estimator.predict``, or a frame for several targets, with ``X``'s index."""
+    """A lazy series of ``estimator.predict`` (a frame for several targets) with ``X``'s index."""
     _check(estimator, X, "predict")
     estimator._check_fitted()
     if hasattr(estimator, "classes_"):
@@ -69,7 +69,7 @@ def predict(estimator: Any, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
         meta = pd.DataFrame(np.empty((0, n_targets))).add_prefix("prediction")
     else:
         meta = pd.Series([], dtype=np.float64, name="prediction")
-    return _map(_predict_partition, estimator, X, meta)  # type: ignore[no-any-return]
+    return _map(_predict_partition, estimator, X, meta)
 
 
 def _map(function: Callable[..., Any], estimator: Any, X: dd.DataFrame, meta: Any) -> Any:

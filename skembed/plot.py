@@ -99,7 +99,7 @@ def plot_categories(
         n_components = min(2, *vectors.shape)
         points[:, :n_components] = PCA(n_components, svd_solver="full").fit_transform(vectors)
     ax = ax or plt.subplots(figsize=(6, 4.5), layout="constrained")[1]
-    ax.scatter(*points.T, s=16, c=["C0"] * (len(points) - 1) + ["0.5"])
+    ax.scatter(points[:, 0], points[:, 1], s=16, c=["C0"] * (len(points) - 1) + ["0.5"])
     ax.set(xlabel="first principal component", ylabel="second principal component")
     ax.set_title(str(vectors.index.name), **_PLAIN)
     ax.margins(0.15)
@@ -164,7 +164,7 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
         best = min(pipe.history_, key=lambda entry: entry["validation_loss"])
         ax.axvline(best["epoch"], color="0.5", linestyle=":", label="weights kept")
     losses = {
-        "regression": "squared error of the standardised target",
+        "regression": "standardised squared error",
         "classification": "log loss",
     }
     ax.set(xlabel="epoch", ylabel=losses.get(pipe.task_ or "", "reconstruction loss"))

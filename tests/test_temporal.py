@@ -128,3 +128,8 @@ def test_auto_order_follows_the_span_and_the_step():
 def test_order_must_match_periods():
     with pytest.raises(ValueError, match="order has 4 entries but periods has 1"):
         features(frame(TIMES), periods=[60])
+
+
+def test_spreadsheet_day_numbers_after_a_fit_on_dates_warn():
+    with pytest.warns(UserWarning, match="'t' holds numbers .* 1970"):
+        TemporalFeaturizer().fit(frame(TIMES)).transform(frame([44645]))

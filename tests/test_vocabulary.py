@@ -120,3 +120,8 @@ def test_twins_and_blanks_warn_at_fit():
     with pytest.warns(UserWarning, match="blank text"):
         assert tokens(["Oslo", " "]) == [1, 2]
     assert tokens(["Oslo", " "], missing_values=[""]) == [1, 0]
+
+
+def test_codes_that_lost_their_zeros_warn():
+    with pytest.warns(UserWarning, match="such as 7.*fitted '007'"):
+        assert tokens(["007", "A12"] * 5, [7], categorical=["w"]) == [0]

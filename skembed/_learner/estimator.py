@@ -264,4 +264,9 @@ class Learner(TableEstimator):
         output = allocate((table.n_rows, *row_shape), dtype, "d_embedding")
         for rows, chunk in table.chunks(sum(encoder.time_widths)):
             inference.run(kind, encoder.encode(chunk), output[rows])
+        if encoder.parts["scaler"][0] == "raw" and not np.isfinite(output).all():
+            raise ValueError(
+                f"The numbers in row {np.argwhere(~np.isfinite(output))[0, 0]} overflow the "
+                "network's float32. Fit with a scaler, such as scaler='robust'."
+            )
         return output

@@ -9,24 +9,11 @@ from sklearn.frozen import FrozenEstimator
 
 from .._config_forms import resolve_backbone, resolve_embedding
 from .._table import Table
+from ..preprocessing._vocabulary import VOCABULARY_RULES
 
 # What the pretrained preprocessors and weights have fixed already.
-_INHERITED = {
-    "embedding_config": resolve_embedding,
-    "backbone": resolve_backbone,
-    **dict.fromkeys(
-        [
-            "scaler",
-            "numerical",
-            "categorical",
-            "time",
-            "missing_values",
-            "min_frequency",
-            "max_categories",
-        ],
-        lambda value: value,
-    ),
-}
+_INHERITED = ["embedding_config", "backbone", "scaler", *VOCABULARY_RULES]
+_RESOLVERS = {"embedding_config": resolve_embedding, "backbone": resolve_backbone}
 
 
 def unwrap(pretrained: Any) -> Any:
@@ -56,16 +43,19 @@ def check_pretrained(estimator: Any, header: Table) -> Any:
     except ValueError as error:
         raise ValueError(f"pretrained was fitted on other columns. {error}") from None
     defaults = inspect.signature(type(estimator)).parameters
-    for name, resolve in _INHERITED.items():
+
+    def is_default(owner: Any, name: str) -> bool:
+        return bool(_comparable(getattr(owner, name)) == defaults[name].default)
+
+    for name in _INHERITED:
+        if is_default(estimator, name):
+            continue
         origin = source
-        while (
-            origin.pretrained is not None
-            and _comparable(getattr(origin, name)) == defaults[name].default
-        ):
+        while origin.pretrained is not None and is_default(origin, name):
             origin = unwrap(origin.pretrained)
         own, theirs = getattr(estimator, name), getattr(origin, name)
-        is_default = _comparable(own) == defaults[name].default
-        if not is_default and _comparable(resolve(own)) != _comparable(resolve(theirs)):
+        meant, fitted = map(_RESOLVERS.get(name, _comparable), (own, theirs))
+        if _comparable(meant) != _comparable(fitted):
             raise ValueError(
                 f"{name}={own!r} conflicts with pretrained, which was fitted with {theirs!r}. "
                 f"Leave {name} at its default to inherit it."

@@ -33,7 +33,7 @@ _BYTES_PER_PARAMETER = 24
 
 def _encode(encoder: Encoder, coding: TargetCoding | None, unit: float, chunk: Chunk) -> Encoded:
     inputs = encoder.encode(encoder.vocabulary._view(chunk.table), quiet=True)
-    target = coding and chunk.target and encode_target(chunk.target, coding)
+    target = encode_target(chunk.target, coding)
     if target is not None and target.dtype.kind == "f":
         target = target.clip(-1e15, 1e15).astype(np.float32)
     return (
@@ -82,6 +82,7 @@ def _schedule(params: dict[str, Any], n_rows: int, seed: int) -> Schedule:
         device=str(params["device"]),
         seed=seed,
         verbose=bool(params["verbose"]),
+        is_pretrained=params["pretrained"] is not None,
     )
 
 
@@ -96,7 +97,7 @@ def run_training(
     seed: int,
 ) -> tuple[dict[str, Any], dict[str, np.ndarray], list[dict[str, Any]]]:
     """The complete architecture, the trained weights and the history."""
-    n_rows, total_weight = training.reduce(_count, np.add)
+    n_rows, total_weight = training.reduce(_count, lambda a, b: a + b)
     if not total_weight:
         raise ValueError(
             "Every training row has a sample_weight of zero, after validation rows are set aside."
@@ -118,7 +119,7 @@ def run_training(
         "Lower d_embedding, bins, frequencies, max_categories or the backbone's size.",
     )
     network = build_network(architecture, seed, initial_weights)
-    held = validation and TrainingRows(*concatenate(validation.gather(encode)))
+    held = None if validation is None else TrainingRows(*concatenate(validation.gather(encode)))
     if held is not None and held.weights is not None and not held.weights.any():
         held = None
     epoch = training.epochs(encode, seed) if schedule.max_epochs else lambda: iter(())

@@ -78,7 +78,7 @@ def pandas_array(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.SparseDtype):
         return series.sparse.to_dense().to_numpy()
     if isinstance(series.dtype, pd.ArrowDtype):
-        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))  # type: ignore[attr-defined]
+        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
     return series.array
 
 
@@ -93,5 +93,5 @@ def _from_narwhals(series: Any) -> Column:
         return series.to_numpy()
     cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
     if dtype in (nw.Categorical, nw.Enum):
-        return pd.Categorical.from_codes(*pd.factorize(cells))  # type: ignore[arg-type]
+        return pd.Categorical.from_codes(*pd.factorize(cells))
     return cells

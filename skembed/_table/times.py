@@ -136,6 +136,7 @@ def _from_values(
 ) -> tuple[np.ndarray, str | None]:
     # Each group is converted by one call: (how it is written, its zone) -> {position: value}
     groups: dict[tuple[str, Any], dict[int, Any]] = {}
+    group: tuple[str, str | None]
     for position, (value, key) in enumerate(zip(values, markers.keys(values, name), strict=True)):
         if key is None or (isinstance(key, str) and not key.strip()):
             continue

@@ -37,6 +37,7 @@ class Schedule:
     device: str
     seed: int
     verbose: bool
+    is_pretrained: bool
 
 
 def _resolve_device(name: str) -> torch.device:
@@ -78,7 +79,9 @@ class _Trainer:
         # The rarer a category, the more it is swapped: [UNK] is to stand for rare ones.
         rarity = _RARE_COUNT / (_RARE_COUNT + torch.tensor(tokens.counts, device=self.device))
         self.token_rates = schedule.token_dropout + (1 - schedule.token_dropout) * rarity
-        self.is_trained = torch.zeros(len(tokens.unknown), dtype=torch.bool, device=self.device)
+        self.is_trained = torch.full(
+            tokens.unknown.shape, schedule.is_pretrained, device=self.device
+        )
         self.n_steps = 0
         self.horizon = min(max(_AVERAGED_EPOCHS * schedule.n_rows / schedule.batch_size, 20), 2000)
 
@@ -103,7 +106,7 @@ class _Trainer:
                 losses = self.objective.member_loss(self.network(*batch.inputs), batch.target)
                 loss = _weighted(losses, batch).mean()
                 self.optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 self.optimizer.step()
                 self._update_average()
                 total, n_rows = total + loss.detach() * batch.n_rows, n_rows + batch.n_rows
@@ -159,7 +162,7 @@ def _calibrate_rows(network: Network, rows: TrainingRows) -> None:
 
 # The caller may have turned gradients off.
 @torch.inference_mode(False)
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def train(
     network: Network,
     objective: Objective,
@@ -201,5 +204,6 @@ def train(
                 break
     if best_weights is not None:
         network.load_state_dict(best_weights)
-    _calibrate_rows(network, trainer.to_device(sample))
+    if history or not schedule.is_pretrained:
+        _calibrate_rows(network, trainer.to_device(sample))
     return history

@@ -37,17 +37,15 @@ class Network(torch.nn.Module):
         self.backbone: _backbones.Encoder = getattr(_backbones, name)(
             self.embedding._shapes, **arguments
         )
+        # A linear backbone cannot memorise days, so it needs no gates.
+        is_linear = isinstance(self.backbone, _backbones.LinearEncoder)
         # By position among the embedding's parts, where time columns come last.
+        self.gates = torch.nn.ModuleDict()
         first_time = len(self.embedding._shapes) - len(architecture["temporal"])
-        self.gates = torch.nn.ModuleDict(
-            {
-                str(first_time + i): TrendGate(*span, branch["d_embedding"], self.backbone.d_hidden)
-                for i, (branch, span) in enumerate(
-                    zip(architecture["temporal"], architecture["trend_ranges"], strict=True)
-                )
-                if span is not None and name != "LinearEncoder"
-            }
-        )
+        for i, span in enumerate(architecture["trend_ranges"]):
+            if span is not None and not is_linear:
+                widths = architecture["temporal"][i]["d_embedding"], self.backbone.d_hidden
+                self.gates[str(first_time + i)] = TrendGate(span[0], span[1], *widths)
         self.head = torch.nn.Linear(self.backbone.d_hidden, architecture["n_outputs"])
         self.register_buffer("row_centre", torch.zeros(self.backbone.d_hidden))
         self.register_buffer("row_scale", torch.ones(()))
@@ -57,6 +55,7 @@ class Network(torch.nn.Module):
         parts = self.embedding._parts(*inputs)
         shown = list(parts)
         for position, gate in self.gates.items():
+            assert isinstance(gate, TrendGate)
             shown[int(position)] = gate.hide(parts[int(position)])
         hidden: Tensor = self.backbone(shown)
         for position, gate in self.gates.items():
@@ -88,6 +87,8 @@ def build_network(
     with _SEEDING, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
         network = Network(architecture)
+        if torch.get_default_dtype() != torch.float32:
+            network.float()
     if weights is not None:
         given = {name: torch.tensor(array) for name, array in weights.items()}
         network.load_state_dict({**network.state_dict(), **given})

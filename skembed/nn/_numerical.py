@@ -52,9 +52,10 @@ class NumericalEmbedder(nn.Module):
 
     def forward(self, x: Tensor, *located: Tensor) -> Tensor:
         """Embed ``x`` of shape (n_rows, n_features), as (n_rows, n_features, d_embedding)."""
-        missing = x.isnan()
-        if not missing.any():
+        # A sum finds out quickest whether there is any NaN.
+        if not x.detach().sum().isnan():
             return self._embed(x, None, *located)
+        missing = x.isnan()
         offset = self._valueless()
         unknown = self.unknown if offset is None else self.unknown + offset
         embedded = self._embed(x.masked_fill(missing, 0), missing, *located)

@@ -71,13 +71,18 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
         rows, shape = (bins + self.first_row).flatten(), (*x.shape, self.d_embedding)
         # A bin's right edge is reached by the running sum, so the fraction counts back from it.
         at_right_edges = self.weight.cumsum(dim=1).add_(self.bias[:, None])
-        # One table for both, since the lookup's backward pass costs more than all the rest.
-        table = torch.cat([at_right_edges, self.weight], dim=2).flatten(0, 1)
-        ends, rises = table.index_select(0, rows).chunk(2, dim=1)
-        embedded = torch.addcmul(ends, rises, (fractions - 1).reshape(-1, 1)).view(shape)
+        remaining = (fractions - 1).reshape(-1, 1)
+        if torch.is_grad_enabled():
+            # One lookup for both, since its backward pass costs more than all the rest.
+            table = torch.cat([at_right_edges, self.weight], dim=2).flatten(0, 1)
+            ends, rises = table.index_select(0, rows).chunk(2, dim=1)
+            add_product = Tensor.addcmul
+        else:
+            ends = at_right_edges.flatten(0, 1).index_select(0, rows)
+            rises = self.weight.flatten(0, 1).index_select(0, rows)
+            add_product = Tensor.addcmul_
+        embedded = add_product(ends, rises, remaining).view(shape)
         if self.slope is not None:
-            # In place, autograd would have to copy the view's whole gradient.
-            reused = None if torch.is_grad_enabled() else embedded
-            embedded = torch.addcmul(embedded, self.slope, x[..., None], out=reused)
+            embedded = add_product(embedded, self.slope, x[..., None])
         activated: Tensor = self.activation(embedded)
         return activated

@@ -53,7 +53,8 @@ def bins_by_column(bins: Any, table: Table, positions: list[int]) -> list[Any]:
     if len(entries) != len(positions):
         raise ValueError(
             f"bins has {len(entries)} entries, but needs one for each of the columns "
-            f"{[table.names[j] for j in positions]!r:.400}. The edges of a single column are written [[0, 1, 2]]."
+            f"{[table.names[j] for j in positions]!r:.400}. The edges of a single column are "
+            "written [[0, 1, 2]]."
         )
     for entry in entries:
         check_width("bins", len(entry) - 1 if np.ndim(entry) else entry, MAX_BINS)
@@ -145,9 +146,7 @@ class PiecewiseBinner(Preprocessor):
 
     def _read_chunk(self, X: Any, y: Any) -> Chunk:
         if y is None and self._uses_target():
-            raise ValueError(
-                "PiecewiseBinner(strategy='tree') requires y to be passed, but the target y is None."
-            )
+            raise ValueError("strategy='tree' requires y to be passed, but the target y is None.")
         return super()._read_chunk(X, y)
 
     def _start(self, table: Table, source: Source) -> None:
@@ -161,13 +160,15 @@ class PiecewiseBinner(Preprocessor):
         known = self._coding and self._coding["classes"]
         if self._coding and known is not None and hasattr(self, "bin_edges_"):
             # A later chunk's new classes go last, where the stored sums have no column yet.
-            new = np.setdiff1d(find_classes(source, "classification"), known)
+            found = find_classes(source, "classification")
+            assert found is not None
+            new = np.setdiff1d(found, known)
             self._coding = fit_coding(source, np.concatenate([known, new]))
         return super()._summarise_source(source)
 
     def _summarise(self, chunk: Chunk) -> list[_ColumnSummary]:
         table = chunk.table
-        target = chunk.target and self._coding and encode_target(chunk.target, self._coding)
+        target = encode_target(chunk.target, self._coding)
 
         def summarise(j: int) -> _ColumnSummary:
             column = np.ascontiguousarray(table.select([j]).numbers()[:, 0])
@@ -245,7 +246,9 @@ class PiecewiseBinner(Preprocessor):
         locator = self._locator()
         starts, widths, width = self._layout()
         flags = (starts + widths)[self._flagged]
-        runs = self._cached(f"runs {self.encode} {self.dtype}", lambda: ramp_runs(starts, widths, output.dtype))
+        runs = self._cached(
+            f"runs {self.encode} {self.dtype}", lambda: ramp_runs(starts, widths, output.dtype)
+        )
 
         def encode(rows: slice) -> None:
             bins, fractions = locator.locate(numbers[rows])

@@ -18,7 +18,7 @@ _AUTO_CYCLES = 1.5
 def in_seconds(period: Any) -> float:
     if isinstance(period, dt.timedelta | np.timedelta64):
         return pd.Timedelta(period) / pd.Timedelta(seconds=1)
-    return period  # type: ignore[no-any-return]
+    return period
 
 
 PERIODS_RULE = rules.list_of(

@@ -13,7 +13,8 @@ _MIN_UNSEEN_CELLS = 5
 def fold(key: Any) -> str:
     """What is left of a category without padding, letter case and its type."""
     text = str(key).strip().casefold()
-    return text.removesuffix(".0") if text[:1].isdigit() else text
+    # A file reader turns a batch of codes like "007" into the numbers 7 or 7.0.
+    return text.removesuffix(".0").lstrip("0") or "0" if text[:1].isdigit() else text
 
 
 def warn_of_twins(name: str, keys: Iterable[Any]) -> None:
@@ -29,7 +30,8 @@ def warn_of_twins(name: str, keys: Iterable[Any]) -> None:
             )
             return
         # Short codes such as "m" and "M" often do differ by case alone.
-        twin = seen.setdefault(fold(key) if len(key.strip()) > 2 else key.strip(), key)
+        bare = key.strip()
+        twin = seen.setdefault(bare.casefold() if len(bare) > 2 else bare, key)
         if twin != key:
             warn(
                 f"Column {name!r} holds both {twin!r} and {key!r}, which differ only by spaces or "
@@ -54,7 +56,10 @@ def warn_of_unseen(
     near = {key: count for key, count in unseen.items() if fold(key) in folded()}
     if sum(near.values()) > expected_share * n_rows:
         example = max(near, key=near.__getitem__)
-        cause = f"It differs from the fitted {folded()[fold(example)]!r} only by spaces, letter case or type: clean the column"
+        cause = (
+            f"It differs from the fitted {folded()[fold(example)]!r} only by spaces, letter case "
+            "or type: clean the column"
+        )
     elif n_unseen >= _MIN_UNSEEN_CELLS and n_unseen > (expected_share + _EXCESS_UNSEEN) * n_rows:
         example = max(unseen, key=unseen.__getitem__)
         cause = "Check that the column is written as it was at fit, or fit again"

@@ -11,6 +11,8 @@ from ._moments import Moments, mean_and_scale, merge_moments, moments_of, standa
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 _MAX_INTEGER_CLASSES = 30
+# The classes so far and whether they are integers; None once the task is known to be regression.
+_Found = tuple[np.ndarray, bool] | None
 
 
 class TargetCoding(TypedDict):
@@ -29,11 +31,11 @@ def _target(chunk: Chunk) -> Target:
 def find_classes(source: Source, task: str) -> np.ndarray | None:
     """The sorted classes, or None if the task is regression."""
 
-    def within_limit(classes: np.ndarray, is_integer: bool) -> tuple[np.ndarray, bool] | None:
+    def within_limit(classes: np.ndarray, is_integer: bool) -> _Found:
         is_counts = task == "auto" and is_integer and len(classes) > _MAX_INTEGER_CLASSES
         return None if is_counts else (classes, is_integer)
 
-    def summarise(chunk: Chunk) -> tuple[np.ndarray, bool] | None:
+    def summarise(chunk: Chunk) -> _Found:
         target = _target(chunk)
         is_numbers = target.kind == "floats" or (target.kind != "labels" and len(target.names) > 1)
         if task == "auto" and is_numbers:
@@ -42,11 +44,10 @@ def find_classes(source: Source, task: str) -> np.ndarray | None:
         classes = np.sort(pd.unique(labels) if labels.dtype == object else np.unique(labels))
         return within_limit(classes, target.kind == "integers")
 
-    if task == REGRESSION:
-        return None
-    found = source.reduce(
-        summarise, lambda a, b: a and b and within_limit(np.union1d(a[0], b[0]), a[1])
-    )
+    def merge(first: _Found, second: _Found) -> _Found:
+        return first and second and within_limit(np.union1d(first[0], second[0]), first[1])
+
+    found = None if task == REGRESSION else source.reduce(summarise, merge)
     return None if found is None else found[0]
 
 
@@ -58,8 +59,10 @@ def fit_coding(source: Source, classes: np.ndarray | None) -> TargetCoding:
     return TargetCoding(classes=None, mean=mean, scale=scale)
 
 
-def encode_target(target: Target, coding: TargetCoding) -> np.ndarray:
+def encode_target(target: Target | None, coding: TargetCoding | None) -> np.ndarray | None:
     """Class codes of shape (n_rows,), or z-scores of shape (n_rows, n_targets)."""
+    if target is None or coding is None:
+        return None
     if coding["classes"] is None:
         if len(target.names) != len(coding["mean"]):
             raise ValueError(

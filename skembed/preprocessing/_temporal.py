@@ -37,6 +37,7 @@ TEMPORAL_RULES = {
     "timezone": rules.NONE | rules.parses("a time zone such as 'Europe/Berlin'", zone_name),
 }
 _TREND_LIMIT = 1e15
+_EARLY_1970 = 1e7
 
 
 class _ColumnSummary(TypedDict):
@@ -59,8 +60,8 @@ class TemporalFeaturizer(Preprocessor):
     ----------
     periods : list of seconds or timedeltas, default=(year, month, week, day)
     order : list of int, int or "auto", default=(4, 1, 7, 0)
-        The number of harmonics of each period. ``"auto"`` drops the periods that are longer
-        than the training span, and resolves the hour of day where the data does.
+        The number of harmonics of each period. ``"auto"`` drops the periods that the
+        data covers less than 1.5 times, and resolves the hour of day where the data does.
     trend : bool, default=True
         Whether to add the trend.
     trend_clip : bool, default=False
@@ -210,6 +211,13 @@ class TemporalFeaturizer(Preprocessor):
         times, zone = table.times(j, self._time_format()), column["zone"]
         if self._timezone is None:
             merge_zones(zone, times.zone, self._names[j])
+        if times.zone is None:
+            largest = np.fmax.reduce(np.abs(times.seconds), initial=np.nan)
+            if largest < _EARLY_1970 < column["elapsed"]["low"][0]:
+                warn(
+                    f"Column {self._names[j]!r} holds numbers that, with unit={self.unit!r}, fall "
+                    "in early 1970, unlike its times at fit. Convert them to datetimes."
+                )
         n_waves = 2 * sum(orders)
         if n_waves:
             wall = times.wall_clock(zone)
