@@ -103,3 +103,11 @@ def test_a_category_seen_only_in_validation_is_unknown():
     x = pd.DataFrame({"c": ["a", "b"] * 45 + ["late"] * 10})
     vectors = small(validation="last").fit(x, Y[:100]).category_embeddings("c")
     assert_same(vectors.loc["late"], vectors.loc["[UNK]"], 0)
+
+
+@pytest.mark.parametrize("n_rows", [7, 9, 33])
+@pytest.mark.parametrize("value", [None, 1.0, "a"])
+def test_identical_rows_give_zero_row_vectors(value, n_rows):
+    rows = pd.DataFrame({"same": [value] * n_rows})
+    pipe = small(config="identity", output="row").fit(rows, np.arange(n_rows) / 2)
+    np.testing.assert_allclose(pipe.transform(rows), 0, atol=1e-4)

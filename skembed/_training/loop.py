@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..nn import PiecewiseLinearEmbedder
 from .network import Network
 from .objectives import Objective
 from .rows import Masker, TokenTable, TrainingRows
@@ -19,8 +18,6 @@ from .rows import Masker, TokenTable, TrainingRows
 # A category seen this many times is swapped for [UNK] half of the time.
 _RARE_COUNT = 2
 _AVERAGED_EPOCHS = 3
-# A piecewise embedding sums its bins' weights, so at the full rate it moves too fast, and jags.
-_PIECEWISE_PACE = 0.2
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,10 @@ def _resolve_device(name: str) -> torch.device:
 
 
 def _parameter_groups(network: Network, schedule: Schedule) -> list[dict[str, Any]]:
-    numerical = network.embedding.numerical
-    bin_weights = numerical.weight if isinstance(numerical, PiecewiseLinearEmbedder) else None
+    paces = {"embedding.numerical.weight": network.embedding.numerical._weight_pace}
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
-        rate = schedule.learning_rate * (_PIECEWISE_PACE if parameter is bin_weights else 1)
+        rate = schedule.learning_rate * paces.get(name, 1)
         is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
         groups.setdefault((rate, schedule.weight_decay * is_decayed), []).append(parameter)
     return [{"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()]
@@ -151,11 +147,12 @@ def _calibrate_rows(network: Network, rows: TrainingRows) -> None:
     """
     blocks = _slices(rows, network.rows_per_block())
     hidden = torch.cat([network.hidden(*block.inputs).mean(dim=0) for block in blocks])
-    spread, wanted = (
-        float(layer.double().var(dim=0, correction=0).sum().sqrt())
-        for layer in (hidden, network.head(hidden))
-    )
     network.row_centre.copy_(hidden.double().mean(dim=0))
+    centred = hidden - network.row_centre
+    spread, wanted = (
+        float(layer.double().square().mean(dim=0).sum().sqrt())
+        for layer in (centred, centred @ network.head.weight.T)
+    )
     # Faint outputs do not shrink it below a spread of 1, and rounding noise is never blown up.
     network.row_scale.fill_(min(spread / wanted, max(spread, 1)) if wanted > 0 else 1)
 

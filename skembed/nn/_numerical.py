@@ -32,6 +32,8 @@ class NumericalEmbedder(nn.Module):
 
     # How many basis functions are computed for each cell.
     _d_basis = 0
+    # The share of the learning rate at which ``weight`` trains.
+    _weight_pace = 1.0
 
     def __init__(self, n_features: int, d_embedding: int) -> None:
         super().__init__()
@@ -92,6 +94,9 @@ class PeriodicEmbedder(NumericalEmbedder):
     (n_rows, n_features) to (n_rows, n_features, d_embedding). ``weight`` has shape
     (n_features, 2 * frequencies, d_embedding), with 1 in place of n_features if ``lite``.
     """
+
+    # The cosines all start near 1, so their weights' steps add up, and would overshoot.
+    _weight_pace = 0.05
 
     def __init__(
         self,

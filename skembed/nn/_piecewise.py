@@ -24,6 +24,8 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
         Each column's rising edges, such as ``PiecewiseBinner.bin_edges_``.
     """
 
+    # The bins' weights are summed, so at the full rate the embedding moves too fast, and jags.
+    _weight_pace = 0.2
     edges: Tensor
     last_bin: Tensor
     first_row: Tensor
