@@ -26,7 +26,7 @@ from .encoder import Encoder
 
 _SAMPLE_ROWS = 4096
 # max_epochs="auto" shows the network about this many rows at most.
-_ROW_BUDGET = 2_000_000
+_ROW_BUDGET = 1_400_000
 # float32 weights, gradients, two Adam moments, the running average and its best copy.
 _BYTES_PER_PARAMETER = 24
 
@@ -70,7 +70,7 @@ def _schedule(params: dict[str, Any], n_rows: int, seed: int) -> Schedule:
     if batch_size == "auto":
         batch_size = np.clip(n_rows // 32, 32, 256 if n_rows < 1_000_000 else 1024)
     if max_epochs == "auto":
-        max_epochs = np.clip(_ROW_BUDGET // n_rows, 5, 150)
+        max_epochs = np.clip(_ROW_BUDGET // n_rows, 8, 150)
     return Schedule(
         n_rows=n_rows,
         max_epochs=int(max_epochs),
