@@ -50,6 +50,8 @@ def test_invariants(name, data):
     assert np.isfinite(expected).all() and len(expected) == len(X)
     if hasattr(estimator, "transform"):
         assert expected.shape[1] == len(estimator.get_feature_names_out())
+    if name == "zscore":
+        assert_same(estimator.fit_transform(X), expected)
     row = data.draw(st.integers(0, len(X) - 1))
     assert_same(output(estimator, X[row : row + 1]), expected[row : row + 1], 1e-4)
     assert_same(output(pickle.loads(pickle.dumps(estimator)), X), expected, 0)

@@ -19,6 +19,7 @@ def test_formula_and_inverse(power):
     scores = scaler.fit_transform(X)
     assert_same(scores, (logs - np.nanmean(logs, 0)) / np.nanstd(logs, 0, ddof=1), 1e-10)
     assert_same(scaler.inverse_transform(scores), X, 1e-9)
+    assert_same(PowerZScore(apply_power_transform=power).fit(X).transform(X), scores, 1e-12)
 
 
 @pytest.mark.parametrize("power", [True, False])

@@ -262,7 +262,7 @@ class Learner(TableEstimator):
         """One of the outputs of ``Inference``, for every row of ``X``."""
         table, encoder, inference = self._read(X), self._encoder(), self._inference()
         output = allocate((table.n_rows, *row_shape), dtype, "d_embedding")
-        for rows, chunk in table.chunks(sum(encoder.time_widths)):
+        for rows, chunk in table.chunks(max(table.n_columns, sum(encoder.time_widths))):
             inference.run(kind, encoder.encode(chunk), output[rows])
         if encoder.parts["scaler"][0] == "raw" and not np.isfinite(output).all():
             raise ValueError(

@@ -80,9 +80,9 @@ class Table:
             blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
         )
 
-    def chunks(self, min_width: int = 1) -> Iterator[tuple[slice, Self]]:
-        """Runs of rows small enough to convert at once, into at least ``min_width`` columns."""
-        size = max(_CHUNK_CELLS // max(self.n_columns, min_width, 8), 256)
+    def chunks(self, width: int | None = None) -> Iterator[tuple[slice, Self]]:
+        """Runs of rows small enough to convert ``width`` columns at once; by default, all."""
+        size = max(_CHUNK_CELLS // max(width or self.n_columns, 8), 256)
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
             yield rows, self if size >= self.n_rows else self.rows(rows)

@@ -199,8 +199,8 @@ class TemporalFeaturizer(Preprocessor):
         """Encode a table of times, as an array of shape (n_rows, n_outputs)."""
         table = self._read(X)
         stops = np.cumsum(self._widths())
-        output = allocate((table.n_rows, stops[-1]), self.dtype, "order")
-        for rows, chunk in table.chunks():
+        output = allocate((table.n_rows, stops[-1]), self.dtype, "order", "F")
+        for rows, chunk in table.chunks(width=1):
             for j, part in enumerate(np.split(output[rows], stops[:-1], axis=1)):
                 self._encode(chunk, j, part)
         return output

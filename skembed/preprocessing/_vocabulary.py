@@ -209,7 +209,7 @@ class FeatureVocabulary(Preprocessor):
         """The tokens of a table, as an int64 array of the same shape."""
         table = self._read(X)
         output = allocate((table.n_rows, table.n_columns), np.int64, "the number of columns", "F")
-        for rows, chunk in table.chunks():
+        for rows, chunk in table.chunks(width=1):
             for j, role in enumerate(self._roles):
                 if role == CATEGORICAL:
                     output[rows, j] = self._tokens(chunk, j)

@@ -1,6 +1,7 @@
 """A signed logarithm, then a z-score."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from ._moments import (
     block_moments,
     mean_and_scale,
     merge_moments,
+    moments_of,
     standardise,
     unstandardise,
 )
@@ -111,21 +113,40 @@ class PowerZScore(Preprocessor):
 
     def transform(self, X: Any) -> np.ndarray:
         """Scale a table, as a float64 array of the same shape."""
-        table = self._read(X)
-        output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
-        for rows, chunk in table.chunks():
-            self._scale_into(chunk.numbers(), output[rows])
-        output[:, self._categorical] = 1.0
+        return self._write(self._read(X), lambda numbers: self._fill(self._scale(numbers)))
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """``fit``, then ``transform``, taking each logarithm once."""
+        chunk = self._read_chunk(X, y)
+        with self._fitting():
+            self._fix_columns(chunk.table)
+            self._start(chunk.table, chunk)
+            output = self._write(self._view(chunk.table), self._power)
+            self._summary = moments_of(output)
+            self._finish(self._summary)
+
+        def finish(rows: slice) -> None:
+            output[rows] = self._fill(standardise(output[rows], self.mean_, self.scale_))
+
+        map_blocks(finish, *output.shape)
         return output
 
-    def _scale_into(self, numbers: np.ndarray, output: np.ndarray) -> None:
-        def scale(rows: slice) -> None:
-            scores = self._scale(np.asfortranarray(numbers[rows]))
-            if not np.isnan(self.fill_value):
-                scores[np.isnan(scores)] = self.fill_value
-            output[rows] = scores
+    def _fill(self, scores: np.ndarray) -> np.ndarray:
+        if not np.isnan(self.fill_value):
+            scores[np.isnan(scores)] = self.fill_value
+        scores[:, self._categorical] = 1.0
+        return scores
 
-        map_blocks(scale, *numbers.shape)
+    def _write(self, table: Table, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A new array of ``compute`` on each block of the table's numbers."""
+
+        def write(numbers: np.ndarray, part: np.ndarray, rows: slice) -> None:
+            part[rows] = compute(np.asfortranarray(numbers[rows]))
+
+        output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
+        for rows, chunk in table.chunks():
+            map_blocks(partial(write, chunk.numbers(), output[rows]), chunk.n_rows, chunk.n_columns)
+        return output
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The original numbers. Categorical and empty columns come back as NaN."""
