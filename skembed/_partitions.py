@@ -36,6 +36,10 @@ def _apply(
     return function(chunk)
 
 
+def _compute_present(tasks: list[Any]) -> list[Any]:
+    return [result for result in dask.compute(*tasks) if result is not None]
+
+
 def _merge_present(merge: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     return (merge(first[0], second[0]),) if first and second else first or second
 
@@ -124,8 +128,7 @@ class Partitions:
 
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         sample = partial(_in_sample, _SAMPLE_ROWS / (self._n_rows * self.share))
-        results = dask.compute(*self._tasks(function, sample))
-        return [result for result in results if result is not None]
+        return _compute_present(self._tasks(function, sample))
 
     def split(self, holdout: Holdout) -> tuple[Self, Self | None]:
         if not isinstance(holdout.validation, str | None):
@@ -156,9 +159,7 @@ class Partitions:
     ) -> Callable[[], Iterator[Encoded]]:
         buffer_rows = max(_BUFFER_CELLS // self.header.n_columns, 1)
         if self._n_rows <= buffer_rows:
-            encoded = [
-                concatenate([p for p in dask.compute(*self._tasks(encode)) if p is not None])
-            ]
+            encoded = [concatenate(_compute_present(self._tasks(encode)))]
             return lambda: iter(encoded)
         pieces = []
         for index, (*_, length) in enumerate(self.parts):
@@ -167,10 +168,11 @@ class Partitions:
         rng, shared = np.random.default_rng(seed), dask.delayed(encode, traverse=False)
         n_buffers = math.ceil(self._n_rows / buffer_rows)
 
+        def load(chosen: np.ndarray) -> Encoded | None:
+            present = _compute_present([self._task(shared, *pieces[i]) for i in chosen])
+            return concatenate(present) if present else None
+
         def epoch() -> Iterator[Encoded]:
-            for chosen in np.array_split(rng.permutation(len(pieces)), n_buffers):
-                results = dask.compute(*(self._task(shared, *pieces[i]) for i in chosen))
-                if present := [result for result in results if result is not None]:
-                    yield concatenate(present)
+            return filter(None, map(load, np.array_split(rng.permutation(len(pieces)), n_buffers)))
 
         return epoch
