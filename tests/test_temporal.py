@@ -133,3 +133,12 @@ def test_order_must_match_periods():
 def test_spreadsheet_day_numbers_after_a_fit_on_dates_warn():
     with pytest.warns(UserWarning, match="'t' holds numbers .* 1970"):
         TemporalFeaturizer().fit(frame(TIMES)).transform(frame([44645]))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "fix"),
+    [([44645, 45511], "origin='1899-12-30'"), ([20220325, 20240807], "format='%Y%m%d'")],
+)
+def test_dates_written_as_numbers_warn_at_fit(numbers, fix):
+    with pytest.warns(UserWarning, match=f"'t' holds {numbers[1]}.*{fix}"):
+        TemporalFeaturizer(order="auto").fit(frame(numbers))

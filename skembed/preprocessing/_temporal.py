@@ -38,6 +38,8 @@ TEMPORAL_RULES = {
 }
 _TREND_LIMIT = 1e15
 _EARLY_1970 = 1e7
+# 1970 and 2100, as spreadsheets number their days.
+_SPREADSHEET_DAYS = 25_569, 73_051
 
 
 class _ColumnSummary(TypedDict):
@@ -169,8 +171,16 @@ class TemporalFeaturizer(Preprocessor):
         self._blanked = [j for j, c in enumerate(summary) if not c["elapsed"]["count"][0]]
         self.order_ = []
         for name, column in zip(self._names, summary, strict=True):
+            low, high = column["elapsed"]["low"][0], column["elapsed"]["high"][0]
+            may_be_numbers = self.unit == "s" and column["zone"] == self._timezone
+            if may_be_numbers and _SPREADSHEET_DAYS[0] <= low < high <= _SPREADSHEET_DAYS[1]:
+                warn(
+                    f"Column {name!r} holds {high:.0f}, read as seconds into 1 January 1970. If it "
+                    "counts days, as a spreadsheet does, convert it with "
+                    "pd.to_datetime(column, unit='D', origin='1899-12-30')."
+                )
             step = column["step_ms"] / 1000
-            span = float(column["elapsed"]["high"][0] - column["elapsed"]["low"][0]) + step
+            span = float(high - low) + step
             orders = self._orders
             if orders is None:
                 orders = [auto_order(period, span, step) for period in self._periods]
