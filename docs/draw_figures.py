@@ -13,7 +13,7 @@ from skembed.plot import plot_categories, plot_embedding, plot_history
 FOLDER = Path(__file__).parent / "figures"
 SETTINGS = {
     "identity": {},
-    "linear": {},
+    "linear": {"activation": "tanh"},
     "periodic": {"frequencies": 3, "frequencies_init_scale": 0.5},
     "piecewise": {"bins": 6},
     "batchnorm": {},
