@@ -125,3 +125,13 @@ def test_twins_and_blanks_warn_at_fit():
 def test_codes_that_lost_their_zeros_warn():
     with pytest.warns(UserWarning, match="such as 7.*fitted '007'"):
         assert tokens(["007", "A12"] * 5, [7], categorical=["w"]) == [0]
+
+
+@pytest.mark.parametrize("min_frequency", [1, 2, 3, 0.0006])
+def test_only_rows_unlike_the_training_rows_warn_of_unseen_categories(min_frequency):
+    codes = np.random.default_rng(0).integers(0, 2500, 10_000)
+    X = pd.DataFrame({"shop": [f"shop {code}" for code in codes]})
+    vocabulary = FeatureVocabulary(min_frequency=min_frequency).fit(X[:5000])
+    assert (vocabulary.transform(X[5000:]) == 0).mean() > 0.1
+    with pytest.warns(UserWarning, match="'shop' holds categories unseen at fit in 100%"):
+        vocabulary.transform("new " + X[5000:])

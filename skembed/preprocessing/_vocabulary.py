@@ -169,10 +169,12 @@ class FeatureVocabulary(Preprocessor):
             )
         return merged
 
-    def _kept(self, column: _ColumnSummary) -> np.ndarray:
+    def _min_count(self, column: _ColumnSummary) -> float:
         is_count = isinstance(self.min_frequency, Integral)
-        minimum = self.min_frequency * (1 if is_count else column["n_rows"] * (1 - 1e-12))
-        return _most_frequent(column["counts"], minimum, self.max_categories)
+        return self.min_frequency * (1 if is_count else column["n_rows"] * (1 - 1e-12))
+
+    def _kept(self, column: _ColumnSummary) -> np.ndarray:
+        return _most_frequent(column["counts"], self._min_count(column), self.max_categories)
 
     def _finish(self, summary: list[_ColumnSummary]) -> None:
         earlier_roles = self._roles
@@ -186,11 +188,11 @@ class FeatureVocabulary(Preprocessor):
                 warn_of_twins(name, column["values"])
             kept = self._kept(column)
             self._categories.append(column["values"][kept])
-            # Good and Turing: new values arrive about as often as values were seen just once.
+            # Good and Turing: a new cell lacks a token about as often as a training cell would,
+            # had it been left out.
             counts = column["counts"][kept]
-            self._unseen_shares.append(
-                float(column["n_present"] - counts[counts > 1].sum()) / column["n_rows"]
-            )
+            n_covered = counts[counts - 1 >= self._min_count(column)].sum()
+            self._unseen_shares.append(float(column["n_present"] - n_covered) / column["n_rows"])
             sizes.append(1 if column["role"] in (NUMERICAL, TIME) else len(kept))
         # The tokens of column j run from _offsets[j] up to _offsets[j + 1].
         self._offsets = np.cumsum([len(summary), *sizes])
