@@ -242,12 +242,17 @@ def extra_megabytes(work: Work) -> float:
 
 
 def run_growth() -> None:
+    def fit_pipeline(X: Any) -> Any:
+        pipe = skembed.TabEmbedPipeline("piecewise", max_epochs=0)
+        return pipe.fit(X[:N_ROWS], RNG.normal(size=N_ROWS))
+
     cases: dict[str, tuple[Callable[[int, int], Any], Callable[[Any], Any]]] = {
         "PiecewiseBinner": (lambda n, k: numbers(n, 16 * k), skembed.PiecewiseBinner().fit),
         "FeatureVocabulary": (lambda n, k: words(n, LEVELS * k), skembed.FeatureVocabulary().fit),
         "PowerZScore": (lambda n, k: numbers(n, 16 * k), skembed.PowerZScore().fit),
         "TemporalFeaturizer": (times, skembed.TemporalFeaturizer().fit),
-        "TabEmbedPipeline": (lambda n, k: numbers(n, 16 * k), lambda X: trained(X, "piecewise")),
+        "TabEmbedPipeline, numbers": (lambda n, k: numbers(n, 16 * k), fit_pipeline),
+        "TabEmbedPipeline, text": (lambda n, k: words(n, LEVELS * k), fit_pipeline),
     }
     print("| transform | ms | 10 x rows | 10 x columns | most extra MB |\n|---|--:|--:|--:|--:|")
     for name, (make, fit) in cases.items():

@@ -1,5 +1,6 @@
 """From a table to the network's input arrays, through the fitted preprocessors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
@@ -176,6 +177,10 @@ class Encoder:
         self.time = positions_of(self.vocabulary, TIME)
         self.time_widths = [featurizer._widths()[0] for featurizer in parts["featurizers"]]
         self._numerical_names = [self.vocabulary._names[j] for j in self.numerical]
+        # Each chunk looks up its distinct categories anew, so those columns count for an eighth:
+        # chunks stay long, and their tokens take 134 MB at most.
+        n_plain = len(self.numerical) + sum(self.time_widths)
+        self.chunk_width = n_plain + math.ceil(len(self.categorical) / 8)
 
     def encode(self, table: Table, *, quiet: bool = False) -> tuple[np.ndarray, ...]:
         """The arguments of ``EmbedderLayer.forward``; ``quiet`` skips warnings of unseen values."""

@@ -262,9 +262,11 @@ class Learner(TableEstimator):
         """One of the outputs of ``Inference``, for every row of ``X``."""
         table, encoder, inference = self._read(X), self._encoder(), self._inference()
         output = allocate((table.n_rows, *row_shape), dtype, "d_embedding")
-        for rows, chunk in table.chunks(max(table.n_columns, sum(encoder.time_widths))):
+        for rows, chunk in table.chunks(encoder.chunk_width):
             inference.run(kind, encoder.encode(chunk), output[rows])
-        if encoder.parts["scaler"][0] == "raw" and not np.isfinite(output).all():
+        is_unscaled = encoder.numerical and encoder.parts["scaler"][0] == "raw"
+        # The extremes show any overflow without a mask of the output's shape.
+        if is_unscaled and not np.isfinite([output.min(initial=0), output.max(initial=0)]).all():
             raise ValueError(
                 f"The numbers in row {np.argwhere(~np.isfinite(output))[0, 0]} overflow the "
                 "network's float32. Fit with a scaler, such as scaler='robust'."
