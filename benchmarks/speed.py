@@ -46,6 +46,12 @@ def seconds(work: Work, budget: float = 1.0) -> float:
     return min(times)
 
 
+def floor(work: Work) -> Work:
+    """Allocate and fill an array like the output of ``work``."""
+    output = work()
+    return partial(np.ones, output.shape, output.dtype)
+
+
 def numbers(n_rows: int, n_columns: int) -> np.ndarray:
     values = RNG.normal(size=(n_rows, n_columns))
     values[:, ::2] = np.exp(values[:, ::2])
@@ -215,10 +221,6 @@ def run_races(only: str) -> None:
             rounds = [[seconds(work, 0.3) for work in (race.ours, *race.peers)] for _ in range(3)]
             ours, *peers = np.min(rounds, axis=0)
             peer = min(peers)
-            floor = ""
-            if race.is_bulk:
-                output = race.ours()
-                floor = f"{1e3 * seconds(partial(np.ones, output.shape, output.dtype), 0.3):.3g}"
             target = "" if np.isnan(race.target) else f"{race.target:g}"
             target += " (missed)" if peer / ours < race.target else ""
             cells = [
@@ -227,7 +229,7 @@ def run_races(only: str) -> None:
                 f"{1e3 * peer:.4g}",
                 f"{peer / ours:.1f}",
                 target,
-                floor,
+                f"{1e3 * seconds(floor(race.ours), 0.3):.3g}" if race.is_bulk else "",
             ]
             print("|", " | ".join(cells), "|", flush=True)
 
@@ -254,17 +256,20 @@ def run_growth() -> None:
         "TabEmbedPipeline, numbers": (lambda n, k: numbers(n, 16 * k), fit_pipeline),
         "TabEmbedPipeline, text": (lambda n, k: words(n, LEVELS * k), fit_pipeline),
     }
-    print("| transform | ms | 10 x rows | 10 x columns | most extra MB |\n|---|--:|--:|--:|--:|")
+    print("| transform | ms | 10 x rows (floor) | 10 x columns (floor) | most extra MB |")
+    print("|---|--:|--:|--:|--:|")
     for name, (make, fit) in cases.items():
         timings, extras = [], []
         for n_rows, widening in ((N_ROWS, 1), (10 * N_ROWS, 1), (N_ROWS, 10)):
             X = make(n_rows, widening)
             transform = partial(fit(X).transform, X)
-            timings.append(seconds(transform))
+            # A virtual machine can take seconds over memory that it has not touched lately.
+            works = (transform, floor(transform))
+            timings.append(np.min([[seconds(work) for work in works] for _ in range(3)], axis=0))
             extras.append(extra_megabytes(transform))
         base, long, wide = timings
-        growth = f"{long / base:.1f} | {wide / base:.1f}"
-        print(f"| {name} | {1e3 * base:.3g} | {growth} | {max(extras):.0f} |", flush=True)
+        growth = " | ".join("{:.1f} ({:.1f})".format(*larger / base) for larger in (long, wide))
+        print(f"| {name} | {1e3 * base[0]:.3g} | {growth} | {max(extras):.0f} |", flush=True)
 
 
 if __name__ == "__main__":
