@@ -9,7 +9,7 @@ import argparse
 import time
 import tracemalloc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,13 +37,22 @@ class Race(NamedTuple):
     is_bulk: bool = False
 
 
-def seconds(work: Work, budget: float = 1.0) -> float:
+def seconds(work: Work, budget: float) -> float:
     times: list[float] = []
     while sum(times) < budget or (len(times) < 4 and sum(times) < 5 * budget):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def best_in_turns(works: Sequence[Work], budget: float) -> np.ndarray:
+    """The best time of each work over three rounds.
+
+    Taking turns lets a busy spell or the allocator's state favour no side. Several rounds are
+    needed because a virtual machine can take seconds over memory that it has not touched lately.
+    """
+    return np.array([[seconds(work, budget) for work in works] for _ in range(3)]).min(axis=0)
 
 
 def floor(work: Work) -> Work:
@@ -217,9 +226,7 @@ def run_races(only: str) -> None:
     )
     for races in (preprocessor_races(), embedding_races()):
         for race in (race for race in races if only in race.name):
-            # In turns, so that a busy spell or the allocator's state favours neither side.
-            rounds = [[seconds(work, 0.3) for work in (race.ours, *race.peers)] for _ in range(3)]
-            ours, *peers = np.min(rounds, axis=0)
+            ours, *peers = best_in_turns([race.ours, *race.peers], 0.3)
             peer = min(peers)
             target = "" if np.isnan(race.target) else f"{race.target:g}"
             target += " (missed)" if peer / ours < race.target else ""
@@ -263,9 +270,7 @@ def run_growth() -> None:
         for n_rows, widening in ((N_ROWS, 1), (10 * N_ROWS, 1), (N_ROWS, 10)):
             X = make(n_rows, widening)
             transform = partial(fit(X).transform, X)
-            # A virtual machine can take seconds over memory that it has not touched lately.
-            works = (transform, floor(transform))
-            timings.append(np.min([[seconds(work) for work in works] for _ in range(3)], axis=0))
+            timings.append(best_in_turns([transform, floor(transform)], 1.0))
             extras.append(extra_megabytes(transform))
         base, long, wide = timings
         growth = " | ".join("{:.1f} ({:.1f})".format(*larger / base) for larger in (long, wide))
