@@ -1,22 +1,76 @@
-"""Write, or check, a folder with a pickle of each estimator and its expected output.
+"""Write, or check, a folder of pickles and what each answers through every public method.
 
     python tests/stored_models.py write|check FOLDER
 
-``fixtures/format_N`` holds what the release that introduced format N wrote. Never rewrite one.
+``fixtures/format_N`` holds what a release wrote in format N. Never rewrite a released one.
+``fixtures/format_1_more`` adds models of the same release, and the answers of both folders.
 """
 
+import copy
+import importlib.util
 import sys
+import warnings
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
-from helpers import ESTIMATORS, MIXED, TYPES, assert_same, fit, mixed_table, output, small
+from helpers import ESTIMATORS, MIXED, NUMBERS, TYPES, fit, mixed_table, small
+from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import MinMaxScaler
 
-from skembed import EmbeddingLayer, PeriodicEmbeddings, TemporalEmbeddings, TransformerBackbone
+from skembed import (
+    EmbeddingLayer,
+    FeatureVocabulary,
+    PeriodicEmbeddings,
+    PiecewiseBinner,
+    PowerZScore,
+    TabEmbedClassifier,
+    TabEmbedPipeline,
+    TabEmbedRegressor,
+    TemporalEmbeddings,
+    TemporalFeaturizer,
+    TransformerBackbone,
+)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+ATTRIBUTES = "n_features_in_ feature_names_in_ mean_ scale_ bin_edges_ order_ classes_ task_"
+# Columns beyond those of mixed_table.
+AWKWARD = ["zoned", "written", "code", "marked", "empty"]
 
 
-def estimators():
+def with_awkward_columns(X):
+    return X.assign(
+        zoned=X["when"].dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo"),
+        written=X["when"].dt.strftime("%d/%m/%Y"),
+        code=X["visits"] * 10,
+        marked=X["age"].where(X["visits"] > 0, -999),
+        empty=np.nan,
+    )
+
+
+def training_table(seed=0):
+    X, y = mixed_table(seed=seed)
+    return with_awkward_columns(X), y
+
+
+def rows():
+    """Twelve new rows, with a gap, an unseen category and a time beyond the training range."""
+    table = pd.read_csv(FIXTURES / "format_1" / "rows.csv", parse_dates=["when"])
+    return with_awkward_columns(table)
+
+
+def columns_for(estimator, X):
+    if hasattr(estimator, "feature_names_in_"):
+        return X[estimator.feature_names_in_]
+    return X[NUMBERS].to_numpy()
+
+
+def first_estimators():
+    """name: (estimator, its columns)"""
     models = {name: (make(), columns) for name, (make, columns) in ESTIMATORS.items()}
     for name in TYPES:
         config = {"embedding_type": name, "d_embedding": 4, "bins": 4, "frequencies": 4, "base": 10}
@@ -26,33 +80,199 @@ def estimators():
         small(config=layer, output="row", backbone=TransformerBackbone(1)),
         MIXED,
     )
-    return models
+    return {name: fit_on(*model) for name, model in models.items()}
 
 
-def write(folder):
+def fit_on(estimator, columns):
+    X, y = training_table()
+    return fit(estimator, X[columns], y)
+
+
+def more_estimators():
+    X, y = training_table()
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [0.3, 1.2])]
+    marks = {"missing_values": {"marked": [-999]}}
+    awkward = {"categorical": ["code"], **marks}
+    tree = {"embedding_type": "piecewise", "d_embedding": 3, "bins": 4, "strategy": "tree"}
+    tree |= {"version": "A", "activation": "tanh", "extrapolate": True}
+    written = {"index": "written", "format": "%d/%m/%Y", "d_embedding": 4, "trend_clip": True}
+    narrow = {"embedding_type": "linear", "d_embedding": 4, "temporal": {"d_embedding": 4}}
+    source = small(config=narrow, output="row").fit(X[MIXED])
+    models = {
+        "binner_tree": (PiecewiseBinner(3, strategy="tree", extrapolate=True), NUMBERS),
+        "binner_ordinal": (
+            PiecewiseBinner({"age": [20, 40, 60]}, encode="ordinal", dtype=np.float64, **marks),
+            ["age", "marked", "empty"],
+        ),
+        "vocabulary_rare": (
+            FeatureVocabulary(min_frequency=0.1, max_categories=4, **awkward),
+            MIXED + [name for name in AWKWARD if name != "written"],
+        ),
+        "zscore_filled": (
+            PowerZScore(apply_power_transform=False, fill_value=0.0, categorical=["city"], **marks),
+            ["city", "marked", "income", "empty"],
+        ),
+        "temporal_zoned": (TemporalFeaturizer(trend_clip=True), ["zoned", "when", "empty"]),
+        "temporal_written": (
+            TemporalFeaturizer(format="%d/%m/%Y", timezone="Asia/Tokyo", trend=False),
+            ["written"],
+        ),
+        "tree_bins": (small(config=tree), MIXED),
+        "awkward": (
+            small(config=narrow | {"temporal": written}, output="row", **awkward),
+            ["city", *AWKWARD],
+        ),
+        "own_scaler": (small(config=narrow, scaler=MinMaxScaler()), MIXED),
+        "unscaled": (small(config="identity", scaler=None), ["age", "visits"]),
+        "zscored": (small(config=narrow, scaler="zscore", max_epochs=0), MIXED),
+        "only_categories": (small(output="row"), ["city", "member"]),
+        "no_trend": (small(TabEmbedRegressor, {"temporal": {"trend": False}}), ["when"]),
+        "gated": (small(TabEmbedRegressor, narrow, max_epochs=20), ["when", "city", "zoned"]),
+        "attention": (small(TabEmbedClassifier, narrow, backbone="transformer"), MIXED),
+        "additive": (small(TabEmbedRegressor, narrow, backbone="linear"), MIXED),
+        "tuned": (small(TabEmbedRegressor, pretrained=FrozenEstimator(source)), MIXED),
+    }
+    streamed = PiecewiseBinner(3, strategy="tree").partial_fit(X[NUMBERS], labels)
+    return {name: fit_on(*model) for name, model in models.items()} | {
+        "binner_streamed": streamed,
+        "unsupervised": source,
+        "unnamed": small(config=narrow | {"temporal": None}).fit(X[NUMBERS].to_numpy(), y),
+        "two_targets": small(TabEmbedRegressor, narrow).fit(X[MIXED], np.c_[y, 1e6 - y]),
+        "three_classes": small(TabEmbedClassifier, narrow).fit(X[MIXED], labels),
+        "as_frame": fit_on(small(config=narrow).set_output(transform="pandas"), MIXED),
+    }
+
+
+def served_answers(estimator, X):
+    for name in ATTRIBUTES.split():
+        if hasattr(estimator, name):
+            value = getattr(estimator, name)
+            yield name, np.concatenate(value) if name == "bin_edges_" else value
+    for name in ("transform", "predict", "predict_proba"):
+        if hasattr(estimator, name):
+            yield name, getattr(estimator, name)(X)
+    if hasattr(estimator, "transform"):
+        yield "container", type(estimator.transform(X)).__name__
+        yield "dtype", str(np.asarray(estimator.transform(X)).dtype)
+        yield "get_feature_names_out", estimator.get_feature_names_out()
+    if hasattr(estimator, "inverse_transform"):
+        yield "inverse_transform", estimator.inverse_transform(estimator.transform(X))
+    if hasattr(estimator, "vocabulary_"):
+        yield "vocabulary_", estimator.vocabulary_
+    if hasattr(estimator, "history_"):
+        yield "history_", [list(epoch.values()) for epoch in estimator.history_]
+    if hasattr(estimator, "partial_fit"):
+        more, y = training_table(seed=2)
+        if getattr(estimator, "strategy", None) == "tree" and estimator.extrapolate is False:
+            y = np.where(y > 1, "high", "new")
+        resumed = copy.deepcopy(estimator).partial_fit(columns_for(estimator, more), y)
+        yield "partial_fit", resumed.transform(X)
+    if isinstance(estimator, TabEmbedPipeline):
+        yield from inspected_answers(estimator, X)
+
+
+def inspected_answers(pipe, X):
+    described = pipe.describe_columns()
+    yield "describe_columns", described[["role", "n_bins", "n_categories", "output_slice"]]
+    yield "missing_share", described["missing_share"]
+    for name in described.index[described["role"] == "categorical"]:
+        yield f"categories of {name}", pipe.category_embeddings(name).index
+        yield f"category_embeddings of {name}", pipe.category_embeddings(name)
+    try:
+        yield "transform_tokens", pipe.transform_tokens(X)
+    except ValueError as error:
+        yield "transform_tokens", str(error).split(".")[0]
+
+
+def torch_answers(estimator, X):
+    if not hasattr(estimator, "history_"):
+        return
+    table, y = training_table()
+    for output in ("columns", "row"):
+        copied = TabEmbedPipeline(pretrained=estimator, output=output, max_epochs=0)
+        yield f"pretrained {output}", copied.fit(columns_for(estimator, table), y).transform(X)
+    if isinstance(estimator, TabEmbedPipeline):
+        module, tensors = estimator.module_, estimator.to_tensors(X)
+        for i, tensor in enumerate(tensors):
+            yield f"to_tensors {i}", tensor.numpy()
+        yield "to_tensors dtypes", [str(tensor.dtype) for tensor in tensors]
+        yield "module_", module(*tensors).detach().numpy()
+        yield "modules", [f"{name}: {type(m).__name__}" for name, m in module.named_modules()]
+        yield "parameters", [name for name, _ in module.named_parameters()]
+        for name, parameter in module.named_parameters():
+            yield f"parameter {name}", parameter.detach().numpy()
+
+
+def as_array(answer):
+    """Numbers stay numbers; anything else becomes text, so that no answer needs pickle."""
+    array = np.asarray(answer)
+    if array.dtype.kind in "fiub":
+        return array
+    return np.array([str(cell) for cell in array.ravel().tolist()]).reshape(array.shape)
+
+
+def answers(estimator):
+    X = columns_for(estimator, rows())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Column 'code' holds categories unseen")
+        found = list(served_answers(estimator, X))
+    found += torch_answers(estimator, X) if HAS_TORCH else ()
+    return {name: as_array(answer) for name, answer in found}
+
+
+def load(path):
+    with warnings.catch_warnings():
+        # A scaler or wrapper of scikit-learn's is its to vouch for.
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        return joblib.load(path)
+
+
+def record(paths, folder):
+    found = {f"{p.stem}/{k}": v for p in paths for k, v in answers(load(p)).items()}
+    np.savez_compressed(folder / "answers.npz", **found)
+
+
+def write(folder, models=None):
     folder.mkdir(parents=True)
-    X, y = mixed_table()
-    rows = mixed_table(12, seed=1)[0]
-    rows.loc[0, ["city", "when", "age"]] = "Quito", pd.Timestamp("2030-05-06 07:00"), np.nan
-    rows.to_csv(folder / "rows.csv", index=False)
-    expected = {}
-    for name, (estimator, columns) in estimators().items():
-        joblib.dump(fit(estimator, X[columns], y), folder / f"{name}.joblib", compress=9)
-        expected[name] = output(estimator, rows[columns])
-    np.savez_compressed(folder / "expected.npz", **expected)
+    for name, estimator in (models or first_estimators() | more_estimators()).items():
+        joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
+    record(sorted(folder.glob("*.joblib")), folder)
+
+
+def check_model(path, answers_path):
+    estimator, prefix = load(path), f"{path.stem}/"
+    found = answers(estimator)
+    with np.load(answers_path) as recorded:
+        expected = {k.removeprefix(prefix): recorded[k] for k in recorded if k.startswith(prefix)}
+    assert set(found) == set(expected) if HAS_TORCH else set(found) <= set(expected)
+    for name, answer in found.items():
+        where = f"{path.stem}: {name}"
+        assert answer.shape == expected[name].shape, where
+        if answer.dtype.kind == "f":
+            np.testing.assert_allclose(answer, expected[name], 1e-5, 1e-5, err_msg=where)
+        else:
+            np.testing.assert_array_equal(answer, expected[name], err_msg=where)
+    if HAS_TORCH:
+        # Whole: its parameters still make sense to this release.
+        X, y = training_table()
+        fit(clone(estimator), columns_for(estimator, X), y)
+
+
+def fixtures():
+    """Each stored model, with the file of its answers."""
+    return [
+        (path, path.parent.with_name("format_1_more") / "answers.npz")
+        if path.parent.name == "format_1"
+        else (path, path.parent / "answers.npz")
+        for path in sorted(FIXTURES.glob("format_*/*.joblib"))
+    ]
 
 
 def check(folder):
-    rows = pd.read_csv(folder / "rows.csv")
-    with np.load(folder / "expected.npz") as expected:
-        assert set(expected) == {path.stem for path in folder.glob("*.joblib")} >= set(ESTIMATORS)
-        for name in expected:
-            estimator = joblib.load(folder / f"{name}.joblib")
-            assert_same(output(estimator, rows[estimator.feature_names_in_]), expected[name])
-            # Whole: its parameters still make sense to this release.
-            X, y = mixed_table()
-            fit(estimator, X[estimator.feature_names_in_], y)
-    return len(expected.files)
+    paths = sorted(folder.glob("*.joblib"))
+    for path in paths:
+        check_model(path, folder / "answers.npz")
+    return len(paths)
 
 
 if __name__ == "__main__":

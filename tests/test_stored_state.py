@@ -6,6 +6,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 import stored_models
@@ -27,16 +28,28 @@ from skembed import FeatureVocabulary, _state
 TESTS = Path(__file__).parent
 
 
-@pytest.mark.parametrize("version", range(1, _state.FORMAT_VERSION + 1))
-def test_every_released_format_loads(version):
-    assert stored_models.check(TESTS / "fixtures" / f"format_{version}") >= 16
+@pytest.mark.parametrize(
+    ("path", "answers"), stored_models.fixtures(), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_every_stored_model_gives_its_recorded_answers(path, answers):
+    stored_models.check_model(path, answers)
+
+
+def test_format_1_gives_the_answers_recorded_with_it():
+    folder = stored_models.FIXTURES / "format_1"
+    rows = pd.read_csv(folder / "rows.csv")
+    with np.load(folder / "expected.npz") as expected:
+        assert len(expected) == 16
+        for name in expected:
+            estimator = joblib.load(folder / f"{name}.joblib")
+            assert_same(output(estimator, rows[estimator.feature_names_in_]), expected[name])
 
 
 def test_a_fresh_process_gives_equal_output(tmp_path):
-    stored_models.write(tmp_path / "models")
+    stored_models.write(tmp_path / "models", stored_models.first_estimators())
     code = "import sys, pathlib; sys.path.insert(0, sys.argv[1]); import stored_models\n"
     code += "print(stored_models.check(pathlib.Path(sys.argv[2])))"
-    assert int(run_python(code, TESTS, tmp_path / "models")) == len(stored_models.estimators())
+    assert int(run_python(code, TESTS, tmp_path / "models")) == 16
 
 
 @every_estimator
