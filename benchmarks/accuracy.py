@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from tables import Task, describe, load
 
 import skembed
-from skembed.config import _NUMERICAL_TYPES
+from skembed.config._embeddings import NUMERICAL_TYPES
 
 
 def predictor(task: Task, seed: int, **params: Any) -> Any:
@@ -52,7 +52,7 @@ MODELS: dict[str, Callable[[Task, int], Any]] = {
     "one-hot-linear": peers.linear,
 }
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
-    **{name: partial(predictor, embedding_config=name) for name in _NUMERICAL_TYPES},
+    **{name: partial(predictor, embedding_config=name) for name in NUMERICAL_TYPES},
     **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
 }
 

@@ -6,23 +6,26 @@ its pickle needs no Dask.
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
-from ._base import TableEstimator
-from ._partitions import Partitions
+from ._data.partitions import Partitions
+from ._estimator import TableEstimator, fitted_state
+from ._utils.ops import NUMPY
 
 __all__ = ["fit", "predict", "transform"]
 
-Estimator = TypeVar("Estimator", bound=TableEstimator)
+Estimator = TypeVar("Estimator", bound=TableEstimator[Any])
+Output: TypeAlias = pd.Series | pd.DataFrame
 
 
-def _check(estimator: Any, X: Any, method: str) -> None:
+def _check(estimator: object, X: object, method: str) -> None:
     if not isinstance(estimator, TableEstimator) or not hasattr(estimator, method):
         raise TypeError(f"Expected a skembed estimator that has {method}, got {estimator!r}.")
     if not isinstance(X, dd.DataFrame):
@@ -32,7 +35,9 @@ def _check(estimator: Any, X: Any, method: str) -> None:
         )
 
 
-def fit(estimator: Estimator, X: dd.DataFrame, y: Any = None) -> Estimator:
+def fit(
+    estimator: Estimator, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None = None
+) -> Estimator:
     """Fit a skembed estimator in place, and return it.
 
     The workers summarise and encode the partitions. A network is trained in this process, on a
@@ -48,10 +53,10 @@ def fit(estimator: Estimator, X: dd.DataFrame, y: Any = None) -> Estimator:
     _check(estimator, X, "fit")
     if y is None and get_tags(estimator).target_tags.required:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but y is None.")
-    return estimator._fit_data(Partitions.of(X, y if estimator._uses_target() else None))
+    return estimator._fit_dataset(lambda uses_y: Partitions.of(X, y if uses_y else None))
 
 
-def transform(estimator: Any, X: dd.DataFrame) -> dd.DataFrame:
+def transform(estimator: BaseEstimator, X: dd.DataFrame) -> dd.DataFrame:
     """A lazy frame of ``estimator.transform``, with ``X``'s index and the output's names."""
     _check(estimator, X, "transform")
     names = estimator.get_feature_names_out()
@@ -59,21 +64,23 @@ def transform(estimator: Any, X: dd.DataFrame) -> dd.DataFrame:
     return _map(_transform_partition, estimator, X, meta)
 
 
-def predict(estimator: Any, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
+def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
     """A lazy series of ``estimator.predict`` (a frame for several targets) with ``X``'s index."""
     _check(estimator, X, "predict")
-    estimator._check_fitted()
-    if hasattr(estimator, "classes_"):
-        meta = pd.Series(estimator.classes_, name="prediction")[:0]
-    elif (n_targets := estimator._architecture["n_outputs"]) > 1:
-        meta = pd.DataFrame(np.empty((0, n_targets))).add_prefix("prediction")
+    model = fitted_state(estimator)
+    # One row, since pandas infers no type from an empty array of labels.
+    answer = model.supervised.decide(NUMPY, np.zeros((1, model.n_outputs)))
+    if answer.ndim == 2:
+        meta = pd.DataFrame(answer).add_prefix("prediction")[:0]
     else:
-        meta = pd.Series([], dtype=np.float64, name="prediction")
+        meta = pd.Series(answer, name="prediction")[:0]
     return _map(_predict_partition, estimator, X, meta)
 
 
-def _map(function: Callable[..., Any], estimator: Any, X: dd.DataFrame, meta: Any) -> Any:
-    estimator._check_columns(Partitions.header_of(X))
+def _map(
+    function: Callable[..., Output], estimator: BaseEstimator, X: dd.DataFrame, meta: Output
+) -> dd.Series | dd.DataFrame:
+    fitted_state(estimator).schema.check(Partitions.header_of(X), type(estimator).__name__)
     meta = meta.set_axis(X._meta.index)
     # As one task of the graph, the estimator reaches each worker once. The copy keeps a later
     # fit from changing a result that has not been computed yet.
@@ -84,18 +91,20 @@ def _map(function: Callable[..., Any], estimator: Any, X: dd.DataFrame, meta: An
 class _Empty:
     """An output with no rows, wrapped so that Dask does not align it with the partitions."""
 
-    def __init__(self, output: Any) -> None:
+    def __init__(self, output: Output) -> None:
         self.output = output
 
 
-def _transform_partition(partition: pd.DataFrame, estimator: Any, empty: _Empty) -> pd.DataFrame:
+def _transform_partition(
+    partition: pd.DataFrame, estimator: BaseEstimator, empty: _Empty
+) -> pd.DataFrame:
     if not len(partition):
         return empty.output
     values = np.asarray(estimator.transform(partition))
     return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
 
 
-def _predict_partition(partition: pd.DataFrame, estimator: Any, empty: _Empty) -> Any:
+def _predict_partition(partition: pd.DataFrame, estimator: BaseEstimator, empty: _Empty) -> Output:
     if not len(partition):
         return empty.output
     values = estimator.predict(partition)

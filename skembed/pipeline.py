@@ -1,17 +1,25 @@
 """A raw table in, trained embeddings out."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin
+from numpy.typing import DTypeLike
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from . import _params as rules
-from ._learner.architecture import column_layout
+from ._data.holdout import Splitter
+from ._estimator import fitted_state
 from ._learner.estimator import Learner
-from ._state import public
-from ._table import CATEGORICAL, NUMERICAL, find_column
+from ._model.encoder import encode_table
+from ._model.fitted import Output
+from ._persistence.state import public
+from ._stats.scalers import Transformer
+from ._utils import rules
+from ._utils.torch_needed import require_torch
+from ._utils.types import ColumnList, MissingValues, RandomState, TableLike
+from .config._forms import BackboneLike, EmbeddingLike
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -102,15 +110,15 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
     def __init__(
         self,
-        embedding_config: Any = None,
+        embedding_config: EmbeddingLike = None,
         *,
         output: str = "columns",
-        backbone: Any = "mlp",
-        scaler: Any = "auto",
-        numerical: Any = None,
-        categorical: Any = None,
-        time: Any = None,
-        missing_values: Any = None,
+        backbone: BackboneLike = "mlp",
+        scaler: str | Transformer | None = "auto",
+        numerical: ColumnList | None = None,
+        categorical: ColumnList | None = None,
+        time: ColumnList | None = None,
+        missing_values: MissingValues | None = None,
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
         task: str = "auto",
@@ -119,12 +127,12 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         batch_size: int | str = "auto",
         learning_rate: float = 6e-3,
         weight_decay: float = 0.15,
-        validation: Any = "auto",
+        validation: str | Splitter | None = "auto",
         validation_fraction: float = 0.1,
         token_dropout: float = 0.01,
-        pretrained: Any = None,
+        pretrained: BaseEstimator | None = None,
         device: str = "auto",
-        random_state: Any = None,
+        random_state: RandomState | None = None,
         verbose: bool = False,
     ) -> None:
         super().__init__(
@@ -156,43 +164,34 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     def _requested_task(self) -> str:
         return self.task
 
-    def _layout(self) -> list[tuple[int, int, bool]]:
-        self._check_fitted()
-        return self._cached("layout", lambda: column_layout(self._architecture, self._encoder()))
-
-    def _slices(self) -> dict[int, slice]:
-        """Where each column is in the ``"columns"`` output, by position."""
-        slices, start = {}, 0
-        for j, width, has_trend in self._layout():
-            slices[j] = slice(start, start := start + width + has_trend)
-        return slices
-
-    def _width(self) -> int:
-        self._check_fitted()
+    def _checked_output(self) -> Output:
+        """``output`` may be set after the fit."""
         _OUTPUT.check(self.output, "output", type(self).__name__)
-        if self.output == "row":
-            return len(self._weights["row_centre"])
-        return sum(width + has_trend for _, width, has_trend in self._layout())
+        return "row" if self.output == "row" else "columns"
 
-    def _output_dtype(self) -> Any:
+    def _output_dtype(self) -> DTypeLike:
         return np.float32
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""
-        return self._infer(X, self.output, (self._width(),), np.float32)
+        model, table = self._read(X)
+        return model.infer(table, self._checked_output())
 
-    def transform_tokens(self, X: Any) -> np.ndarray:
+    def transform_tokens(self, X: TableLike) -> np.ndarray:
         """One vector a column, as a float32 array of shape (n_rows, n_columns, d).
 
         Time columns come last, each with its trend added to its token's last coordinate.
         """
-        width = self._inference().network.embedding._token_width()
-        return self._infer(X, "tokens", (self.n_features_in_, width), np.float32)
+        model, table = self._read(X)
+        return model.infer(table, "tokens")
 
-    def to_tensors(self, X: Any) -> tuple["Tensor", ...]:
+    def to_tensors(self, X: TableLike) -> tuple["Tensor", ...]:
         """The arguments of ``module_`` for a table; each has one entry a row on its first axis."""
-        table = self._read(X)
-        return self._inference().tensors(self._encoder().encode(table))
+        model, table = self._read(X)
+        require_torch("to_tensors")
+        from .nn._layer import as_arguments
+
+        return as_arguments(model.network.embedding, encode_table(model.groups, table))
 
     @property
     def module_(self) -> "EmbedderLayer":
@@ -200,18 +199,20 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
         ``module_(*to_tensors(X))`` is the ``"columns"`` output.
         """
-        self._check_fitted()
-        from ._training import build_network
+        model = fitted_state(self)
+        require_torch("module_")
+        from .nn._layer import trained_module
 
-        return build_network(self._architecture, weights=self._weights).embedding
+        return trained_module(model.network.embedding, model.weights)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: ``age_emb0``, ..., ``t_trend``; or ``row0``, ``row1``, ..."""
-        inputs = self._input_names(input_features)
-        if self.output == "row":
-            return np.array([f"row{i}" for i in range(self._width())], dtype=object)
+        model = fitted_state(self)
+        inputs = model.schema.input_names(input_features)
+        if self._checked_output() == "row":
+            return np.array([f"row{i}" for i in range(model.network.d_hidden)], dtype=object)
         names = []
-        for j, width, has_trend in self._layout():
+        for j, width, has_trend in model.network.embedding.columns:
             names += [f"{inputs[j]}_emb{i}" for i in range(width)]
             names += [f"{inputs[j]}_trend"] * has_trend
         return np.array(names, dtype=object)
@@ -222,45 +223,14 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         It gives the ``role``, the ``missing_share`` at fit, ``n_bins``, ``n_categories``, and
         the ``output_slice`` of the ``"columns"`` output.
         """
-        slices, encoder = self._slices(), self._encoder()
-        vocabulary, binner = encoder.vocabulary, encoder.parts["binner"]
-        n_bins = (
-            dict(zip(encoder.numerical, binner._locator().n_bins, strict=True)) if binner else {}
-        )
-        rows = [
-            {
-                "role": role or NUMERICAL,
-                "missing_share": 1 - column["n_present"] / column["n_rows"],
-                "n_bins": n_bins.get(j),
-                "n_categories": len(column["values"]) if role == CATEGORICAL else None,
-                "output_slice": slices[j],
-            }
-            for j, (role, column) in enumerate(
-                zip(vocabulary._roles, vocabulary._summary, strict=True)
-            )
-        ]
-        frame = pd.DataFrame(rows, index=pd.Index(self._names, name="column"))
-        return frame.astype({"n_bins": "Int64", "n_categories": "Int64"})
+        return fitted_state(self).describe_columns()
 
     def category_embeddings(self, column: str | int) -> pd.DataFrame:
         """The vectors of a categorical column, by name or position, with a row for each category.
 
         The last row, ``"[UNK]"``, is for missing, unseen and rare values.
         """
-        inference, vocabulary = self._inference(), self._encoder().vocabulary
-        j = find_column(column, self._names, "column")
-        if vocabulary._roles[j] != CATEGORICAL:
-            categorical = [self._names[i] for i in self._encoder().categorical]
-            raise ValueError(f"Column {self._names[j]!r} is not categorical; {categorical} are.")
-        tokens = np.append(np.arange(*vocabulary._offsets[j : j + 2]), j)
-        vectors = inference.category_vectors(tokens)
-        return pd.DataFrame(
-            vectors,
-            index=pd.Index(
-                [*vocabulary._categories[j], "[UNK]"], dtype=object, name=self._names[j]
-            ),
-            columns=[f"{self._names[j]}_emb{i}" for i in range(vectors.shape[1])],
-        )
+        return fitted_state(self).category_vectors(column)[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

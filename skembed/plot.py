@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 from sklearn.decomposition import PCA
 
+from ._estimator import fitted_state
 from ._learner.estimator import Learner
-from ._learner.stages import trace_number, trace_time
-from ._table import find_column
+from ._model.groups.base import Span
 from .pipeline import TabEmbedPipeline
 
 __all__ = ["plot_categories", "plot_embedding", "plot_history"]
@@ -23,7 +24,9 @@ _MAX_LABEL_LENGTH = 30
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def plot_embedding(pipe: TabEmbedPipeline, column: str | int, *, span: Any = None) -> Figure:
+def plot_embedding(
+    pipe: TabEmbedPipeline, column: str | int, *, span: Span | None = None
+) -> Figure:
     """Draw a numerical or time column's stages side by side, in the column's own units.
 
     The panels are the value as the network sees it, the basis functions (left out for the types
@@ -42,14 +45,14 @@ def plot_embedding(pipe: TabEmbedPipeline, column: str | int, *, span: Any = Non
     -------
     matplotlib.figure.Figure
     """
-    inference, encoder = pipe._inference(), pipe._encoder()
-    j = find_column(column, pipe._names, "column")
-    name = pipe._names[j]
-    if j in encoder.categorical:
-        raise ValueError(f"Column {name!r} is categorical. Use plot_categories.")
-    if j in encoder.vocabulary._blanked:
+    model = fitted_state(pipe)
+    j = model.schema.position(column, "column")
+    name = model.schema.names[j]
+    if j in model.schema.blank:
         raise ValueError(f"Column {name!r} was all missing at fit, so there is nothing to draw.")
-    stages = (trace_time if j in encoder.time else trace_number)(encoder, inference, j, span)
+    stages = model.trace(j, span)
+    if stages is None:
+        raise ValueError(f"Column {name!r} is categorical. Use plot_categories.")
 
     panels = [("Input", stages.scaled_name, stages.scaled)]
     if stages.basis is not None:
@@ -67,7 +70,7 @@ def plot_embedding(pipe: TabEmbedPipeline, column: str | int, *, span: Any = Non
         ax.set(title=title, ylabel=label)
         ax.set_xlabel(name, **_PLAIN)
     axes[1].vlines(stages.edges, 0, 1, colors="0.6", linestyles=":", linewidth=0.8, zorder=0)
-    if j in encoder.time:
+    if stages.raw.dtype.kind == "M":
         locator = AutoDateLocator(minticks=3, maxticks=6)
         axes[0].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
     else:
@@ -93,7 +96,7 @@ def plot_categories(
     -------
     matplotlib.axes.Axes
     """
-    vectors = pipe.category_embeddings(column)
+    vectors, counts = fitted_state(pipe).category_vectors(column)
     points = np.zeros((len(vectors), 2))
     if len(vectors) > 1:
         n_components = min(2, *vectors.shape)
@@ -103,9 +106,6 @@ def plot_categories(
     ax.set(xlabel="first principal component", ylabel="second principal component")
     ax.set_title(str(vectors.index.name), **_PLAIN)
     ax.margins(0.15)
-    counts = pipe._encoder().vocabulary._summary[find_column(column, pipe._names, "column")][
-        "counts"
-    ]
     labelled = [*np.argsort(-counts, kind="stable")[:max_labels], len(points) - 1]
     _label(ax, points[labelled], [str(vectors.index[i])[:_MAX_LABEL_LENGTH] for i in labelled])
     return ax
@@ -119,7 +119,7 @@ def _label(ax: Axes, points: np.ndarray, texts: list[str]) -> None:
     frame, pixels = ax.get_window_extent(), ax.transData.transform(points)
     angles = np.radians([0, 180, 90, 270, 45, 135, 315, 225])
     places = [(radius, angle) for radius in (5, 14, 24, 36, 50, 66) for angle in angles]
-    taken: list[Any] = []
+    taken: list[Bbox] = []
     for point, text in zip(points, texts, strict=True):
         label = ax.annotate(text, point, (0, 0), textcoords="offset points", fontsize=8, **_PLAIN)
         label.set_in_layout(False)
@@ -152,22 +152,18 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    pipe._check_fitted()
-    if not pipe.history_:
+    model = fitted_state(pipe)
+    if not model.history:
         raise ValueError("There is no history to draw, since max_epochs was 0.")
     ax = ax or plt.subplots(figsize=(6, 3.5), layout="constrained")[1]
-    epochs = [entry["epoch"] for entry in pipe.history_]
+    epochs = [entry["epoch"] for entry in model.history]
     for key, label in (("train_loss", "training"), ("validation_loss", "validation")):
-        if key in pipe.history_[0]:
-            ax.plot(epochs, [entry[key] for entry in pipe.history_], marker=".", label=label)
-    if "validation_loss" in pipe.history_[0]:
-        best = min(pipe.history_, key=lambda entry: entry["validation_loss"])
+        if key in model.history[0]:
+            ax.plot(epochs, [entry[key] for entry in model.history], marker=".", label=label)
+    if "validation_loss" in model.history[0]:
+        best = min(model.history, key=lambda entry: entry["validation_loss"])
         ax.axvline(best["epoch"], color="0.5", linestyle=":", label="weights kept")
-    losses = {
-        "regression": "standardised squared error",
-        "classification": "log loss",
-    }
-    ax.set(xlabel="epoch", ylabel=losses.get(pipe.task_ or "", "reconstruction loss"))
+    ax.set(xlabel="epoch", ylabel=model.task.loss_name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
     return ax

@@ -1,19 +1,20 @@
 """The network of ``TabEmbedPipeline``, used as a regressor or a classifier."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from ._learner.estimator import Learner
-from ._state import public
-from .preprocessing._moments import unstandardise
-from .preprocessing._target import CLASSIFICATION, REGRESSION
+from ._model.fitted import FittedModel
+from ._model.tasks import LogLoss
+from ._persistence.state import public
+from ._stats.target import CLASSIFICATION, REGRESSION
+from ._utils.ops import NUMPY
+from ._utils.types import TableLike, TargetLike
 
 
 class _Predictor(Learner):
-    def _check_target(self, y: Any) -> Any:
+    def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None. To "
@@ -21,9 +22,9 @@ class _Predictor(Learner):
             )
         return y
 
-    def _predict(self, X: Any, kind: str) -> np.ndarray:
-        self._check_fitted()
-        return self._infer(X, kind, (self._architecture["n_outputs"],), np.float64)
+    def _decide(self, X: TableLike) -> np.ndarray:
+        model, table = self._read(X)
+        return model.supervised.decide(NUMPY, model.infer(table, "predictions"))
 
 
 @public
@@ -50,12 +51,9 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     def _requested_task(self) -> str:
         return REGRESSION
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """Predictions of shape (n_rows,), or (n_rows, n_targets) for several targets."""
-        scores = self._predict(X, "values")
-        assert self._coding is not None
-        values = unstandardise(scores, self._coding["mean"], self._coding["scale"])
-        return values[:, 0] if values.shape[1] == 1 else values
+        return self._decide(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -84,24 +82,24 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     ['cold']
     """
 
+    classes_: np.ndarray
+
     def _requested_task(self) -> str:
         return CLASSIFICATION
 
-    def _check_target(self, y: Any) -> Any:
+    def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         y = super()._check_target(y)
         return column_or_1d(y, warn=True) if np.asarray(y).ndim == 2 else y
 
-    @property
-    def classes_(self) -> np.ndarray:
-        self._check_fitted()
-        assert self._coding is not None and self._coding["classes"] is not None
-        return self._coding["classes"]
+    def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
+        assert isinstance(fitted.task, LogLoss)
+        return super()._fitted_attributes(fitted) | {"classes_": fitted.task.coding.classes}
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         """Probabilities of shape (n_rows, n_classes), in the order of ``classes_``."""
-        return self._predict(X, "probabilities")
+        model, table = self._read(X)
+        return model.infer(table, "predictions")
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """The most probable class of each row."""
-        most_probable = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[most_probable])
+        return self._decide(X)

@@ -101,7 +101,7 @@ def test_outputs_are_lazy_and_match_the_estimators_own(name, frame):
 
 @pytest.mark.parametrize("validation", ["auto", "last"])
 def test_a_streamed_fit_of_sorted_rows_learns(client, monkeypatch, validation):
-    monkeypatch.setattr("skembed._partitions._BUFFER_CELLS", 6 * 3000)
+    monkeypatch.setattr("skembed._data.partitions._BUFFER_CELLS", 6 * 3000)
     ordered = FRAME.sort_values("y", ignore_index=True) if validation == "auto" else FRAME
     frame = dd.from_pandas(ordered, npartitions=4)
     model = small(TabEmbedRegressor, validation=validation, **BRISK)

@@ -49,17 +49,11 @@ X, Y = mixed_table()
 def expected_failures(estimator):
     if not isinstance(estimator, tuple(LEARNERS)):
         return {}
-    failures = {
+    return {
         "check_sample_weight_equivalence_on_dense_data": (
             "Training on shuffled batches cannot equate a weight with repeated rows."
         )
     }
-    if getattr(estimator, "output", "row") == "row":
-        # test_input_cases.py checks the same at 1e-5.
-        failures["check_methods_subset_invariance"] = (
-            "On some processors, float32 matrix products vary with the batch by more than 1e-7."
-        )
-    return failures
 
 
 # The checks' random tables set off our advice about short time spans and empty rows.

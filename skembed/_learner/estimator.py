@@ -1,50 +1,60 @@
 """The estimator that ``TabEmbedPipeline`` and the predictors extend."""
 
-import copy
 import re
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .. import _params as rules
-from .._base import TableEstimator
-from .._config_forms import (
+from .._data.chunks import Chunk, Dataset
+from .._data.holdout import VALIDATION, Holdout, Splitter
+from .._data.memory import LoadedData
+from .._estimator import TableEstimator
+from .._model.blueprint import Blueprint, Split, fit_groups, stretches_of, survey
+from .._model.fitted import FittedModel, History
+from .._model.groups.base import FitContext
+from .._model.groups.times import named_times
+from .._model.layers.backbones import BACKBONES
+from .._model.layers.base import built_from
+from .._model.schedule import Schedule
+from .._model.tasks import Task, choose_task
+from .._stats.census import CENSUS_RULES, Census
+from .._stats.scalers import SCALER, Transformer
+from .._table import Schema, declared_roles, read_table, warn_of_empty_rows
+from .._utils import rules
+from .._utils.torch_needed import require_torch
+from .._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
+from ..config._forms import (
     BACKBONE,
     EMBEDDING_CONFIG,
+    BackboneLike,
+    EmbeddingLike,
     resolve_backbone,
     resolve_embedding,
     with_backbone_params,
     with_embedding_params,
 )
-from .._limits import allocate
-from .._source import Chunk, Dataset
-from .._table import warn_of_empty_rows
-from ..config import EmbeddingLayer
-from ..preprocessing import FeatureVocabulary
-from ..preprocessing._target import CLASSIFICATION, REGRESSION, find_classes, fit_coding
-from ..preprocessing._vocabulary import VOCABULARY_RULES
-from .architecture import describe_network
-from .data import LoadedData
-from .encoder import Encoder, Parts, fit_binner, fit_parts, named_times, warn_of_identifiers
-from .holdout import VALIDATION, Holdout, time_stretches
-from .pretrained import check_pretrained, unwrap
-from .scaling import SCALER
-
-if TYPE_CHECKING:
-    from .._training import Inference
+from .pretrained import pretrained_model, unwrap
 
 _AUTO = rules.one_of("auto")
-_NESTED = {"embedding_config": with_embedding_params, "backbone": with_backbone_params}
+_NESTED: dict[str, Callable[..., object]] = {
+    "embedding_config": with_embedding_params,
+    "backbone": with_backbone_params,
+}
 
 
-class Learner(TableEstimator):
+class Learner(TableEstimator[FittedModel]):
     """Fits the preprocessors, trains a network on their output, and stores it as arrays."""
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "embedding_config": EMBEDDING_CONFIG,
         "backbone": BACKBONE,
         "scaler": SCALER,
-        **VOCABULARY_RULES,
+        **CENSUS_RULES,
         "max_epochs": _AUTO | rules.integer(0),
         "patience": rules.integer(1),
         "batch_size": _AUTO | rules.integer(1),
@@ -62,20 +72,19 @@ class Learner(TableEstimator):
         "random_state": rules.RANDOM_STATE,
         "verbose": rules.BOOL | rules.integer(0),
     }
-    _parts: Parts
-    _architecture: dict[str, Any]
-    _weights: dict[str, np.ndarray]
+    history_: History
+    task_: str | None
 
     def __init__(
         self,
-        embedding_config: Any = None,
+        embedding_config: EmbeddingLike = None,
         *,
-        backbone: Any = "mlp",
-        scaler: Any = "auto",
-        numerical: Any = None,
-        categorical: Any = None,
-        time: Any = None,
-        missing_values: Any = None,
+        backbone: BackboneLike = "mlp",
+        scaler: str | Transformer | None = "auto",
+        numerical: ColumnList | None = None,
+        categorical: ColumnList | None = None,
+        time: ColumnList | None = None,
+        missing_values: MissingValues | None = None,
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
         max_epochs: int | str = "auto",
@@ -83,12 +92,12 @@ class Learner(TableEstimator):
         batch_size: int | str = "auto",
         learning_rate: float = 6e-3,
         weight_decay: float = 0.15,
-        validation: Any = "auto",
+        validation: str | Splitter | None = "auto",
         validation_fraction: float = 0.1,
         token_dropout: float = 0.01,
-        pretrained: Any = None,
+        pretrained: BaseEstimator | None = None,
         device: str = "auto",
-        random_state: Any = None,
+        random_state: RandomState | None = None,
         verbose: bool = False,
     ) -> None:
         self.embedding_config = embedding_config
@@ -115,14 +124,14 @@ class Learner(TableEstimator):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with ``deep``, also those inside a config object or dict."""
-        params: dict[str, Any] = super().get_params(deep)
+        params = super().get_params(deep)
         if deep and isinstance(self.embedding_config, dict):
             params |= {f"embedding_config__{k}": v for k, v in self.embedding_config.items()}
         return params
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters. Nested ones work on any form of config, and change a copy of it."""
-        nested: dict[str, dict[str, Any]] = {}
+        nested: dict[str, dict[str, object]] = {}
         for path in list(params):
             name, _, inner = path.partition("__")
             if inner and name in _NESTED:
@@ -138,25 +147,25 @@ class Learner(TableEstimator):
     def _uses_target(self) -> bool:
         return True
 
-    def _check_target(self, y: Any) -> Any:
+    def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         return y
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: TargetLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        groups: ArrayLike | None = None,
+        X_val: TableLike | None = None,
+        y_val: TargetLike | None = None,
     ) -> Self:
         """Fit the preprocessors and train the network, starting afresh.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_columns)
-            A pandas or polars frame, an Arrow table, a NumPy array or a list of rows.
+            A pandas or polars frame, an Arrow table, a NumPy array, or a list of rows or dicts.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             Without it, ``TabEmbedPipeline`` learns by reconstructing masked cells.
         sample_weight : array-like of shape (n_rows,), optional
@@ -166,109 +175,83 @@ class Learner(TableEstimator):
         X_val, y_val : optional
             Rows for early stopping, in place of those that ``validation`` would pick.
         """
-        chunk = Chunk.read(X, self._check_target(y), sample_weight)
+        self._check_params()
+        chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight)
         warn_of_empty_rows(chunk.table)
         if (y_val is None) != (y is None or X_val is None):
             raise ValueError("Pass X_val and y_val together, or X_val alone when there is no y.")
-        given = None if X_val is None else LoadedData(Chunk.read(X_val, y_val))
-        return self._fit_data(LoadedData(chunk), given, groups)
-
-    def _fit_data(
-        self, data: Dataset, validation: Dataset | None = None, groups: Any = None
-    ) -> Self:
-        from .session import run_training
-
-        with self._fitting():
-            header, seed = data.header, rules.draw_seed(self.random_state)
-            self._fix_columns(header)
-            if validation is not None:
-                self._check_columns(validation.header)
-            classes, task = None, None
-            if data.has_target:
-                classes = find_classes(data, self._requested_task())
-                task = REGRESSION if classes is None else CLASSIFICATION
-
-            if self.pretrained is None:
-                layer = resolve_embedding(self.embedding_config)
-                backbone = resolve_backbone(self.backbone)
-                vocabulary = self._fit_vocabulary(layer, data)
-                self._parts = fit_parts(vocabulary, layer, self.scaler, data, seed)
-                training, validation = self._hold_out(data, validation, groups, task, seed)
-                self._parts["binner"] = fit_binner(
-                    vocabulary, layer.num, data, training, task, seed
-                )
-                architecture = describe_network(layer, backbone, self._encoder(), header)
-                weights = None
-            else:
-                source = check_pretrained(self, header)
-                self._parts, architecture = copy.deepcopy((source._parts, source._architecture))
-                training, validation = self._hold_out(data, validation, groups, task, seed)
-                weights = {k: v for k, v in source._weights.items() if not k.startswith("head.")}
-
-            self._coding = fit_coding(training, classes) if task else None
-            self._architecture, self._weights, self.history_ = run_training(
-                architecture,
-                weights,
-                self._encoder(),
-                self._coding,
-                training,
-                validation,
-                self.get_params(deep=False),
-                seed,
-            )
-            self.task_ = task
+        given = None
+        if X_val is not None:
+            held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__)
+            given = LoadedData(Chunk.of(held, y_val))
+        self._adopt(self._learn(LoadedData(chunk), given, groups))
         return self
 
-    def _hold_out(
-        self, data: Dataset, given: Dataset | None, groups: Any, task: str | None, seed: int
-    ) -> tuple[Dataset, Dataset | None]:
-        if given is not None:
-            return data, given
-        stretches, featurizers = None, self._parts["featurizers"]
-        if self.validation == "auto" and featurizers and groups is None:
-            stretches = time_stretches(self._parts["vocabulary"], featurizers[0])
-        has_classes = task == CLASSIFICATION
-        return data.split(
-            Holdout(self.validation, self.validation_fraction, seed, has_classes, groups, stretches)
+    def _learn(
+        self, data: Dataset, given: Dataset | None = None, groups: ArrayLike | None = None
+    ) -> FittedModel:
+        require_torch(f"Fitting a {type(self).__name__}")
+        from .._training.loop import train
+
+        seed = rules.draw_seed(self.random_state)
+        schema = Schema.of(data.header, self.missing_values)
+        task = choose_task(data, self._requested_task())
+        holdout = Holdout(self.validation, self.validation_fraction, seed, task.strata, groups)
+        split = partial(_split, data, given, holdout)
+
+        blueprint: Blueprint
+        if self.pretrained is None:
+            blueprint, training, validation = self._design(data, schema, task, split, seed)
+            weights = {}
+        else:
+            source = pretrained_model(self, data.header)
+            blueprint = source.reused(schema)
+            training, validation = split(stretches_of(blueprint.groups, blueprint.schema))
+            weights = {k: v for k, v in source.weights.items() if not k.startswith("head.")}
+        blueprint = replace(blueprint, task=task.fitted_on(training))
+        return train(blueprint, training, validation, self._schedule(seed), weights)
+
+    def _design(
+        self, data: Dataset, schema: Schema, task: Task, split: Split, seed: int
+    ) -> tuple[Blueprint, Dataset, Dataset | None]:
+        """A new model's blueprint, its training rows and its validation rows."""
+        config = resolve_embedding(self.embedding_config)
+        backbone = built_from(resolve_backbone(self.backbone), BACKBONES)
+        times = [*([] if self.time is None else self.time), *(named_times(config, schema) or [])]
+        declared = declared_roles(
+            schema.names, numerical=self.numerical, categorical=self.categorical, time=times
+        )
+        census = Census(schema, declared, self.min_frequency, self.max_categories)
+        schema, vocabulary, missing_shares = survey(census, data)
+        context = FitContext(schema, vocabulary, config, self.scaler, task, seed, data)
+        groups, training, validation = fit_groups(context, split)
+        return Blueprint(schema, groups, task, backbone, missing_shares), training, validation
+
+    def _schedule(self, seed: int) -> Schedule:
+        return Schedule(
+            max_epochs=self.max_epochs,
+            patience=self.patience,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            token_dropout=self.token_dropout,
+            device=self.device,
+            verbose=self.verbose,
+            seed=seed,
         )
 
-    def _fit_vocabulary(self, layer: EmbeddingLayer, data: Dataset) -> FeatureVocabulary:
-        params = {name: getattr(self, name) for name in VOCABULARY_RULES}
-        params["time"] = [
-            *([] if self.time is None else self.time),
-            *(named_times(layer, data.header) or []),
-        ]
-        vocabulary = FeatureVocabulary(**params)._fit_source(data.header, data)
-        warn_of_identifiers(vocabulary)
-        return vocabulary
+    def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
+        learned = {"history_": fitted.history, "task_": fitted.task.name}
+        return {**super()._fitted_attributes(fitted), **learned}
 
-    def _encoder(self) -> Encoder:
-        return self._cached("encoder", lambda: Encoder(self._parts))
 
-    def _view(self, table: Any) -> Any:
-        return self._parts["vocabulary"]._view(table)
-
-    def _inference(self) -> "Inference":
-        self._check_fitted()
-
-        def build() -> "Inference":
-            from .._training import Inference
-
-            return Inference(self._architecture, self._weights)
-
-        return self._cached("inference", build)
-
-    def _infer(self, X: Any, kind: str, row_shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        """One of the outputs of ``Inference``, for every row of ``X``."""
-        table, encoder, inference = self._read(X), self._encoder(), self._inference()
-        output = allocate((table.n_rows, *row_shape), dtype, "d_embedding")
-        for rows, chunk in table.chunks(encoder.chunk_width):
-            inference.run(kind, encoder.encode(chunk), output[rows])
-        is_unscaled = encoder.numerical and encoder.parts["scaler"][0] == "raw"
-        # The extremes show any overflow without a mask of the output's shape.
-        if is_unscaled and not np.isfinite([output.min(initial=0), output.max(initial=0)]).all():
-            raise ValueError(
-                f"The numbers in row {np.argwhere(~np.isfinite(output))[0, 0]} overflow the "
-                "network's float32. Fit with a scaler, such as scaler='robust'."
-            )
-        return output
+def _split(
+    data: Dataset,
+    given: Dataset | None,
+    holdout: Holdout,
+    stretches: Callable[[Chunk], np.ndarray] | None,
+) -> tuple[Dataset, Dataset | None]:
+    if given is not None:
+        return data, given
+    is_auto = holdout.validation == "auto" and holdout.groups is None
+    return data.split(replace(holdout, stretches=stretches if is_auto else None))

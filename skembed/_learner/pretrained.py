@@ -1,50 +1,56 @@
 """Checks on the ``pretrained`` parameter."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from .._config_forms import resolve_backbone, resolve_embedding
+from .._estimator import fitted_state
+from .._model.fitted import FittedModel
+from .._stats.census import CENSUS_RULES
 from .._table import Table
-from ..preprocessing._vocabulary import VOCABULARY_RULES
+from ..config._forms import resolve_backbone, resolve_embedding
 
 # What the pretrained preprocessors and weights have fixed already.
-_INHERITED = ["embedding_config", "backbone", "scaler", *VOCABULARY_RULES]
-_RESOLVERS = {"embedding_config": resolve_embedding, "backbone": resolve_backbone}
+_INHERITED = ["embedding_config", "backbone", "scaler", *CENSUS_RULES]
+_RESOLVERS: dict[str, Callable[..., object]] = {
+    "embedding_config": resolve_embedding,
+    "backbone": resolve_backbone,
+}
 
 
-def unwrap(pretrained: Any) -> Any:
+def unwrap(pretrained: BaseEstimator) -> BaseEstimator:
     return pretrained.estimator if isinstance(pretrained, FrozenEstimator) else pretrained
 
 
-def _comparable(value: Any) -> Any:
+def _comparable(value: object) -> object:
     if isinstance(value, BaseEstimator):
         return type(value), _comparable(value.get_params(deep=False))
     if isinstance(value, dict):
         return {key: _comparable(item) for key, item in value.items()}
-    if not isinstance(value, str) and np.iterable(value):
+    if isinstance(value, Iterable) and not isinstance(value, str) and np.iterable(value):
         return [_comparable(item) for item in value]
     return value
 
 
-def check_pretrained(estimator: Any, header: Table) -> Any:
-    """The fitted estimator in ``estimator.pretrained``, if it suits the table and parameters."""
+def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
+    """The model in ``estimator.pretrained``, if it suits the table and parameters."""
     source = unwrap(estimator.pretrained)
     if not hasattr(source, "n_features_in_"):
         raise ValueError(
             "pretrained is not fitted. Fit it first, and wrap it in sklearn.frozen.FrozenEstimator "
             "so that clone, GridSearchCV and cross-validation keep it fitted."
         )
+    model: FittedModel = fitted_state(source)
     try:
-        source._check_columns(header)
+        model.schema.check(header, type(source).__name__)
     except ValueError as error:
         raise ValueError(f"pretrained was fitted on other columns. {error}") from None
     defaults = inspect.signature(type(estimator)).parameters
 
-    def is_default(owner: Any, name: str) -> bool:
+    def is_default(owner: BaseEstimator, name: str) -> bool:
         return bool(_comparable(getattr(owner, name)) == defaults[name].default)
 
     for name in _INHERITED:
@@ -60,4 +66,4 @@ def check_pretrained(estimator: Any, header: Table) -> Any:
                 f"{name}={own!r} conflicts with pretrained, which was fitted with {theirs!r}. "
                 f"Leave {name} at its default to inherit it."
             )
-    return source
+    return model

@@ -1,6 +1,6 @@
 """Tables in, typed columns out: the only code that knows the input containers."""
 
-from .cells import category_key
+from .cells import Key, Markers, category_key
 from .containers import read_table
 from .roles import (
     CATEGORICAL,
@@ -11,6 +11,7 @@ from .roles import (
     merge_roles,
     warn_of_empty_rows,
 )
+from .schema import ColumnSpec, Schema
 from .table import Table, find_column
 from .target import Target, read_target, read_weights
 from .times import NAIVE, UNITS_PER_SECOND, TimeFormat, Times, merge_zones, zone_name
@@ -21,6 +22,10 @@ __all__ = [
     "NUMERICAL",
     "TIME",
     "UNITS_PER_SECOND",
+    "ColumnSpec",
+    "Key",
+    "Markers",
+    "Schema",
     "Table",
     "Target",
     "TimeFormat",

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 # A one-dimensional NumPy array or pandas extension array.
-Column: TypeAlias = Any
+Column: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 Key: TypeAlias = str | int | float | bool | bytes | None
 
 BOOLS = (bool, np.bool_)
@@ -25,7 +25,7 @@ _NESTED = (list, tuple, dict, set, frozenset, np.ndarray)
 FEW_CELLS = 32
 
 
-def category_key(value: Any, name: str = "") -> Key:
+def category_key(value: object, name: str = "") -> Key:
     """The builtin that stands for ``value``: equal values get equal keys, missing ones None."""
     if type(value) is str or type(value) is int or value is None:
         return value
@@ -51,14 +51,14 @@ def category_key(value: Any, name: str = "") -> Key:
     return bytes(value) if isinstance(value, bytes) else str(value)
 
 
-def _nested_cell(value: Any, name: str) -> TypeError:
+def _nested_cell(value: object, name: str) -> TypeError:
     return TypeError(
         f"Column {name!r} holds the {type(value).__name__} {value!r:.60}, but each cell of the "
         "argument must be a string, a number, a bool or a time. Expand the column or drop it."
     )
 
 
-def distinct(column: Column, name: str) -> tuple[np.ndarray, list[Any]]:
+def distinct(column: Column, name: str) -> tuple[np.ndarray, list[object]]:
     """Split a column into codes and values, in order of first appearance.
 
     Code -1 is a missing cell. Values may repeat, and may be missing themselves.
@@ -86,11 +86,12 @@ def parse_number(text: str) -> float | None:
 class Markers:
     """The user's extra spellings of "missing", matched as text and as numbers alike."""
 
-    def __init__(self, values: Iterable[Any] = ()) -> None:
+    def __init__(self, values: Iterable[object] = ()) -> None:
         keys = {category_key(value, "missing_values") for value in values} - {None}
         numbers = {float(key) for key in keys if isinstance(key, int | float)}
         spelled = {parse_number(key) for key in keys if isinstance(key, str)}
         numbers |= {number for number in spelled if number is not None}
+        self.spelled = [key for key in keys if isinstance(key, str)]
         self._keys = keys | numbers | {str(key) for key in keys}
         with np.errstate(over="ignore"):
             # -999.9 in a float32 column is not quite the float64 -999.9.
@@ -104,7 +105,7 @@ class Markers:
     def __contains__(self, key: Key) -> bool:
         return key in self._keys or (isinstance(key, str) and key.strip() in self._keys)
 
-    def keys(self, values: list[Any], name: str) -> list[Key]:
+    def keys(self, values: list[object], name: str) -> list[Key]:
         """The category key of each value; None where it is missing or marked so."""
         keys = [value if type(value) is str else category_key(value, name) for value in values]
         return [None if key in self else key for key in keys] if self else keys

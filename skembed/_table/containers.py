@@ -1,6 +1,7 @@
-"""pandas and polars frames, Arrow tables, arrays and lists of rows, as one ``Table``."""
+"""pandas and polars frames, Arrow tables, arrays, dicts and lists of rows, as one ``Table``."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,12 +10,14 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from .cells import FEW_CELLS, Column
+from .dicts import as_dicts, cells_by_key, keys_of
 from .table import Table
 
 
-def read_table(X: Any, *, roles_known: bool = False) -> Table:
+def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: bool = False) -> Table:
     """Wrap ``X`` without copying it.
 
+    Dicts are read by ``keys``, which are empty after a fit without names, and None before a fit.
     With ``roles_known``, dtypes no longer matter, so a frame of a few rows is unpacked by a
     single call, which is much quicker than visiting its columns.
     """
@@ -23,6 +26,9 @@ def read_table(X: Any, *, roles_known: bool = False) -> Table:
         if roles_known and len(X) <= FEW_CELLS:
             return _framed(X.to_numpy(dtype=object), len(X), labels)
         return _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
+    if (dicts := as_dicts(X)) is not None:
+        names = list(keys_of(dicts) if keys is None else keys)
+        return Table(cells_by_key(dicts, names), len(dicts), names, list(names))
     if type(X).__module__.startswith("dask"):
         raise TypeError(
             "A Dask collection would have to be loaded whole. Pass a Dask DataFrame to "
@@ -32,7 +38,7 @@ def read_table(X: Any, *, roles_known: bool = False) -> Table:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call .collect() on it first.")
     if isinstance(frame, nw.DataFrame):
-        labels = _checked_labels(frame.columns, len(frame))
+        labels = _checked_labels(list(frame.columns), len(frame))
         table = _framed(list(frame.iter_columns()), len(frame), labels)
         table.convert = _from_narwhals
         return table
@@ -40,13 +46,13 @@ def read_table(X: Any, *, roles_known: bool = False) -> Table:
     return Table(cells, len(cells), [f"x{j}" for j in range(cells.shape[1])])
 
 
-def _framed(cells: Any, n_rows: int, labels: list[Any]) -> Table:
+def _framed(cells: np.ndarray | list[Column], n_rows: int, labels: list[object]) -> Table:
     is_named = all(isinstance(label, str) for label in labels)
     names = [str(label) if is_named else f"x{j}" for j, label in enumerate(labels)]
     return Table(cells, n_rows, names, labels)
 
 
-def _checked_labels(labels: list[Any], n_rows: int) -> list[Any]:
+def _checked_labels(labels: list[object], n_rows: int) -> list[object]:
     if n_rows == 0 or not labels:
         raise ValueError(
             f"Found a table with {n_rows} sample(s) and {len(labels)} feature(s), while a minimum "
@@ -58,7 +64,7 @@ def _checked_labels(labels: list[Any], n_rows: int) -> list[Any]:
     return labels
 
 
-def _as_array(X: Any) -> np.ndarray:
+def _as_array(X: object) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), None, X.data)  # type: ignore[call-overload]
     if isinstance(X, list | tuple):
@@ -82,9 +88,9 @@ def pandas_array(series: pd.Series) -> Column:
     return series.array
 
 
-def _from_narwhals(series: Any) -> Column:
+def _from_narwhals(series: "nw.Series[Any]") -> Column:
     dtype = series.dtype
-    if dtype == nw.Datetime and dtype.time_zone is not None:
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone is not None:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(dtype.time_zone).array
     # Whole numbers with gaps would pass through float64, which merges large ids.

@@ -1,7 +1,6 @@
 """Columns as float64, with NaN for missing cells."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ def to_numbers(column: Column, name: str, markers: Markers) -> np.ndarray:
     numbers = plain_numbers(column) if isinstance(column, np.ndarray) else None
     if numbers is None:
         if column.dtype.kind in "fiub":
-            numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+            numbers = pd.array(column, copy=False).to_numpy(dtype=np.float64, na_value=np.nan)
         elif column.dtype.kind == "m":
             numbers = np.asarray(pd.TimedeltaIndex(column) / pd.Timedelta(seconds=1))
         else:
@@ -41,7 +40,7 @@ def to_numbers(column: Column, name: str, markers: Markers) -> np.ndarray:
     return numbers
 
 
-def _number(value: Any, key: Key, name: str) -> float:
+def _number(value: object, key: Key, name: str) -> float:
     if key is None or (isinstance(key, str) and not key.strip()):
         return math.nan
     number = None if isinstance(value, INSTANTS) else parse_number(str(key))

@@ -1,15 +1,15 @@
 """Whether a column is numerical, categorical or a time."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._messages import warn
+from .._utils.messages import warn
+from .._utils.types import ColumnList
 from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, distinct, parse_number
 from .numbers import plain_numbers
-from .table import Table
+from .table import Table, find_column
 from .times import TimeFormat
 
 NUMERICAL, CATEGORICAL, TIME = "numerical", "categorical", "time"
@@ -26,17 +26,17 @@ _NUMBER_LIKE = re.compile(
 _VALUES_INSPECTED = 1000
 
 
-def declared_roles(table: Table, **columns: Any) -> dict[int, str]:
-    """Roles by position, from lists of columns keyed by role."""
+def declared_roles(names: list[str], **columns: ColumnList | None) -> list[str | None]:
+    """Each column's role or None, from lists of columns keyed by role."""
     roles: dict[int, str] = {}
     for role, listed in columns.items():
         for column in () if listed is None else listed:
-            j = table.position(column, role)
+            j = find_column(column, names, role)
             if roles.setdefault(j, role) != role:
                 raise ValueError(
-                    f"Column {table.names[j]!r} is listed as both {roles[j]} and {role}. Keep one."
+                    f"Column {names[j]!r} is listed as both {roles[j]} and {role}. Keep one."
                 )
-    return roles
+    return [roles.get(j) for j in range(len(names))]
 
 
 def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
@@ -63,7 +63,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
         return None, None
     if kinds in ({NUMERICAL}, {TIME}):
         return kinds.pop(), None
-    texts = [values[i] for i in present if isinstance(values[i], str)]
+    texts = [value for i in present if isinstance(value := values[i], str)]
     if kinds <= {"text", TIME} and _all_iso(table, j, texts):
         return TIME, None
     # A column that is text only because of its markers, as in "12", "?", "7".

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -20,14 +20,14 @@ class Table:
     """Cells in their original container, converted when a column is asked for."""
 
     # A 2-D array, or one sliceable object a column.
-    cells: np.ndarray | list[Any]
+    cells: np.ndarray | list[Column]
     n_rows: int
     # For messages and output names: the labels as text, or x0, x1, ...
     names: list[str]
     # The container's own column labels, if it has any.
-    labels: list[Any] | None = None
+    labels: list[object] | None = None
     # Turns an item of ``cells`` into a NumPy or pandas array.
-    convert: Callable[[Any], Column] | None = None
+    convert: Callable[..., Column] | None = None
     markers: Sequence[Markers] | None = None
     # Positions of the columns that read as all missing, whatever they hold.
     blanked: frozenset[int] = frozenset()
@@ -36,29 +36,12 @@ class Table:
     def n_columns(self) -> int:
         return len(self.names)
 
-    def position(self, column: Any, parameter: str) -> int:
-        """The position of a column that ``parameter`` gives by name or position."""
-        return find_column(column, self.names, parameter)
-
-    def viewed_as(self, names: list[str], missing_values: Any, blanked: Sequence[int]) -> Self:
+    def viewed_as(
+        self, names: list[str], markers: Sequence[Markers] | None, blanked: frozenset[int]
+    ) -> Self:
         """A view under fitted names, in which markers and ``blanked`` columns are missing."""
-        markers = None
-        if isinstance(missing_values, dict):
-            markers = [NO_MARKERS] * self.n_columns
-            for column, values in missing_values.items():
-                many = isinstance(values, list | tuple | set | np.ndarray)
-                position = find_column(column, names, "missing_values")
-                markers[position] = Markers(values if many else [values])
-        elif missing_values is not None:
-            markers = [Markers(missing_values)] * self.n_columns
         return type(self)(
-            self.cells,
-            self.n_rows,
-            names,
-            self.labels,
-            self.convert,
-            markers or self.markers,
-            self.blanked.union(blanked),
+            self.cells, self.n_rows, names, self.labels, self.convert, markers, blanked
         )
 
     def rows(self, rows: slice | np.ndarray) -> Self:
@@ -121,13 +104,14 @@ class Table:
         return to_times(self.column(j), self.names[j], self.markers_of(j), how)
 
 
-def find_column(column: Any, names: Sequence[str], parameter: str) -> int:
+def find_column(column: object, names: Sequence[str], parameter: str) -> int:
     """The position among ``names`` of a column given by name or 0-based position."""
     if isinstance(column, str) and column in names:
         return names.index(column)
-    is_position = isinstance(column, Integral) and not isinstance(column, bool)
-    if is_position and -len(names) <= column < len(names):
-        return int(column) % len(names)
+    if not isinstance(column, bool) and isinstance(column, Integral):
+        position = int(column)
+        if -len(names) <= position < len(names):
+            return position % len(names)
     raise ValueError(
         f"{parameter} names the column {column!r}, which the table does not have. Give a 0-based "
         f"position below {len(names)} or one of {list(names)!r:.400}."

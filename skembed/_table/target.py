@@ -1,12 +1,14 @@
 """The target and the sample weights."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from .._utils.types import TargetLike
 from .cells import NO_MARKERS
 from .numbers import to_numbers
 
@@ -52,11 +54,11 @@ class Target:
         return labels
 
 
-def read_target(y: Any, n_rows: int) -> Target:
+def read_target(y: TargetLike, n_rows: int) -> Target:
     """Check ``y`` against a table of ``n_rows`` rows."""
-    wrapped = nw.from_native(y, allow_series=True, eager_only=True, pass_through=True)
-    is_series, is_frame = isinstance(wrapped, nw.Series), isinstance(wrapped, nw.DataFrame)
-    values = wrapped.to_numpy() if is_series or is_frame else np.asarray(y)
+    wrapped: object = nw.from_native(y, allow_series=True, eager_only=True, pass_through=True)
+    values = wrapped.to_numpy() if isinstance(wrapped, nw.Series | nw.DataFrame) else np.asarray(y)
+    dtypes = [wrapped.dtype] if isinstance(wrapped, nw.Series) else []
     if values.dtype.kind == "U" and isinstance(y, list | tuple):
         # NumPy would have turned a NaN among words into the word "nan".
         _refuse_gaps(np.array(y, dtype=object).reshape(len(y), -1), ["y"] * values.size)
@@ -67,8 +69,8 @@ def read_target(y: Any, n_rows: int) -> Target:
         )
     if values.dtype.kind in "cM":
         raise ValueError(f"Complex data not supported, nor times: y has dtype {values.dtype}.")
-    if is_frame:
-        names = [str(name) for name in wrapped.columns]
+    if isinstance(wrapped, nw.DataFrame):
+        names, dtypes = [str(name) for name in wrapped.columns], wrapped.schema.dtypes()
     elif values.ndim == 2:
         names = [f"y{j}" for j in range(values.shape[1])]
     else:
@@ -80,7 +82,6 @@ def read_target(y: Any, n_rows: int) -> Target:
             values = np.array(values.tolist())
         elif inferred in ("floating", "mixed-integer-float", "decimal"):
             values = values.astype(np.float64)
-    dtypes = wrapped.schema.dtypes() if is_frame else [wrapped.dtype] if is_series else []
     is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
     kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
     kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
@@ -97,7 +98,7 @@ def _refuse_gaps(values: np.ndarray, names: list[str]) -> None:
         )
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     """One finite, non-negative float64 weight a row."""
     if sample_weight is None:
         return None

@@ -2,12 +2,15 @@
 
 import datetime as dt
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._messages import warn
+from .._utils.messages import warn
+from .._utils.records import stored_as
+from .._utils.types import Zone
 from .cells import BOOLS, DURATIONS, INSTANTS, NUMBERS, Column, Markers, distinct
 from .numbers import refuse_infinite, to_numbers
 
@@ -17,7 +20,9 @@ _OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|[+-]\d{2}(?::?\d{2})?)$")
 _YEAR_5138 = 1e11
 
 
-class TimeFormat(NamedTuple):
+@stored_as("time_format")
+@dataclass(frozen=True)
+class TimeFormat:
     """How to read a time column; the fields are ``TemporalFeaturizer``'s parameters."""
 
     unit: str = "s"
@@ -56,8 +61,10 @@ def _index(whole_seconds: np.ndarray) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(whole_seconds.astype("datetime64[s]"))
 
 
-def _seconds(times: Any) -> np.ndarray:
-    stamps = np.asarray(times.tz_convert(None) if getattr(times, "tz", None) else times)
+def _seconds(times: Column) -> np.ndarray:
+    stamps = np.asarray(
+        pd.DatetimeIndex(times).tz_convert(None) if getattr(times, "tz", None) else times
+    )
     unit, step = np.datetime_data(stamps.dtype)
     if unit not in UNITS_PER_SECOND or step != 1:
         unit, stamps = "us", stamps.astype("datetime64[us]")
@@ -69,10 +76,9 @@ def _seconds(times: Any) -> np.ndarray:
     return np.asarray(seconds)
 
 
-def zone_name(zone: Any) -> str:
+def zone_name(given: Zone) -> str:
     """A name for a time zone that pandas reads back."""
-    if isinstance(zone, str):
-        zone = pd.Timestamp(0, tz=zone).tz
+    zone = pd.Timestamp(0, tz=given).tz if isinstance(given, str) else given
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
     if name is not None:
         return str(name)
@@ -101,7 +107,7 @@ def merge_zones(first: str | None, second: str | None, name: str) -> str | None:
 def to_times(column: Column, name: str, markers: Markers, how: TimeFormat) -> Times:
     """Convert one column of datetimes, text or POSIX numbers."""
     if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.to_timestamp()
+        column = pd.PeriodIndex(column).to_timestamp().array
     if column.dtype.kind == "M" and not markers.has_dates:
         seconds, zone = _seconds(column), getattr(column.dtype, "tz", None)
         if np.isnan(seconds).all():
@@ -132,10 +138,10 @@ def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
 
 
 def _from_values(
-    values: list[Any], name: str, markers: Markers, how: TimeFormat
+    values: list[object], name: str, markers: Markers, how: TimeFormat
 ) -> tuple[np.ndarray, str | None]:
     # Each group is converted by one call: (how it is written, its zone) -> {position: value}
-    groups: dict[tuple[str, Any], dict[int, Any]] = {}
+    groups: dict[tuple[str, str | None], dict[int, object]] = {}
     group: tuple[str, str | None]
     for position, (value, key) in enumerate(zip(values, markers.keys(values, name), strict=True)):
         if key is None or (isinstance(key, str) and not key.strip()):
@@ -163,7 +169,7 @@ def _from_values(
         elif kind == "instant":
             part = _seconds(pd.to_datetime(items, utc=True))
         else:
-            part = _parse(items, name, how)
+            part = _parse(list(map(str, items)), name, how)
         if zone == NAIVE and len(zones) > 1 and how.timezone is not None:
             part, zone = Times(part, NAIVE).elapsed(how.timezone), how.timezone
         seconds[list(members)] = part
@@ -190,7 +196,7 @@ def _parse(texts: list[str], name: str, how: TimeFormat) -> np.ndarray:
     return _seconds(parsed)
 
 
-def _not_a_time(value: Any, name: str, how: TimeFormat) -> ValueError:
+def _not_a_time(value: object, name: str, how: TimeFormat) -> ValueError:
     expected = f"format={how.format!r}" if how.format else "ISO 8601 (2022-03-25T09:00)"
     return ValueError(
         f"Column {name!r} is a time column but holds {value!r}, which does not match {expected}. "

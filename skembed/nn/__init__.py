@@ -1,5 +1,11 @@
 """Plain torch modules: tensors in, tensors out."""
 
+# ruff: noqa: E402
+
+from .._utils.torch_needed import require_torch
+
+require_torch("skembed.nn")
+
 from ._layer import CategoryEmbedder, EmbedderLayer, TemporalEmbedder
 from ._numerical import (
     BatchNormEmbedder,
@@ -7,9 +13,9 @@ from ._numerical import (
     LayerNormEmbedder,
     LinearEmbedder,
     PeriodicEmbedder,
+    PiecewiseLinearEmbedder,
     SinusoidalEmbedder,
 )
-from ._piecewise import PiecewiseLinearEmbedder
 
 __all__ = [
     "BatchNormEmbedder",

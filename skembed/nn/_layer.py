@@ -1,28 +1,35 @@
 """Embeddings of categories and times, and the layer that joins all kinds of column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._numerical import NumericalEmbedder, uniform
+from .._model.embedding import BoundEmbedding, Branch, Embedding
+from .._model.groups.categories import categorical_branch
+from .._model.groups.numbers import numerical_branch
+from .._model.groups.times import temporal_branches
+from .._model.layers.base import Layer
+from .._model.layers.categorical import TokenVectors
+from .._model.layers.temporal import Temporal
+from ._module import ConstantsModule, LayerModule
+from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
+from ._ops import TorchOps
 
 
-class CategoryEmbedder(nn.Module):
+class CategoryEmbedder(LayerModule):
     """A learned vector for each token: (n_rows, n_columns) to (n_rows, n_columns, d_embedding)."""
 
     def __init__(self, n_tokens: int, d_embedding: int = 16) -> None:
-        super().__init__()
-        self.d_embedding = d_embedding
-        # Small, so that a rare category starts out as an ordinary one.
-        self.weight = nn.Parameter(torch.randn(n_tokens, d_embedding) * 0.03)
+        super().__init__(TokenVectors(n_tokens, d_embedding))
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        vectors = self.weight.index_select(0, tokens.flatten())
-        return vectors.view(*tokens.shape, self.d_embedding)
+    def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(tokens).view(*tokens.shape, self.d_embedding)
 
 
-class TemporalEmbedder(nn.Module):
+class TemporalEmbedder(LayerModule):
     """relu(harmonics @ W + b), then the trend.
 
     Takes one column's ``TemporalFeaturizer`` output, (n_rows, n_waves + trend), to
@@ -30,17 +37,27 @@ class TemporalEmbedder(nn.Module):
     """
 
     def __init__(self, n_waves: int, d_embedding: int = 16, trend: bool = True) -> None:
-        super().__init__()
-        self.n_waves, self.d_embedding, self.trend = n_waves, d_embedding, trend
-        self.weight = uniform(n_waves, d_embedding, fan=max(n_waves, 1))
-        self.bias = uniform(d_embedding, fan=max(n_waves, 1))
+        super().__init__(Temporal(n_waves, d_embedding, trend))
+        self.n_waves, self.trend = n_waves, trend
 
-    def forward(self, features: Tensor) -> Tensor:
-        embedded = torch.addmm(self.bias, features[:, : self.n_waves], self.weight).relu()
-        return torch.cat([embedded, features[:, self.n_waves :]], dim=1)
+    def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(features)
 
 
-class EmbedderLayer(nn.Module):
+_MODULES: dict[type, type[LayerModule]] = {
+    **NUMERICAL_MODULES,
+    TokenVectors: CategoryEmbedder,
+    Temporal: TemporalEmbedder,
+}
+
+
+def _argument_names(embedding: Embedding) -> list[str]:
+    """The inputs in the order in which ``EmbedderLayer.forward`` takes them."""
+    names = [name for branch in embedding.branches for name in branch.inputs]
+    return list(dict.fromkeys(["numbers", "tokens", "times", *names]))
+
+
+class EmbedderLayer(ConstantsModule):
     """The embeddings of a whole table, side by side, with the time columns last.
 
     Parameters
@@ -72,43 +89,56 @@ class EmbedderLayer(nn.Module):
             )
         self.numerical, self.categorical = numerical, categorical
         self.temporal = nn.ModuleList(temporal)
-        self._time_inputs = [branch.n_waves + branch.trend for branch in temporal]
-        d_category = categorical.d_embedding if categorical else 0
-        # (n_columns, width) of each tensor that _parts returns.
-        shapes = [(numerical.n_features, numerical.d_embedding), (sum(flags), d_category)]
-        shapes += [(1, branch.d_embedding + branch.trend) for branch in temporal]
-        self._shapes = [shape for shape in shapes if shape[0]]
-        self._token_widths = {d for n, d in shapes[:2] if n} | {b.d_embedding for b in temporal}
+        numbers, categories = (
+            tuple(j for j, flag in enumerate(flags) if flag == kind) for kind in (False, True)
+        )
+        branches = [numerical_branch(numerical._layer, numbers)]
+        if categorical is not None:
+            branches.append(categorical_branch(categorical._layer, categories))
+        layers = [Temporal(t.n_waves, t.d_embedding, t.trend) for t in temporal]
+        branches += temporal_branches(layers, range(len(flags), len(flags) + len(layers)))
+        self._arrange(Embedding(tuple(branches)))
 
-        columns = sorted(range(len(flags)), key=flags.__getitem__)
-        columns += range(len(flags), len(flags) + len(temporal))
-        widths = [width for n_columns, width in self._shapes for _ in range(n_columns)]
-        owners = [
-            column for column, width in zip(columns, widths, strict=True) for _ in range(width)
-        ]
-        self._is_in_order = columns == sorted(columns)
-        order = torch.tensor(sorted(range(len(owners)), key=owners.__getitem__))
-        self.register_buffer("order", order, persistent=False)
+    def _arrange(self, embedding: Embedding) -> None:
+        self._embedding, self._arguments = embedding, _argument_names(embedding)
+        self._add_constant("order", embedding.order)
+        # Settled here, since a traced graph cannot ask a tensor.
+        self._is_in_order = embedding.is_in_order
 
-    def _embed_tokens(self, tokens: Tensor | None) -> Tensor:
-        assert self.categorical is not None
-        vectors: Tensor = self.categorical(tokens)
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *args: object, **kwargs: object
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self._is_in_order = bool((self.order.diff() > 0).all())
+
+    @classmethod
+    def _of(cls, embedding: Embedding) -> "EmbedderLayer":
+        """With a new module for each branch, whatever kind of column it embeds."""
+        module = cls.__new__(cls)
+        ConstantsModule.__init__(module)
+        module._add_branches(embedding.all_branches)
+        module._arrange(embedding)
+        return module
+
+    def _add_branches(self, branches: Sequence[Branch]) -> None:
+        self.categorical, temporal = None, nn.ModuleList()
+        for branch in branches:
+            if branch.name.startswith("temporal."):
+                temporal.append(_module_for(branch.layer))
+            else:
+                setattr(self, branch.name, _module_for(branch.layer))
+        self.temporal = temporal
+
+    def _bind(self, *arguments: Tensor | None) -> tuple[BoundEmbedding[Tensor], dict[str, Tensor]]:
+        pairs = zip(self._arguments, arguments, strict=False)
+        inputs = {name: tensor for name, tensor in pairs if tensor is not None}
+        for branch in self._embedding.branches:
+            if branch.inputs[0] not in inputs:
+                raise TypeError(f"This layer needs the argument {branch.inputs[0]}.")
+        modules = {b.name: self.get_submodule(b.name) for b in self._embedding.branches}
+        order = None if self._is_in_order else self.order
         offset = self.numerical._valueless()
-        return vectors if offset is None else vectors + offset
-
-    def _parts(
-        self, numbers: Tensor, tokens: Tensor | None, times: Tensor | None, *located: Tensor
-    ) -> list[Tensor]:
-        """Numerical, categorical, then time embeddings, each (n_rows, n_columns, width)."""
-        numerical = self.numerical
-        parts = [numerical(numbers, *located)] if numerical.n_features else []
-        if self.categorical is not None:
-            parts.append(self._embed_tokens(tokens))
-        if self._time_inputs:
-            assert times is not None, "This layer has time columns, so it needs times."
-            features = times.split(self._time_inputs, dim=1)
-            parts += [branch(f)[:, None] for branch, f in zip(self.temporal, features, strict=True)]
-        return parts
+        return BoundEmbedding(self._embedding, TorchOps(), modules, offset, order), inputs
 
     def forward(
         self,
@@ -123,8 +153,8 @@ class EmbedderLayer(nn.Module):
         n_categorical); ``times`` holds the time columns' features side by side; ``located`` is
         the bins and fractions, for a piecewise embedder.
         """
-        joined = join(self._parts(numbers, tokens, times, *located))
-        return joined if self._is_in_order else joined.gather(1, self.order.expand_as(joined))
+        embedding, inputs = self._bind(numbers, tokens, times, *located)
+        return embedding.columns(inputs)
 
     def tokens(
         self,
@@ -134,29 +164,27 @@ class EmbedderLayer(nn.Module):
         *located: Tensor,
     ) -> Tensor:
         """Embed a batch as (n_rows, n_columns, d); a trend is added to its token's last entry."""
-        d = self._token_width()
-        parts = self._parts(numbers, tokens, times, *located)
-        for i, part in enumerate(parts):
-            if part.shape[-1] > d:
-                parts[i] = part[..., :d] + nn.functional.pad(part[..., d:], (d - 1, 0))
-        stacked = torch.cat(parts, dim=1)
-        if self._is_in_order:
-            return stacked
-        n_plain = stacked.shape[1] - len(self.temporal)
-        order = self.order[: n_plain * d : d] // d
-        return torch.cat([stacked.index_select(1, order), stacked[:, n_plain:]], dim=1)
-
-    def _token_width(self) -> int:
-        if len(self._token_widths) > 1:
-            raise ValueError(
-                f"Tokens need one width, but the columns have widths {sorted(self._token_widths)}. "
-                "Use an embedding_type that has d_embedding, and set the same d_embedding for "
-                "time columns: {'embedding_type': 'linear', 'd_embedding': 8, "
-                "'temporal': {'d_embedding': 8}}."
-            )
-        return min(self._token_widths)
+        embedding, inputs = self._bind(numbers, tokens, times, *located)
+        return embedding.tokens(inputs)
 
 
-def join(parts: list[Tensor]) -> Tensor:
-    """Parts of shape (n_rows, n_columns, width), as one (n_rows, total width)."""
-    return parts[0].flatten(1) if len(parts) == 1 else torch.cat([p.flatten(1) for p in parts], 1)
+def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
+    return tuple(torch.from_numpy(inputs[name]) for name in _argument_names(embedding))
+
+
+def _module_for(layer: Layer) -> LayerModule:
+    known = _MODULES.get(type(layer))
+    return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
+
+
+@torch.inference_mode(False)
+def trained_module(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> EmbedderLayer:
+    """A float32 module in evaluation mode, with a copy of a network's ``weights``."""
+    # The modules draw first weights from the global generator, which is put back.
+    with torch.random.fork_rng(devices=[]):
+        module = EmbedderLayer._of(embedding)
+    for name in embedding.weights():
+        owner, _, leaf = name.rpartition(".")
+        if (stored := weights.get(f"embedding.{name}")) is not None:
+            getattr(module.get_submodule(owner), leaf).data = torch.tensor(stored)
+    return module.eval()

@@ -1,101 +1,71 @@
-"""Fitting as "summarise a chunk, merge summaries, finish"."""
+"""What the four preprocessors share: ``fit``, ``partial_fit`` and Dask take the same steps."""
 
-from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from .._base import TableEstimator
-from .._source import Chunk, Dataset, Source
-from .._table import Table, read_table, warn_of_empty_rows
+from .._data.chunks import Chunk, Dataset, Source
+from .._data.memory import LoadedData
+from .._estimator import Fitted, TableEstimator, fitted_state
+from .._table import Schema, Table, read_table, warn_of_empty_rows
+from .._utils.types import MissingValues, TableLike, TargetLike
 
 
-class Preprocessor(TransformerMixin, TableEstimator):
-    """Base of the preprocessors: ``fit``, ``partial_fit`` and Dask share the steps below."""
+class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
+    """Base of the preprocessors, whose fitted value keeps a summary for ``partial_fit``."""
 
-    # Plain arrays and builtins, since it is stored for a later partial_fit.
-    _summary: Any
+    missing_values: MissingValues | None
 
-    def _start(self, table: Table, source: Source) -> None:
-        """Resolve the parameters against the columns, before the first summary."""
-
-    def _summarise(self, chunk: Chunk) -> Any:
+    def _update(self, source: Source, schema: Schema, earlier: Fitted | None) -> Fitted:
+        """Summarise ``source``, merge that with the ``earlier`` summary, and finish."""
         raise NotImplementedError
 
-    def _merge(self, first: Any, second: Any) -> Any:
-        raise NotImplementedError
-
-    def _finish(self, summary: Any) -> None:
-        """Set the fitted attributes, ``_blanked`` among them."""
-        raise NotImplementedError
-
-    def _condense(self, summary: Any) -> Any:
+    def _condense(self, fitted: Fitted) -> Fitted:
         """What ``fit`` keeps of its summary."""
-        return summary
+        return fitted
 
-    def _output_dtype(self) -> Any:
-        return self.dtype
+    def _learn(self, data: Dataset) -> Fitted:
+        return self._condense(self._update(data, Schema.of(data.header, self.missing_values), None))
 
-    def _fit_data(self, data: Dataset) -> Self:
-        return self._fit_source(data.header, data)
+    def _chunk(self, table: Table, y: TargetLike | None) -> Chunk:
+        if y is None and self._uses_target():
+            raise ValueError("strategy='tree' requires y to be passed, but the target y is None.")
+        warn_of_empty_rows(table)
+        return Chunk.of(table, y if self._uses_target() else None)
 
-    def _summarise_source(self, source: Source) -> Any:
-        self._blanked = []
-        return source.reduce(
-            lambda chunk: self._summarise(replace(chunk, table=self._view(chunk.table))),
-            self._merge,
-        )
-
-    def _fit_source(self, header: Table, source: Source) -> Self:
-        """Fit on all of ``source``, whose columns are those of ``header``."""
-        with self._fitting():
-            self._fix_columns(header)
-            self._start(header, source)
-            summary = self._summarise_source(source)
-            self._finish(summary)
-            self._summary = self._condense(summary)
-        return self
-
-    def _read_chunk(self, X: Any, y: Any) -> Chunk:
-        chunk = Chunk.read(X, y if self._uses_target() else None)
-        warn_of_empty_rows(chunk.table)
-        return chunk
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike, y: TargetLike | None = None) -> Self:
         """Learn from a table, forgetting any earlier fit.
 
         Parameters
         ----------
         X : table of shape (n_rows, n_columns)
-            A pandas or polars frame, an Arrow table, a NumPy array or a list of rows.
+            A pandas or polars frame, an Arrow table, a NumPy array, or a list of rows or dicts.
         y : array-like of shape (n_rows,), optional
             Used only by ``PiecewiseBinner(strategy="tree")``.
         """
-        chunk = self._read_chunk(X, y)
-        return self._fit_source(chunk.table, chunk)
+        return self._fit_dataset(lambda _: LoadedData(self._chunk(read_table(X), y)))
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: TableLike, y: TargetLike | None = None) -> Self:
         """Learn from one more chunk of rows; the arguments are those of ``fit``.
 
         Tokens, edges and the output's width can move until the last chunk.
         """
-        chunk = self._read_chunk(X, y)
-        is_first = not hasattr(self, "n_features_in_")
-        with self._fitting(afresh=False):
-            if is_first:
-                self._fix_columns(chunk.table)
-                self._start(chunk.table, chunk)
-            else:
-                self._check_columns(chunk.table)
-            summary = self._summarise_source(chunk)
-            self._summary = summary if is_first else self._merge(self._summary, summary)
-            self._finish(self._summary)
+        self._check_params()
+        earlier = fitted_state(self) if hasattr(self, "_fitted") else None
+        if earlier is None:
+            table = read_table(X)
+            schema = Schema.of(table, self.missing_values)
+        else:
+            table = earlier.schema.wrap(X, type(self).__name__)
+            schema = earlier.schema.with_blank(())
+        self._adopt(self._update(self._chunk(table, y), schema, earlier))
         return self
 
-    def _read_output(self, X: Any, width: int) -> np.ndarray:
-        """The argument of ``inverse_transform``, as float64."""
-        numbers = read_table(X).numbers()
-        if numbers.shape[1] != width:
-            raise ValueError(f"X has {numbers.shape[1]} columns, but transform gives {width}.")
-        return numbers
+
+def read_output(X: TableLike, width: int) -> np.ndarray:
+    """The argument of ``inverse_transform``, as float64."""
+    numbers = read_table(X).numbers()
+    if numbers.shape[1] != width:
+        raise ValueError(f"X has {numbers.shape[1]} columns, but transform gives {width}.")
+    return numbers

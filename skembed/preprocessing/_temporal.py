@@ -1,57 +1,59 @@
 """Harmonics and a trend for time columns."""
 
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.utils import Tags
 
-from .. import _params as rules
-from .._limits import allocate
-from .._messages import warn
-from .._parallel import map_blocks
-from .._source import Chunk, Source
-from .._state import public
-from .._table import UNITS_PER_SECOND, Table, TimeFormat, merge_zones, zone_name
+from .._data.chunks import Selection, Source
+from .._estimator import fitted_state
+from .._persistence.state import public
+from .._stats.clocks import TEMPORAL_RULES, Clock, ClockPlan, TemporalSettings, merge_times
+from .._stats.harmonics import PERIODS
+from .._table import Schema
+from .._utils import rules
+from .._utils.limits import allocate
+from .._utils.ops import NUMPY
+from .._utils.parallel import map_blocks
+from .._utils.records import stored_as
+from .._utils.types import MissingValues, Orders, Periods, TableLike, Zone
 from ._base import Preprocessor
-from ._harmonics import (
-    DAY,
-    ORDER_RULE,
-    PERIODS,
-    PERIODS_RULE,
-    auto_order,
-    covers,
-    explicit_orders,
-    in_seconds,
-    write_harmonics,
-)
-from ._moments import Moments, mean_and_scale, merge_moments, moments_of, standardise
 
-TEMPORAL_RULES = {
-    "periods": PERIODS_RULE,
-    "order": ORDER_RULE,
-    "trend": rules.BOOL,
-    "trend_clip": rules.BOOL,
-    "unit": rules.one_of(*UNITS_PER_SECOND),
-    "format": rules.Rule("a layout such as '%d/%m/%Y'", lambda v: isinstance(v, str) and "%" in v)
-    | rules.NONE,
-    "timezone": rules.NONE | rules.parses("a time zone such as 'Europe/Berlin'", zone_name),
-}
-_TREND_LIMIT = 1e15
-_EARLY_1970 = 1e7
-# 1970 and 2100, as spreadsheets number their days.
-_SPREADSHEET_DAYS = 25_569, 73_051
+Settled = TypeVar("Settled", Clock, ClockPlan)
 
 
-class _ColumnSummary(TypedDict):
-    elapsed: Moments
-    zone: str | None
-    # All wall-clock times are a whole number of steps from this one; step 0 if they are equal.
-    origin_ms: int | None
-    step_ms: int
+def _following(settings: TemporalSettings, settled: Settled) -> Settled:
+    """With the parameters that may change without a new fit at their present values."""
+    how = replace(settled.how, unit=settings.unit, format=settings.format)
+    trend, trend_clip = bool(settings.trend), bool(settings.trend_clip)
+    if (how, trend, trend_clip) == (settled.how, settled.trend, settled.trend_clip):
+        return settled
+    return replace(settled, how=how, trend=trend, trend_clip=trend_clip)
+
+
+@stored_as("fitted_featurizer")
+@dataclass(frozen=True)
+class FittedFeaturizer:
+    schema: Schema
+    plan: ClockPlan
+    clocks: tuple[Clock, ...]
+
+    def clocks_under(self, settings: TemporalSettings) -> list[Clock]:
+        return [_following(settings, clock) for clock in self.clocks]
+
+
+def _write(
+    clock: Clock, elapsed: np.ndarray, wall: np.ndarray, output: np.ndarray, rows: slice
+) -> None:
+    output[rows] = clock.features(NUMPY, elapsed[rows], wall[rows], output.dtype)
 
 
 @public
-class TemporalFeaturizer(Preprocessor):
+class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
     """Encode each time column as harmonics of some periods, and a trend.
 
     A column gives sin(2πkt/P) for each period P and k = 1 ... its order, then the cosines in
@@ -96,6 +98,7 @@ class TemporalFeaturizer(Preprocessor):
     [1.0, -1.0]
     """
 
+    order_: list[list[int]]
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **TEMPORAL_RULES,
         "missing_values": rules.MISSING_VALUES,
@@ -105,15 +108,15 @@ class TemporalFeaturizer(Preprocessor):
     def __init__(
         self,
         *,
-        periods: Any = PERIODS,
-        order: Any = (4, 1, 7, 0),
+        periods: Periods = PERIODS,
+        order: Orders = (4, 1, 7, 0),
         trend: bool = True,
         trend_clip: bool = False,
         unit: str = "s",
         format: str | None = None,
-        timezone: Any = None,
-        missing_values: Any = None,
-        dtype: Any = np.float32,
+        timezone: Zone | None = None,
+        missing_values: MissingValues | None = None,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         self.periods = periods
         self.order = order
@@ -125,130 +128,42 @@ class TemporalFeaturizer(Preprocessor):
         self.missing_values = missing_values
         self.dtype = dtype
 
-    def _start(self, table: Table, source: Source) -> None:
-        self._periods = [float(in_seconds(period)) for period in self.periods]
-        self._orders = explicit_orders(self.order, len(self._periods))
-        self._timezone = self.timezone and zone_name(self.timezone)
-
-    def _time_format(self) -> TimeFormat:
-        return TimeFormat(self.unit, self.format, self._timezone)
-
-    def _summarise(self, chunk: Chunk) -> list[_ColumnSummary]:
-        summary = []
-        for j in range(chunk.table.n_columns):
-            times = chunk.table.times(j, self._time_format())
-            zone = self._timezone or times.zone
-            wall = times.wall_clock(zone)
-            ticks = np.rint(wall[np.abs(wall) < 1e15] * 1000).astype(np.int64)
-            summary.append(
-                _ColumnSummary(
-                    elapsed=moments_of(times.elapsed(zone)[:, None]),
-                    zone=zone,
-                    origin_ms=int(ticks[0]) if len(ticks) else None,
-                    step_ms=int(np.gcd.reduce(ticks - ticks[:1])),
-                )
+    def _update(
+        self, source: Source, schema: Schema, earlier: FittedFeaturizer | None
+    ) -> FittedFeaturizer:
+        plan = _following(self, earlier.plan) if earlier else ClockPlan.of(self)
+        summary = plan.summarise(Selection(source, schema), schema.names)
+        if earlier:
+            summary = list(
+                map(merge_times, [c.summary for c in earlier.clocks], summary, schema.names)
             )
-        return summary
+        empty = [j for j, column in enumerate(summary) if not column["elapsed"]["count"][0]]
+        clocks = tuple(map(plan.finish, summary, schema.names))
+        return FittedFeaturizer(schema.with_blank(empty), plan, clocks)
 
-    def _merge(
-        self, first: list[_ColumnSummary], second: list[_ColumnSummary]
-    ) -> list[_ColumnSummary]:
-        merged = []
-        for a, b, name in zip(first, second, self._names, strict=True):
-            origins = [part["origin_ms"] for part in (a, b) if part["origin_ms"] is not None]
-            gap = origins[-1] - origins[0] if origins else 0
-            merged.append(
-                _ColumnSummary(
-                    elapsed=merge_moments(a["elapsed"], b["elapsed"]),
-                    zone=merge_zones(a["zone"], b["zone"], name),
-                    origin_ms=origins[0] if origins else None,
-                    step_ms=int(np.gcd.reduce([a["step_ms"], b["step_ms"], gap])),
-                )
-            )
-        return merged
+    def _fitted_attributes(self, fitted: FittedFeaturizer) -> dict[str, object]:
+        orders = [clock.orders for clock in fitted.clocks]
+        return super()._fitted_attributes(fitted) | {"order_": orders}
 
-    def _finish(self, summary: list[_ColumnSummary]) -> None:
-        self._blanked = [j for j, c in enumerate(summary) if not c["elapsed"]["count"][0]]
-        self.order_ = []
-        for name, column in zip(self._names, summary, strict=True):
-            low, high = column["elapsed"]["low"][0], column["elapsed"]["high"][0]
-            may_be_numbers = self.unit == "s" and column["zone"] == self._timezone
-            if may_be_numbers and _SPREADSHEET_DAYS[0] <= low < high <= _SPREADSHEET_DAYS[1]:
-                warn(
-                    f"Column {name!r} holds {high:.0f}, read as seconds into 1 January 1970. If it "
-                    "counts days, as a spreadsheet does, convert it with "
-                    "pd.to_datetime(column, unit='D', origin='1899-12-30')."
-                )
-            step = column["step_ms"] / 1000
-            span = float(high - low) + step
-            orders = self._orders
-            if orders is None:
-                orders = [auto_order(period, span, step) for period in self._periods]
-            self.order_.append(list(orders))
-            too_long = [
-                p for p, k in zip(self._periods, orders, strict=True) if k and not covers(span, p)
-            ]
-            if too_long and not np.isnan(span):
-                warn(
-                    f"Column {name!r} spans {span / DAY:.3g} days, less than the periods of "
-                    f"{', '.join(f'{p / DAY:.3g}' for p in too_long)} days, whose harmonics will "
-                    "extrapolate badly. Set their order to 0, or use order='auto'."
-                )
-
-    def _widths(self) -> list[int]:
-        return [2 * sum(orders) + self.trend for orders in self.order_]
-
-    def _trend_range(self, j: int) -> list[float]:
-        """The lowest and highest trend of column ``j`` at fit."""
-        moments = self._summary[j]["elapsed"]
-        ends = np.concatenate([moments["low"], moments["high"]])
-        trends = np.nan_to_num(standardise(ends, *mean_and_scale(moments)))
-        return list(trends.astype(self.dtype).tolist())
-
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """Encode a table of times, as an array of shape (n_rows, n_outputs)."""
-        table = self._read(X)
-        stops = np.cumsum(self._widths())
+        fitted, table = self._read(X)
+        clocks = fitted.clocks_under(self)
+        stops = np.cumsum([clock.width for clock in clocks])
         output = allocate((table.n_rows, stops[-1]), self.dtype, "order", "F")
         for rows, chunk in table.chunks(width=1):
             for j, part in enumerate(np.split(output[rows], stops[:-1], axis=1)):
-                self._encode(chunk, j, part)
+                write = partial(_write, clocks[j], *clocks[j].read(chunk, j), part)
+                map_blocks(write, chunk.n_rows, clocks[j].n_waves // 2)
         return output
 
-    def _encode(self, table: Table, j: int, output: np.ndarray) -> None:
-        """Write the features of column ``j`` into ``output``."""
-        column, orders = self._summary[j], self.order_[j]
-        times, zone = table.times(j, self._time_format()), column["zone"]
-        if self._timezone is None:
-            merge_zones(zone, times.zone, self._names[j])
-        if times.zone is None:
-            largest = np.fmax.reduce(np.abs(times.seconds), initial=np.nan)
-            if largest < _EARLY_1970 < column["elapsed"]["low"][0]:
-                warn(
-                    f"Column {self._names[j]!r} holds numbers that, with unit={self.unit!r}, fall "
-                    "in early 1970, unlike its times at fit. Convert them to datetimes."
-                )
-        n_waves = 2 * sum(orders)
-        if n_waves:
-            wall = times.wall_clock(zone)
-            map_blocks(
-                lambda r: write_harmonics(wall[r], self._periods, orders, output[r, :n_waves]),
-                table.n_rows,
-                n_waves // 2,
-            )
-        if self.trend:
-            moments, elapsed = column["elapsed"], times.elapsed(zone)
-            if self.trend_clip:
-                elapsed = elapsed.clip(moments["low"], moments["high"])
-            mean, scale = self._cached(f"trend {j}", lambda: mean_and_scale(moments))
-            output[:, -1] = standardise(elapsed, mean, scale, _TREND_LIMIT)
-        output[np.isnan(times.seconds)] = 0
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: ``t_sin0``, ..., ``t_cos0``, ..., ``t_trend``."""
-        names = []
-        for name, orders in zip(self._input_names(input_features), self.order_, strict=True):
-            names += [f"{name}_{wave}{i}" for wave in ("sin", "cos") for i in range(sum(orders))]
+        fitted, names = fitted_state(self), []
+        for name, clock in zip(
+            fitted.schema.input_names(input_features), fitted.clocks, strict=True
+        ):
+            names += [f"{name}_{w}{i}" for w in ("sin", "cos") for i in range(sum(clock.orders))]
             names += [f"{name}_trend"] * bool(self.trend)
         return np.array(names, dtype=object)
 

@@ -1,32 +1,71 @@
 """A signed logarithm, then a z-score."""
 
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from .. import _params as rules
-from .._limits import allocate
-from .._parallel import map_blocks
-from .._source import Chunk, Source
-from .._state import public
-from .._table import Table, declared_roles
-from ._base import Preprocessor
-from ._moments import (
-    Moments,
-    block_moments,
-    mean_and_scale,
-    merge_moments,
-    moments_of,
-    standardise,
-    unstandardise,
-)
+from .._data.chunks import Selection, Source
+from .._estimator import fitted_state
+from .._persistence.state import public
+from .._stats.moments import Moments, merge_moments, moments_of, standardise
+from .._stats.scalers import ZScore
+from .._table import Schema, Table, declared_roles, read_table
+from .._utils import rules
+from .._utils.limits import allocate
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.parallel import map_blocks
+from .._utils.records import stored_as
+from .._utils.types import ColumnList, MissingValues, TableLike, TargetLike
+from ._base import Preprocessor, read_output
+
+
+@stored_as("fitted_zscore")
+@dataclass(frozen=True)
+class FittedZScore:
+    schema: Schema
+    # These columns are blank in the schema, so their cells are never read.
+    categorical: list[int]
+    summary: Moments
+    scaler: ZScore
+
+    @classmethod
+    def of(
+        cls, schema: Schema, categorical: list[int], summary: Moments, is_power: bool
+    ) -> "FittedZScore":
+        empty = np.flatnonzero(summary["count"] == 0).tolist()
+        return cls(schema.with_blank(empty), categorical, summary, ZScore.of(summary, is_power))
+
+    def filled(self, ops: Ops[Array], scores: Array, fill_value: float) -> Array:
+        """``scores`` with ``fill_value`` in the gaps, and 1 in the categorical columns."""
+        if not np.isnan(fill_value):
+            scores = ops.fill(scores, ops.gaps(scores), float(fill_value))
+        if self.categorical:
+            is_categorical = np.isin(np.arange(len(self.schema)), self.categorical)
+            scores = ops.fill(scores, ops.constant(is_categorical), 1.0)
+        return scores
+
+    def encode(self, ops: Ops[Array], numbers: Array, fill_value: float) -> Array:
+        return self.filled(ops, self.scaler.scores(ops, numbers), fill_value)
+
+
+def _write(table: Table, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A new array of ``compute`` on each block of the table's numbers."""
+
+    def write(numbers: np.ndarray, part: np.ndarray, rows: slice) -> None:
+        part[rows] = compute(np.asfortranarray(numbers[rows]))
+
+    output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
+    for rows, chunk in table.chunks():
+        map_blocks(partial(write, chunk.numbers(), output[rows]), chunk.n_rows, chunk.n_columns)
+    return output
 
 
 @public
-class PowerZScore(Preprocessor):
+class PowerZScore(Preprocessor[FittedZScore]):
     """Standardise numerical columns, after taming their tails with sign(x) * log1p(|x|).
 
     Parameters
@@ -56,6 +95,8 @@ class PowerZScore(Preprocessor):
     [-1.0, 0.0, 0.0, 1.0]
     """
 
+    mean_: np.ndarray
+    scale_: np.ndarray
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "apply_power_transform": rules.BOOL,
         "fill_value": rules.Rule(
@@ -70,93 +111,59 @@ class PowerZScore(Preprocessor):
         *,
         apply_power_transform: bool = True,
         fill_value: float = np.nan,
-        categorical: Any = None,
-        missing_values: Any = None,
+        categorical: ColumnList | None = None,
+        missing_values: MissingValues | None = None,
     ) -> None:
         self.apply_power_transform = apply_power_transform
         self.fill_value = fill_value
         self.categorical = categorical
         self.missing_values = missing_values
 
-    def _start(self, table: Table, source: Source) -> None:
-        self._categorical = sorted(declared_roles(table, categorical=self.categorical))
-        self._is_power = bool(self.apply_power_transform)
+    def _categorical_positions(self, schema: Schema) -> list[int]:
+        roles = declared_roles(schema.names, categorical=self.categorical)
+        return [j for j, role in enumerate(roles) if role]
 
-    def _power(self, numbers: np.ndarray) -> np.ndarray:
-        if not self._is_power:
-            return numbers
-        logs = np.abs(numbers)
-        return np.asarray(np.copysign(np.log1p(logs, out=logs), numbers, out=logs))
+    def _update(self, source: Source, schema: Schema, earlier: FittedZScore | None) -> FittedZScore:
+        categorical = earlier.categorical if earlier else self._categorical_positions(schema)
+        is_power = earlier.scaler.is_power if earlier else bool(self.apply_power_transform)
+        summary = ZScore.summarise(Selection(source, schema.with_blank(categorical)), is_power)
+        summary = merge_moments(earlier.summary, summary) if earlier else summary
+        return FittedZScore.of(schema, categorical, summary, is_power)
 
-    def _view(self, table: Table) -> Table:
-        return table.viewed_as(self._names, self._markers, self._blanked + self._categorical)
+    def _fitted_attributes(self, fitted: FittedZScore) -> dict[str, object]:
+        statistics = {"mean_": fitted.scaler.mean, "scale_": fitted.scaler.deviation}
+        return {**super()._fitted_attributes(fitted), **statistics}
 
-    def _summarise(self, chunk: Chunk) -> Moments:
-        def summarise(numbers: np.ndarray) -> list[Moments]:
-            return map_blocks(lambda r: block_moments(self._power(numbers[r])), *numbers.shape)
-
-        blocks = (m for _, part in chunk.table.chunks() for m in summarise(part.numbers()))
-        return reduce(merge_moments, blocks)
-
-    def _merge(self, first: Moments, second: Moments) -> Moments:
-        return merge_moments(first, second)
-
-    def _finish(self, summary: Moments) -> None:
-        self.mean_, self.scale_ = mean_and_scale(summary)
-        self._blanked = np.flatnonzero(summary["count"] == 0).tolist()
-
-    def _output_dtype(self) -> Any:
-        return np.float64
-
-    def _scale(self, numbers: np.ndarray) -> np.ndarray:
-        return standardise(self._power(numbers), self.mean_, self.scale_)
-
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """Scale a table, as a float64 array of the same shape."""
-        return self._write(self._read(X), lambda numbers: self._fill(self._scale(numbers)))
+        fitted, table = self._read(X)
+        return _write(table, lambda numbers: fitted.encode(NUMPY, numbers, self.fill_value))
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_transform(self, X: TableLike, y: TargetLike | None = None) -> np.ndarray:
         """``fit``, then ``transform``, taking each logarithm once."""
-        chunk = self._read_chunk(X, y)
-        with self._fitting():
-            self._fix_columns(chunk.table)
-            self._start(chunk.table, chunk)
-            output = self._write(self._view(chunk.table), self._power)
-            self._summary = moments_of(output)
-            self._finish(self._summary)
+        self._check_params()
+        table, is_power = self._chunk(read_table(X), y).table, bool(self.apply_power_transform)
+        schema = Schema.of(table, self.missing_values)
+        categorical = self._categorical_positions(schema)
+        table = schema.with_blank(categorical).view(table)
+        output = _write(table, NUMPY.signed_log1p if is_power else np.asarray)
+        fitted = FittedZScore.of(schema, categorical, moments_of(output), is_power)
 
         def finish(rows: slice) -> None:
-            output[rows] = self._fill(standardise(output[rows], self.mean_, self.scale_))
+            scores = standardise(NUMPY, output[rows], fitted.scaler.mean, fitted.scaler.deviation)
+            output[rows] = fitted.filled(NUMPY, scores, self.fill_value)
 
         map_blocks(finish, *output.shape)
+        self._adopt(fitted)
         return output
 
-    def _fill(self, scores: np.ndarray) -> np.ndarray:
-        if not np.isnan(self.fill_value):
-            scores[np.isnan(scores)] = self.fill_value
-        scores[:, self._categorical] = 1.0
-        return scores
-
-    def _write(self, table: Table, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A new array of ``compute`` on each block of the table's numbers."""
-
-        def write(numbers: np.ndarray, part: np.ndarray, rows: slice) -> None:
-            part[rows] = compute(np.asfortranarray(numbers[rows]))
-
-        output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
-        for rows, chunk in table.chunks():
-            map_blocks(partial(write, chunk.numbers(), output[rows]), chunk.n_rows, chunk.n_columns)
-        return output
-
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, X: TableLike) -> np.ndarray:
         """The original numbers. Categorical and empty columns come back as NaN."""
-        self._check_fitted()
-        values = unstandardise(self._read_output(X, self.n_features_in_), self.mean_, self.scale_)
-        if self._is_power:
-            values = np.copysign(np.expm1(np.abs(values)), values)
-        values[:, self._blanked] = np.nan
+        fitted = fitted_state(self)
+        values = fitted.scaler.invert(read_output(X, len(fitted.schema)))
+        values[:, list(fitted.schema.blank)] = np.nan
         return values
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: those of the input columns."""
-        return np.array(self._input_names(input_features), dtype=object)
+        return np.array(fitted_state(self).schema.input_names(input_features), dtype=object)

@@ -1,0 +1,1 @@
+"""Training rows as chunks, in memory or on Dask, and which of them validate."""

@@ -1,0 +1,132 @@
+"""Where training rows come from: one table in memory, or (in ``skembed.dask``) many."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._table import Schema, Table, Target, read_target, read_weights
+from .._utils.ops import Array
+from .._utils.types import TargetLike
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .holdout import Holdout
+
+Summary = TypeVar("Summary")
+
+
+@dataclass
+class Chunk:
+    """Some rows of the training data."""
+
+    table: Table
+    target: Target | None = None
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, table: Table, y: TargetLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        target = None if y is None else read_target(y, table.n_rows)
+        return cls(table, target, read_weights(sample_weight, table.n_rows))
+
+    def rows(self, rows: np.ndarray) -> Self:
+        return replace(
+            self,
+            table=self.table.rows(rows),
+            target=self.target and self.target.rows(rows),
+            weights=None if self.weights is None else self.weights[rows],
+        )
+
+    def reduce(
+        self, summarise: Callable[["Chunk"], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        """A chunk is also a ``Source`` of one chunk."""
+        return summarise(self)
+
+
+class Source(Protocol):
+    """Training data, seen one chunk at a time."""
+
+    def reduce(
+        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        """Summarise every chunk, and merge the summaries of neighbours, earlier rows first."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A source as a schema reads it; with ``positions``, only those columns."""
+
+    source: Source
+    schema: Schema
+    positions: Sequence[int] | None = None
+
+    def reduce(
+        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        # The function travels to Dask workers, so it must not hold the source.
+        schema, positions = self.schema, self.positions
+
+        def summarise_selected(chunk: Chunk) -> Summary:
+            table = schema.view(chunk.table)
+            return summarise(replace(chunk, table=table.select(positions) if positions else table))
+
+        return self.source.reduce(summarise_selected, merge)
+
+
+@dataclass(frozen=True)
+class Encoded(Generic[Array]):
+    """Rows as a network takes them: its inputs by name, the coded target and the weights."""
+
+    inputs: dict[str, Array]
+    target: Array | None
+    weights: Array | None
+
+    @property
+    def n_rows(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+    def map(self, function: Callable[[Array], "Tensor"]) -> "Encoded[Tensor]":
+        target, weights = (None if a is None else function(a) for a in (self.target, self.weights))
+        return Encoded({name: function(a) for name, a in self.inputs.items()}, target, weights)
+
+
+def concatenate(pieces: list[Encoded[np.ndarray]]) -> Encoded[np.ndarray]:
+    def join(parts: list[np.ndarray | None]) -> np.ndarray | None:
+        present = [part for part in parts if part is not None]
+        return np.concatenate(present) if present else None
+
+    if len(pieces) == 1:
+        return pieces[0]
+    return Encoded(
+        {name: np.concatenate([p.inputs[name] for p in pieces]) for name in pieces[0].inputs},
+        join([piece.target for piece in pieces]),
+        join([piece.weights for piece in pieces]),
+    )
+
+
+class Dataset(Source, Protocol):
+    """A source that a network can be trained on."""
+
+    @property
+    def header(self) -> Table:
+        """A table with the data's columns."""
+
+    @property
+    def has_target(self) -> bool: ...
+
+    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
+
+    def split(self, holdout: "Holdout") -> tuple["Dataset", "Dataset | None"]:
+        """The training rows and the validation rows."""
+
+    def epochs(
+        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
+    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
+        """A function whose every call yields all rows, encoded, in well-mixed chunks."""

@@ -1,0 +1,104 @@
+"""What every estimator shares: checked parameters, and a fit that is swapped in whole."""
+
+from collections.abc import Callable
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from ._data.chunks import Dataset
+from ._persistence.state import Stored
+from ._table import Schema, Table
+from ._utils.records import from_record, to_record
+from ._utils.rules import Rule, check_params
+
+
+class HasSchema(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+
+Fitted = TypeVar("Fitted", bound=HasSchema)
+
+
+class TableEstimator(Stored, Generic[Fitted]):
+    """Base of the estimators.
+
+    A method takes the fitted value once, with ``fitted_state``, and works on that alone. So it sees
+    the old fit or the new one, whatever another thread is doing.
+    """
+
+    _rules: ClassVar[dict[str, Rule]]
+
+    def _check_params(self) -> None:
+        check_params(self, self._rules)
+
+    def _uses_target(self) -> bool:
+        return False
+
+    def _output_dtype(self) -> DTypeLike:
+        """Of ``transform``."""
+        return getattr(self, "dtype", np.float64)
+
+    def _learn(self, data: Dataset) -> Fitted:
+        """A new fitted value. It changes nothing, so a fit that fails leaves the old one."""
+        raise NotImplementedError
+
+    def _fitted_attributes(self, fitted: Fitted) -> dict[str, object]:
+        """The public attributes that a fit sets."""
+        attributes: dict[str, object] = {"n_features_in_": len(fitted.schema)}
+        if fitted.schema.is_named:
+            attributes["feature_names_in_"] = np.array(fitted.schema.names, dtype=object)
+        return attributes
+
+    def _without_fit(
+        self, attributes: dict[str, object], fitted: Fitted | None
+    ) -> dict[str, object]:
+        owned = set() if fitted is None else {"_fitted", *self._fitted_attributes(fitted)}
+        return {name: value for name, value in attributes.items() if name not in owned}
+
+    def _adopt(self, fitted: Fitted) -> None:
+        attributes = vars(self).copy()
+        kept = self._without_fit(attributes, attributes.get("_fitted"))
+        self.__dict__ = {**kept, **self._fitted_attributes(fitted), "_fitted": fitted}
+
+    def _fit_dataset(self, read: Callable[[bool], Dataset]) -> Self:
+        """Fit on ``read(whether the target is needed)``."""
+        self._check_params()
+        self._adopt(self._learn(read(self._uses_target())))
+        return self
+
+    def _read(self, X: object) -> tuple[Fitted, Table]:
+        """The fitted value, and ``X`` as its schema reads it."""
+        fitted = fitted_state(self)
+        return fitted, fitted.schema.read(X, type(self).__name__)
+
+    def _for_storage(self, fitted: Fitted) -> Fitted:
+        return fitted
+
+    def _split_state(self) -> tuple[dict[str, object], object]:
+        attributes = vars(self).copy()
+        fitted = attributes.get("_fitted")
+        record = None if fitted is None else to_record(self._for_storage(fitted))
+        return self._without_fit(attributes, fitted), record
+
+    def _restore_fit(self, record: object) -> None:
+        self._adopt(from_record(record))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def fitted_state(estimator: TableEstimator[Fitted]) -> Fitted:
+    """All that an estimator has learned."""
+    try:
+        return vars(estimator)["_fitted"]
+    except KeyError:
+        raise NotFittedError(
+            f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
+            "appropriate arguments before using this estimator."
+        ) from None

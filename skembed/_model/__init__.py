@@ -1,0 +1,1 @@
+"""A fitted network without torch: column groups, layers, tasks, and the model that holds them."""

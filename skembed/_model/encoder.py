@@ -1,0 +1,55 @@
+"""From a table to the network's named inputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+import numpy as np
+
+from .._stats.readers import Reader, TableReader
+from .._table import Table
+from .._utils.ops import Array, Ops
+from .._utils.parallel import map_blocks
+from .groups import ColumnGroup
+
+
+@dataclass(frozen=True)
+class Encoder(Generic[Array]):
+    """Some rows that the groups have read, each column once, ready to be encoded in blocks."""
+
+    ops: Ops[Array]
+    read: list[tuple[ColumnGroup, dict[str, Array]]]
+
+    @staticmethod
+    def of(groups: Sequence[ColumnGroup], reader: Reader[Array]) -> "Encoder[Array]":
+        return Encoder(reader.ops, [(group, group.read(reader)) for group in groups])
+
+    def inputs(self, rows: slice | None = None) -> dict[str, Array]:
+        inputs: dict[str, Array] = {}
+        for group, columns in self.read:
+            block = columns if rows is None else {name: x[rows] for name, x in columns.items()}
+            inputs |= group.encode(self.ops, block)
+        return inputs
+
+
+def chunk_width(groups: Sequence[ColumnGroup]) -> int:
+    return math.ceil(sum(group.chunk_width for group in groups))
+
+
+def encode_table(
+    groups: Sequence[ColumnGroup], table: Table, *, quiet: bool = False
+) -> dict[str, np.ndarray]:
+    """New arrays of the inputs for all rows; ``quiet`` skips warnings of unseen values."""
+    encoder = Encoder.of(groups, TableReader(table, quiet))
+    inputs = {
+        name: np.empty((table.n_rows, *first.shape[1:]), first.dtype)
+        for name, first in encoder.inputs(slice(1)).items()
+    }
+
+    def encode(rows: slice) -> None:
+        for name, block in encoder.inputs(rows).items():
+            inputs[name][rows] = block
+
+    map_blocks(encode, table.n_rows, chunk_width(groups))
+    return inputs

@@ -1,0 +1,151 @@
+"""All that a fit of a network has learned, as one immutable value."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from .._stats.readers import TableReader
+from .._table import CATEGORICAL, Schema, Table
+from .._utils.limits import allocate
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.parallel import map_blocks
+from .._utils.records import stored_as
+from .._utils.types import Shape
+from .blueprint import Blueprint
+from .encoder import Encoder, chunk_width
+from .groups import Categories, ColumnGroup
+from .groups.base import Span, Stages
+from .network import BoundNetwork, Network
+from .tasks import Supervised
+
+Output = Literal["columns", "tokens", "row", "predictions"]
+History = list[dict[str, float]]
+
+
+@stored_as("model")
+@dataclass(frozen=True)
+class FittedModel(Blueprint):
+    """Its methods change nothing, so threads can share it."""
+
+    n_outputs: int
+    weights: dict[str, np.ndarray]
+    history: History
+
+    @classmethod
+    def of(
+        cls, blueprint: Blueprint, n_outputs: int, weights: dict[str, np.ndarray], history: History
+    ) -> "FittedModel":
+        settled = {field.name: getattr(blueprint, field.name) for field in fields(Blueprint)}
+        return cls(**settled, n_outputs=n_outputs, weights=weights, history=history)
+
+    def reused(self, schema: Schema) -> Blueprint:
+        """The blueprint for a further fit, on the same columns under ``schema``'s names."""
+        pairs = zip(self.schema.columns, schema.columns, strict=True)
+        columns = tuple(replace(own, name=new.name, label=new.label) for own, new in pairs)
+        renamed = Schema(columns, schema.is_named)
+        return Blueprint(renamed, self.groups, self.task, self.backbone, self.missing_shares)
+
+    def __post_init__(self) -> None:
+        self.network.check(self.weights)
+
+    @cached_property
+    def network(self) -> Network:
+        return self.network_of(self.n_outputs)
+
+    @property
+    def supervised(self) -> Supervised:
+        assert isinstance(self.task, Supervised)
+        return self.task
+
+    def bind(self, ops: Ops[Array]) -> BoundNetwork[Array]:
+        arrays = {**self.weights, **self.network.constants()}
+        constants = {name: ops.constant(np.asarray(array)) for name, array in arrays.items()}
+        return BoundNetwork(self.network, ops, constants)
+
+    @cached_property
+    def _served(self) -> BoundNetwork[np.ndarray]:
+        return self.bind(NUMPY)
+
+    def function(
+        self, network: BoundNetwork[Array], output: Output
+    ) -> Callable[[Mapping[str, Array]], Array]:
+        """From the inputs to one of the outputs."""
+        if output == "predictions":
+            return lambda inputs: self.supervised.link(network.ops, network.outputs(inputs))
+        if output == "row":
+            return network.row
+        return network.embedding.tokens if output == "tokens" else network.embedding.columns
+
+    def row_shape(self, output: Output) -> Shape:
+        if output == "tokens":
+            return len(self.schema), self.network.embedding.token_width
+        if output == "columns":
+            return (self.network.embedding.width,)
+        return (self.network.d_hidden if output == "row" else self.n_outputs,)
+
+    def infer(self, table: Table, output: Output) -> np.ndarray:
+        """An output for every row of a table that the schema has read."""
+        dtype = np.float64 if output == "predictions" else np.float32
+        result = allocate((table.n_rows, *self.row_shape(output)), dtype, "d_embedding")
+        function = self.function(self._served, output)
+        width = self.network.d_widest(with_backbone=output in ("row", "predictions"))
+
+        def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
+            # Only unscaled numbers can overflow, and they are refused below.
+            with np.errstate(over="ignore", invalid="ignore"):
+                part[rows] = function(encoder.inputs(rows))
+
+        for rows, chunk in table.chunks(chunk_width(self.active_groups)):
+            encoder = Encoder.of(self.active_groups, TableReader(chunk))
+            map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 4)
+        if not all(group.is_bounded for group in self.groups):
+            _refuse_overflow(result)
+        return result
+
+    def describe_columns(self) -> pd.DataFrame:
+        entries: dict[str, dict[int, int]] = {"n_bins": {}, "n_categories": {}}
+        for group in self.groups:
+            for name, values in group.describe().items():
+                entries.setdefault(name, {}).update(zip(group.positions, values, strict=True))
+        positions = range(len(self.schema))
+        columns = {
+            "role": [column.role for column in self.schema.columns],
+            "missing_share": self.missing_shares,
+            **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
+            "output_slice": [self.network.embedding.slices[j] for j in positions],
+        }
+        return pd.DataFrame(columns, index=pd.Index(self.schema.names, name="column"))
+
+    def category_vectors(self, column: str | int) -> tuple[pd.DataFrame, np.ndarray]:
+        """A row for each category and then for [UNK], and how often each category occurred."""
+        j, names = self.schema.position(column, "column"), self.schema.names
+        group = self._group_of(j)
+        if not isinstance(group, Categories):
+            categorical = [names[i] for i in self.schema.positions(CATEGORICAL)]
+            raise ValueError(f"Column {names[j]!r} is not categorical; {categorical} are.")
+        tokens, vectors = group.vocabulary.columns[j], group.vectors(self._served, j)
+        index = pd.Index([*tokens.categories, "[UNK]"], dtype=object, name=names[j])
+        outputs = [f"{names[j]}_emb{i}" for i in range(vectors.shape[1])]
+        return pd.DataFrame(vectors, index, outputs), tokens.counts
+
+    def trace(self, j: int, span: Span | None) -> Stages | None:
+        """The stages of the column at position ``j``; None if its values have no order."""
+        group = self._group_of(j)
+        return group.trace(self._served, group.positions.index(j), span)
+
+    def _group_of(self, j: int) -> ColumnGroup:
+        return next(group for group in self.groups if j in group.positions)
+
+
+def _refuse_overflow(result: np.ndarray) -> None:
+    # The extremes show any overflow without a mask of the output's shape.
+    largest = np.finfo(result.dtype).max
+    if not (-largest < result.min(initial=0) and result.max(initial=0) < largest):
+        raise ValueError(
+            f"The numbers in row {np.argwhere(~(np.abs(result) < largest))[0, 0]} overflow the "
+            "network's float32. Fit with a scaler, such as scaler='robust'."
+        )

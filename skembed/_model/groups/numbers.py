@@ -1,0 +1,159 @@
+"""Numerical columns: scaled, binned if the embedding is piecewise, and embedded."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from ..._data.chunks import Selection
+from ..._stats.bins import SUBSAMPLE, BinPlan, Bins, bins_by_column
+from ..._stats.moments import mean_and_scale, merge_moments, moments_of
+from ..._stats.ramps import RampLayout
+from ..._stats.readers import Reader, TableReader
+from ..._stats.sample import between
+from ..._stats.scalers import Scaler, Unscaled, fit_scaler
+from ..._stats.target import fit_coding
+from ..._table import NUMERICAL, read_table
+from ..._utils.messages import warn
+from ..._utils.ops import NUMPY, Array, Ops
+from ..._utils.records import stored_as
+from ..._utils.rules import draw_seed
+from ...config import PiecewiseLinearEmbeddings
+from ..embedding import Branch
+from ..layers.base import Layer, built_from
+from ..layers.numerical import NUMERICAL_LAYERS, LayerNorm, NumericalLayer, Piecewise
+from ..network import BoundNetwork
+from .base import N_POINTS, Cells, ColumnGroup, FitContext, Span, Stages
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def numerical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
+    located = ("bins", "fractions") if isinstance(layer, Piecewise) else ()
+    return Branch("numerical", layer, positions, ("numbers", *located))
+
+
+def _fit_bins(
+    config: PiecewiseLinearEmbeddings, positions: tuple[int, ...], context: FitContext
+) -> Bins:
+    """Tree bins see only the training rows, since they use the target."""
+    source, coding = context.data, None
+    if config.strategy == "tree":
+        if context.task.name is None or context.training is None:
+            raise ValueError("Tree bins need a target. Pass y to fit, or use strategy='quantile'.")
+        source, coding = context.training, fit_coding(context.training, context.task.name)
+    bins = bins_by_column(config.bins, context.schema, positions)
+    plan = BinPlan(bins, config.strategy, SUBSAMPLE, draw_seed(context.seed), coding)
+    return plan.finish(plan.summarise(Selection(source, context.schema, positions)))
+
+
+@stored_as("numbers")
+@dataclass(frozen=True)
+class Numbers(ColumnGroup):
+    """Its inputs are ``numbers``, with NaN for gaps, and perhaps ``bins`` and ``fractions``."""
+
+    positions: tuple[int, ...]
+    scaler: Scaler
+    bins: Bins | None
+    # The minimum, mean and maximum of each column, for plots.
+    extent: np.ndarray
+    layer: NumericalLayer
+    uses_target = True
+
+    @classmethod
+    def claims(cls, context: FitContext) -> tuple[int, ...]:
+        return context.schema.positions(NUMERICAL)
+
+    @classmethod
+    def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
+        schema, config = context.schema, context.config.num
+        assert config is not None
+        bins = None
+        if positions and isinstance(config, PiecewiseLinearEmbeddings):
+            bins = _fit_bins(config, positions, context)
+        edges = bins.edges if bins else []
+        layer = built_from(config, NUMERICAL_LAYERS, n_features=len(positions), bin_edges=edges)
+        if not positions:
+            return cls((), Unscaled(), None, np.empty((3, 0)), layer)
+        if isinstance(layer, LayerNorm) and len(positions) < 3:
+            warn(
+                "layernorm normalises across a row's numerical columns, and little is left of only "
+                f"{[schema.names[j] for j in positions]}. Use another embedding_type."
+            )
+
+        def sample() -> np.ndarray:
+            return np.concatenate(
+                context.data.gather(lambda c: schema.view(c.table).numbers(positions))
+            )
+
+        source = Selection(context.data, schema, positions)
+        is_auto = isinstance(context.scaler, str) and context.scaler == "auto"
+        scaler = fit_scaler(
+            layer.scaler if is_auto else context.scaler, source, sample, context.seed
+        )
+        moments = source.reduce(lambda chunk: moments_of(chunk.table.numbers()), merge_moments)
+        extent = np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]])
+        return cls(positions, scaler, bins, extent, layer)
+
+    @property
+    def is_bounded(self) -> bool:  # type: ignore[override]
+        return self.scaler.is_bounded or not self.positions
+
+    @property
+    def _extrapolates(self) -> bool:
+        return isinstance(self.layer, Piecewise) and self.layer.extrapolate
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        raw = reader.numbers(self.positions)
+        return {"raw": raw, "prepared": reader.prepared(raw, self.positions, self.scaler)}
+
+    def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
+        inputs = {"numbers": ops.cast(self.scaler.scale(ops, columns["prepared"]), np.float32)}
+        if self.bins is not None:
+            bins, fractions = self.bins.locate(ops, columns["raw"], self._extrapolates)
+            inputs |= {
+                "bins": ops.cast(bins, np.int32),
+                "fractions": ops.cast(fractions, np.float32),
+            }
+        return inputs
+
+    def branches(self) -> list[Branch]:
+        return [numerical_branch(self.layer, self.positions)]
+
+    def describe(self) -> dict[str, list[int]]:
+        return {} if self.bins is None else {"n_bins": self.bins.counts.tolist()}
+
+    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
+        """The other numerical columns are held at their means."""
+        low, centre, high = self.extent
+        ends = np.array([low[i], high[i]] if span is None else span, dtype=np.float64)
+        edges = np.empty(0) if self.bins is None else self.bins.edges[i]
+        edges = edges[(ends[0] <= edges) & (edges <= ends[1])]
+        raw = np.sort(np.append(between(ends[0], ends[1], np.linspace(0, 1, N_POINTS)), edges))
+        numbers = np.tile(centre, (len(raw), 1))
+        numbers[:, i] = raw
+        prepared = TableReader(read_table(numbers)).prepared(
+            numbers, range(len(centre)), self.scaler
+        )
+        inputs = self.encode(NUMPY, {"raw": numbers, "prepared": prepared})
+        [branch] = self.branches()
+        embedding = network.embedding.part(branch, inputs)[:, i]
+        stages = Stages(raw, inputs["numbers"][:, i], "scaled value", embedding, edges=edges)
+        weights = network.weights.under(f"embedding.{branch.name}")
+        if self.bins is not None:
+            own = RampLayout(Bins([self.bins.edges[i]], self.bins.medians[[i]]), [], False)
+            stages.basis = own.encode(NUMPY, raw[:, None], self._extrapolates, np.float32)
+            stages.basis_name = "ramps"
+        elif (basis := self.layer.basis(NUMPY, weights, inputs["numbers"])) is not None:
+            stages.basis, stages.basis_name = basis[:, i], "sinusoids"
+        return stages
+
+    def hide(self, inputs: Mapping[str, "Tensor"], is_hidden: "Tensor") -> dict[str, "Tensor"]:
+        return {"numbers": inputs["numbers"].masked_fill(is_hidden, math.nan)}
+
+    def cells(self) -> Cells:
+        columns = np.arange(len(self.positions))
+        return Cells(columns, lambda inputs: inputs["numbers"], needs_scaling=True)

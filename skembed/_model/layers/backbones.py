@@ -1,0 +1,233 @@
+"""Backbones: from parts of shape (n_rows, n_columns, width) to (n_members, n_rows, d_hidden)."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+from ...config._backbones import LinearBackbone, MLPBackbone, TransformerBackbone
+from .base import (
+    Declared,
+    DropoutSite,
+    Weight,
+    Weights,
+    dense,
+    dense_weights,
+    filled,
+    prefixed,
+    uniform,
+)
+
+# The (n_columns, width) of each part.
+Shapes = list[tuple[int, int]]
+_MIN_D_MODEL = 32
+
+
+def join(ops: Ops[Array], parts: list[Array], shapes: Shapes) -> Array:
+    """The parts side by side, as (n_rows, total width)."""
+    pairs = zip(parts, shapes, strict=True)
+    return ops.concat([ops.reshape(part, -1, n * width) for part, (n, width) in pairs], 1)
+
+
+class Backbone(ABC):
+    # Whether it can learn what happened on particular days.
+    can_memorise = True
+
+    @abstractmethod
+    def d_output(self, shapes: Shapes) -> int:
+        """The width of the last hidden layer."""
+
+    def d_widest(self, shapes: Shapes) -> int:
+        """How many numbers it holds at once for each row."""
+        return self.d_output(shapes)
+
+    def weights(self, shapes: Shapes) -> Declared:
+        return {}
+
+    @abstractmethod
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        """Do what depends on the weights alone, and return the function of the parts."""
+
+
+@stored_as("no_backbone")
+@dataclass(frozen=True)
+class NoBackbone(Backbone):
+    """No layer at all, so the model is linear in the embeddings."""
+
+    can_memorise = False
+
+    def d_output(self, shapes: Shapes) -> int:
+        return sum(n_columns * width for n_columns, width in shapes)
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        return lambda parts: join(ops, parts, shapes)[None, ...]
+
+
+@stored_as("batch_ensemble")
+@dataclass(frozen=True)
+class BatchEnsemble(Backbone):
+    """MLPs that share matrices, whose rows and columns each rescales (TabM; Gorishniy et al.)."""
+
+    n_layers: int
+    d_hidden: int
+    dropout: float
+    n_members: int
+
+    def d_output(self, shapes: Shapes) -> int:
+        return self.d_hidden
+
+    def d_widest(self, shapes: Shapes) -> int:
+        return self.n_members * self.d_hidden
+
+    def weights(self, shapes: Shapes) -> Declared:
+        widths = [width for n_columns, width in shapes for _ in range(n_columns)]
+        k, d_out, declared = self.n_members, self.d_hidden, Declared()
+        for i, d_in in enumerate([sum(widths)] + [d_out] * (self.n_layers - 1)):
+            layer = {
+                "weight": uniform(d_in, d_out, fan=d_in),
+                "input_scale": filled(k, d_in, 1, value=1),
+                "output_scale": filled(k, 1, d_out, value=1),
+                "bias": uniform(k, 1, d_out, fan=d_in),
+            }
+            declared |= prefixed(f"layers.{i}", layer)
+        if k > 1:
+            # The members differ at first by how they weigh each column. This is drawn last.
+            del declared["layers.0.input_scale"]
+            declared["layers.0.input_scale"] = Weight(
+                (k, sum(widths), 1), lambda d: np.repeat(d.normal((k, len(widths), 1)), widths, 1)
+            )
+        return declared | {"dropout": DropoutSite()}
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        # Scaling the weights is cheaper than scaling a batch before and after.
+        layers = [
+            (layer["weight"] * layer["input_scale"] * layer["output_scale"], layer["bias"])
+            for layer in (weights.under(f"layers.{i}") for i in range(self.n_layers))
+        ]
+
+        def forward(parts: list[Array]) -> Array:
+            hidden = join(ops, parts, shapes)
+            for matrices, bias in layers:
+                hidden = ops.activate(ops.affine(hidden, matrices, bias), "relu")
+                hidden = ops.dropout(hidden, self.dropout, weights.prefix + "dropout")
+            return hidden
+
+        return forward
+
+
+def _norm_weights(d: int) -> Declared:
+    return {"weight": filled(d, value=1), "bias": filled(d, value=0)}
+
+
+def _norm(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
+    return ops.layer_norm(x, weights["weight"], weights["bias"])
+
+
+@stored_as("transformer")
+@dataclass(frozen=True)
+class Transformer(Backbone):
+    """Self-attention over the column tokens, read out through a learned summary token.
+
+    Each column has its own projection to the model's width, so any embedding will do.
+    """
+
+    n_layers: int
+    n_heads: int
+    dropout: float
+
+    def d_output(self, shapes: Shapes) -> int:
+        widest = max([_MIN_D_MODEL] + [width for _, width in shapes])
+        return self.n_heads * math.ceil(widest / self.n_heads)
+
+    def d_widest(self, shapes: Shapes) -> int:
+        n_tokens = 1 + sum(n_columns for n_columns, _ in shapes)
+        return n_tokens * max(2 * self.d_output(shapes), self.n_heads * n_tokens)
+
+    def weights(self, shapes: Shapes) -> Declared:
+        d = self.d_output(shapes)
+        block = {
+            **prefixed("attention_norm", _norm_weights(d)),
+            **prefixed("mlp_norm", _norm_weights(d)),
+            "attention.out_proj.weight": uniform(d, d, fan=d),
+            "attention.out_proj.bias": uniform(d, fan=math.inf),
+            # Glorot's bound.
+            "attention.in_proj_weight": uniform(3 * d, d, fan=4 * d / 6),
+            "attention.in_proj_bias": filled(3 * d, value=0),
+            **prefixed("mlp.0", dense_weights(d, 2 * d)),
+            "dropout": DropoutSite(),
+            **prefixed("mlp.3", dense_weights(2 * d, d)),
+        }
+        declared: Declared = {
+            **{f"weights.{i}": uniform(n, w, d, fan=w) for i, (n, w) in enumerate(shapes)},
+            **{f"biases.{i}": uniform(n, 1, d, fan=d) for i, (n, _) in enumerate(shapes)},
+            "summary": uniform(1, 1, d, fan=d),
+        }
+        for i in range(self.n_layers):
+            declared |= prefixed(f"blocks.{i}", block)
+        return declared | prefixed("norm", _norm_weights(d))
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        n_tokens, d = 1 + sum(n_columns for n_columns, _ in shapes), self.d_output(shapes)
+
+        def project(i: int, part: Array) -> Array:
+            by_column = ops.permute(part, 1, 0, 2)
+            mixed = ops.affine(by_column, weights[f"weights.{i}"], weights[f"biases.{i}"])
+            return ops.permute(mixed, 1, 0, 2)
+
+        def forward(parts: list[Array]) -> Array:
+            projected: list[Array] = [project(i, part) for i, part in enumerate(parts)]
+            summary = weights["summary"] + ops.xp.zeros_like(projected[0][:, :1, :])
+            projected.insert(0, summary)
+            tokens = ops.concat(projected, 1)
+            for i in range(self.n_layers):
+                n_queries = 1 if i == self.n_layers - 1 else n_tokens
+                block = weights.under(f"blocks.{i}")
+                tokens = self._block(ops, block, tokens, (n_queries, n_tokens, d))
+            return ops.permute(_norm(ops, weights.under("norm"), tokens), 1, 0, 2)
+
+        return forward
+
+    def _block(
+        self, ops: Ops[Array], weights: Weights[Array], tokens: Array, sizes: tuple[int, int, int]
+    ) -> Array:
+        """Update the first ``n_queries`` tokens from all of them."""
+        n_queries, n_tokens, d = sizes
+        normed = _norm(ops, weights.under("attention_norm"), tokens)
+        matrix = ops.permute(weights["attention.in_proj_weight"], 1, 0)
+
+        def heads(third: int, n: int) -> Array:
+            own = slice(third * d, (third + 1) * d)
+            mixed = ops.affine(
+                normed[:, :n, :], matrix[:, own], weights["attention.in_proj_bias"][own]
+            )
+            return ops.permute(
+                ops.reshape(mixed, -1, n, self.n_heads, d // self.n_heads), 0, 2, 1, 3
+            )
+
+        attended = ops.attend(heads(0, n_queries), heads(1, n_tokens), heads(2, n_tokens))
+        attended = ops.reshape(ops.permute(attended, 0, 2, 1, 3), -1, n_queries, d)
+        tokens = tokens[:, :n_queries, :] + dense(
+            ops, weights.under("attention.out_proj"), attended
+        )
+        wide = dense(ops, weights.under("mlp.0"), _norm(ops, weights.under("mlp_norm"), tokens))
+        wide = ops.dropout(ops.activate(wide, "relu"), self.dropout, weights.prefix + "dropout")
+        return tokens + dense(ops, weights.under("mlp.3"), wide)
+
+
+BACKBONES: dict[type, type[Backbone]] = {
+    LinearBackbone: NoBackbone,
+    MLPBackbone: BatchEnsemble,
+    TransformerBackbone: Transformer,
+}

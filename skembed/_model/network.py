@@ -1,0 +1,112 @@
+"""The whole network: embedding, backbone, and an output layer."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic
+
+import numpy as np
+
+from .._utils.ops import Array, Ops
+from .embedding import BoundEmbedding, Embedding
+from .layers.backbones import Backbone
+from .layers.base import Declared, Weight, Weights, dense, dense_weights, filled, prefixed
+from .layers.temporal import TrendGate
+
+
+@dataclass(frozen=True)
+class Network:
+    """An architecture. All members share the output layer, ``head``.
+
+    Sharing it makes the members' mean hidden layer as informative as the ensemble.
+    """
+
+    embedding: Embedding
+    backbone: Backbone
+    n_outputs: int
+
+    @cached_property
+    def d_hidden(self) -> int:
+        return self.backbone.d_output(self.embedding.shapes)
+
+    @cached_property
+    def gates(self) -> dict[int, TrendGate]:
+        """By the position of their part."""
+        branches = self.embedding.branches if self.backbone.can_memorise else []
+        return {i: branch.gate for i, branch in enumerate(branches) if branch.gate}
+
+    def declared(self) -> Declared:
+        declared = prefixed("embedding", self.embedding.weights())
+        declared |= prefixed("backbone", self.backbone.weights(self.embedding.shapes))
+        for i, gate in self.gates.items():
+            declared |= prefixed(f"gates.{i}", gate.weights(self.d_hidden))
+        return declared | {
+            **prefixed("head", dense_weights(self.d_hidden, self.n_outputs)),
+            "row_centre": filled(self.d_hidden, value=0, is_learned=False),
+            "row_scale": filled(value=1, is_learned=False),
+        }
+
+    def stored(self) -> dict[str, Weight]:
+        return {name: item for name, item in self.declared().items() if isinstance(item, Weight)}
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return prefixed("embedding", self.embedding.constants())
+
+    def count_parameters(self) -> int:
+        return sum(math.prod(w.shape) for w in self.stored().values() if w.is_learned)
+
+    def check(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Refuse weights that are not exactly this network's."""
+        stored = self.stored()
+        for name, weight in stored.items():
+            if name not in weights:
+                raise ValueError(f"it lacks the weight {name!r}")
+            if np.shape(weights[name]) != weight.shape:
+                raise ValueError(
+                    f"its weight {name!r} has shape {np.shape(weights[name])}, not {weight.shape}"
+                )
+        for name in weights.keys() - stored.keys():
+            raise ValueError(f"it holds the weight {name!r}, for which its network has no place")
+
+    def d_widest(self, *, with_backbone: bool) -> int:
+        """About how many numbers a row takes up in the widest layer."""
+        embedding = self.embedding
+        widths = [len(branch.positions) * branch.layer.d_widest for branch in embedding.branches]
+        widths += [self.backbone.d_widest(embedding.shapes), self.n_outputs] * with_backbone
+        return max(embedding.width, *widths)
+
+
+class BoundNetwork(Generic[Array]):
+    """A network with its weights and constants, in one back end."""
+
+    def __init__(self, network: Network, ops: Ops[Array], arrays: Mapping[str, Array]) -> None:
+        self.network = network
+        self.ops: Ops[Array] = ops
+        self.weights: Weights[Array] = Weights(arrays)
+        self.embedding: BoundEmbedding[Array] = network.embedding.bind(
+            ops, self.weights.under("embedding")
+        )
+        self._backbone: Callable[[list[Array]], Array] = network.backbone.bind(
+            ops, self.weights.under("backbone"), network.embedding.shapes
+        )
+
+    def hidden(self, inputs: Mapping[str, Array]) -> Array:
+        """Shape (n_members, n_rows, d_hidden)."""
+        parts = self.embedding.parts(inputs)
+        shown = list(parts)
+        for i, gate in self.network.gates.items():
+            shown[i] = gate.hide(self.ops, self.weights.under(f"gates.{i}"), parts[i])
+        hidden = self._backbone(shown)
+        for i, gate in self.network.gates.items():
+            hidden = gate.adjust(self.ops, self.weights.under(f"gates.{i}"), hidden, parts[i])
+        return hidden
+
+    def outputs(self, inputs: Mapping[str, Array]) -> Array:
+        """Shape (n_members, n_rows, n_outputs)."""
+        return dense(self.ops, self.weights.under("head"), self.hidden(inputs))
+
+    def row(self, inputs: Mapping[str, Array]) -> Array:
+        """Shape (n_rows, d_hidden), centred and scaled for a linear model's solver."""
+        mean = self.ops.xp.mean(self.hidden(inputs), axis=0)
+        return (mean - self.weights["row_centre"]) / self.weights["row_scale"]

@@ -1,0 +1,1 @@
+"""The stored form of estimators and configs: its version, and the migrations."""

@@ -1,0 +1,71 @@
+"""What a pickle holds: a format version, the parameters, and a record of the fit."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator
+
+from .format_1 import migrate_format_1
+
+State = dict[str, Any]
+Class = TypeVar("Class", bound=type)
+
+FORMAT_VERSION = 2
+# MIGRATIONS[n] takes a state in format n, and returns it in format n + 1.
+MIGRATIONS: dict[int, Callable[[State], State]] = {1: migrate_format_1}
+
+
+def public(cls: Class) -> Class:
+    """Pickle a class as ``skembed.Name``, so that its file is free to move."""
+    cls.__module__ = "skembed"
+    return cls
+
+
+class Stored(BaseEstimator):
+    """An object that pickles as ``{"_format_version", "attributes", "fitted"}``.
+
+    The attributes are the parameters, and whatever scikit-learn or the user has set beside them.
+    """
+
+    def _split_state(self) -> tuple[dict[str, object], object]:
+        """The attributes, and the record of the fit or None."""
+        return dict(vars(self)), None
+
+    def _restore_fit(self, record: object) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> State:
+        attributes, fitted = self._split_state()
+        return {"_format_version": FORMAT_VERSION, "attributes": attributes, "fitted": fitted}
+
+    def __setstate__(self, state: State) -> None:
+        version, name = state["_format_version"], type(self).__name__
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This {name} was saved in format {version} by a newer skembed, and this release "
+                f"reads formats up to {FORMAT_VERSION}. Upgrade skembed to load it."
+            )
+        for step in range(version, FORMAT_VERSION):
+            state = MIGRATIONS[step](state)
+        self.__dict__.update(_defaults(type(self)) | state["attributes"])
+        if state["fitted"] is None:
+            return
+        try:
+            self._restore_fit(state["fitted"])
+        except ValueError as error:
+            raise ValueError(
+                f"This stored {name} cannot be loaded: {error}. Load an intact copy with the "
+                "release that saved it or a later one, or fit again."
+            ) from None
+
+
+def _defaults(cls: type) -> dict[str, object]:
+    """A parameter that is newer than a pickle takes its default."""
+    return {
+        name: parameter.default
+        for base in reversed(cls.__mro__)
+        if inspect.isfunction(constructor := vars(base).get("__init__"))
+        for name, parameter in inspect.signature(constructor).parameters.items()
+        if parameter.default is not parameter.empty
+    }

@@ -1,0 +1,1 @@
+"""Mergeable summaries of columns, and the fixed encodings that are fitted from them."""

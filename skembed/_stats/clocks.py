@@ -1,0 +1,203 @@
+"""Time columns: the parameters, the summaries, and the fitted harmonics and trend."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, Self, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._data.chunks import Chunk, Source
+from .._table import UNITS_PER_SECOND, Table, TimeFormat, merge_zones, zone_name
+from .._utils import rules
+from .._utils.messages import warn
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.records import stored_as
+from .._utils.types import Orders, Periods, Zone
+from .harmonics import (
+    DAY,
+    ORDER_RULE,
+    PERIODS_RULE,
+    auto_order,
+    covers,
+    explicit_orders,
+    harmonic_angles,
+    in_seconds,
+)
+from .moments import Moments, mean_and_scale, merge_moments, moments_of, standardise
+
+TEMPORAL_RULES = {
+    "periods": PERIODS_RULE,
+    "order": ORDER_RULE,
+    "trend": rules.BOOL,
+    "trend_clip": rules.BOOL,
+    "unit": rules.one_of(*UNITS_PER_SECOND),
+    "format": rules.Rule("a layout such as '%d/%m/%Y'", lambda v: isinstance(v, str) and "%" in v)
+    | rules.NONE,
+    "timezone": rules.NONE | rules.parses("a time zone such as 'Europe/Berlin'", zone_name),
+}
+_TREND_LIMIT = 1e15
+_EARLY_1970 = 1e7
+# 1970 and 2100, as spreadsheets number their days.
+_SPREADSHEET_DAYS = 25_569, 73_051
+
+
+class TemporalSettings(Protocol):
+    """The parameters that ``TemporalFeaturizer`` and ``TemporalEmbeddings`` share."""
+
+    periods: Periods
+    order: Orders
+    trend: bool
+    trend_clip: bool
+    unit: str
+    format: str | None
+    timezone: Zone | None
+
+
+class ColumnTimes(TypedDict):
+    elapsed: Moments
+    zone: str | None
+    # All wall-clock times are a whole number of steps from this one; step 0 if they are equal.
+    origin_ms: int | None
+    step_ms: int
+
+
+@stored_as("clock")
+@dataclass(frozen=True)
+class Clock:
+    """One fitted time column: how it is read, and the features that it gives."""
+
+    how: TimeFormat
+    summary: ColumnTimes
+    periods: list[float]
+    orders: list[int]
+    trend: bool
+    trend_clip: bool
+
+    @property
+    def n_waves(self) -> int:
+        return 2 * sum(self.orders)
+
+    @property
+    def width(self) -> int:
+        return self.n_waves + self.trend
+
+    @property
+    def zone(self) -> str | None:
+        return self.summary["zone"]
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The first and last elapsed time at fit; NaN if there was none."""
+        return float(self.summary["elapsed"]["low"][0]), float(self.summary["elapsed"]["high"][0])
+
+    @cached_property
+    def _mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        return mean_and_scale(self.summary["elapsed"])
+
+    @cached_property
+    def trend_range(self) -> tuple[float, float]:
+        """The lowest and highest float32 trend at fit."""
+        trends = standardise(NUMPY, np.array(self.extent), *self._mean_and_scale)
+        low, high = np.nan_to_num(trends).astype(np.float32).tolist()
+        return low, high
+
+    def read(self, table: Table, j: int) -> tuple[np.ndarray, np.ndarray]:
+        """Column ``j`` as elapsed seconds, and as seconds on the fitted wall clock."""
+        times = table.times(j, self.how)
+        if self.how.timezone is None:
+            merge_zones(self.zone, times.zone, table.names[j])
+        if times.zone is None:
+            largest = np.fmax.reduce(np.abs(times.seconds), initial=np.nan)
+            if largest < _EARLY_1970 < self.extent[0]:
+                warn(
+                    f"Column {table.names[j]!r} holds numbers that, with unit={self.how.unit!r}, "
+                    "fall in early 1970, unlike its times at fit. Convert them to datetimes."
+                )
+        return times.elapsed(self.zone), times.wall_clock(self.zone)
+
+    def features(self, ops: Ops[Array], elapsed: Array, wall: Array, dtype: DTypeLike) -> Array:
+        """Sines, cosines and the trend, of shape (n_rows, width); zeros for a missing time."""
+        rows = [ops.cast(elapsed[None, :][:0, :], dtype)] if not self.width else []
+        if self.n_waves:
+            angles = harmonic_angles(ops, wall, self.periods, self.orders, dtype)
+            rows += [ops.xp.sin(angles), ops.xp.cos(angles)]
+        if self.trend:
+            held = ops.clip(elapsed + 0, *self.extent) if self.trend_clip else elapsed
+            trend = standardise(ops, held, *self._mean_and_scale, _TREND_LIMIT)
+            rows.append(ops.cast(trend, dtype)[None, :])
+        return ops.permute(ops.fill(ops.concat(rows, 0), ops.gaps(elapsed), 0), 1, 0)
+
+
+@stored_as("clock_plan")
+@dataclass(frozen=True)
+class ClockPlan:
+    """How clocks are fitted: ``finish`` on each column's entry of ``summarise(source)``."""
+
+    how: TimeFormat
+    periods: list[float]
+    # None for "auto".
+    orders: list[int] | None
+    trend: bool
+    trend_clip: bool
+
+    @classmethod
+    def of(cls, settings: TemporalSettings) -> Self:
+        zone = None if settings.timezone is None else zone_name(settings.timezone)
+        periods = [float(in_seconds(period)) for period in settings.periods]
+        orders = explicit_orders(settings.order, len(periods))
+        how = TimeFormat(settings.unit, settings.format, zone)
+        return cls(how, periods, orders, bool(settings.trend), bool(settings.trend_clip))
+
+    def summarise(self, source: Source, names: list[str]) -> list[ColumnTimes]:
+        def summarise(chunk: Chunk) -> list[ColumnTimes]:
+            return [self._summarise_column(chunk.table, j) for j in range(len(names))]
+
+        return source.reduce(summarise, lambda a, b: list(map(merge_times, a, b, names)))
+
+    def _summarise_column(self, table: Table, j: int) -> ColumnTimes:
+        times = table.times(j, self.how)
+        zone = self.how.timezone or times.zone
+        wall = times.wall_clock(zone)
+        ticks = np.rint(wall[np.abs(wall) < 1e15] * 1000).astype(np.int64)
+        return ColumnTimes(
+            elapsed=moments_of(times.elapsed(zone)[:, None]),
+            zone=zone,
+            origin_ms=int(ticks[0]) if len(ticks) else None,
+            step_ms=int(np.gcd.reduce(ticks - ticks[:1])),
+        )
+
+    def finish(self, column: ColumnTimes, name: str) -> Clock:
+        low, high = column["elapsed"]["low"][0], column["elapsed"]["high"][0]
+        may_be_numbers = self.how.unit == "s" and column["zone"] == self.how.timezone
+        if may_be_numbers and _SPREADSHEET_DAYS[0] <= low < high <= _SPREADSHEET_DAYS[1]:
+            warn(
+                f"Column {name!r} holds {high:.0f}, read as seconds into 1 January 1970. If it "
+                "counts days, as a spreadsheet does, convert it with "
+                "pd.to_datetime(column, unit='D', origin='1899-12-30')."
+            )
+        step = column["step_ms"] / 1000
+        span = float(high - low) + step
+        orders = self.orders
+        if orders is None:
+            orders = [auto_order(period, span, step) for period in self.periods]
+        pairs = zip(self.periods, orders, strict=True)
+        too_long = [period for period, order in pairs if order and not covers(span, period)]
+        if too_long and not np.isnan(span):
+            warn(
+                f"Column {name!r} spans {span / DAY:.3g} days, less than the periods of "
+                f"{', '.join(f'{p / DAY:.3g}' for p in too_long)} days, whose harmonics will "
+                "extrapolate badly. Set their order to 0, or use order='auto'."
+            )
+        return Clock(self.how, column, self.periods, list(orders), self.trend, self.trend_clip)
+
+
+def merge_times(a: ColumnTimes, b: ColumnTimes, name: str) -> ColumnTimes:
+    origins = [part["origin_ms"] for part in (a, b) if part["origin_ms"] is not None]
+    gap = origins[-1] - origins[0] if origins else 0
+    return ColumnTimes(
+        elapsed=merge_moments(a["elapsed"], b["elapsed"]),
+        zone=merge_zones(a["zone"], b["zone"], name),
+        origin_ms=origins[0] if origins else None,
+        step_ms=int(np.gcd.reduce([a["step_ms"], b["step_ms"], gap])),
+    )

@@ -1,0 +1,209 @@
+"""The ways to bring numbers to a size that a network can take. Gaps stay NaN."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Protocol, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+from .._data.chunks import Chunk, Source
+from .._utils import rules
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.parallel import map_blocks
+from .._utils.records import stored_as
+from .moments import (
+    Moments,
+    block_moments,
+    mean_and_scale,
+    merge_moments,
+    standardise,
+    unstandardise,
+)
+from .sample import Sample, draw_sample, merge_samples, quantiles
+
+SCALER = (
+    rules.one_of("auto", "power", "zscore", "robust")
+    | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
+    | rules.NONE
+)
+_SAMPLE_SIZE = 100_000
+_CLIP = 3.0
+# Scaled outliers stop here, so that their squares stay finite in float32.
+_LIMIT = 1e15
+_RAW_LIMIT = float(np.finfo(np.float32).max)
+
+
+class Transformer(Protocol):
+    """A scaler of the user's."""
+
+    def fit(self, X: np.ndarray, /) -> object: ...
+
+    def transform(self, X: np.ndarray, /) -> np.ndarray: ...
+
+
+class Scaler(ABC):
+    """``scale(ops, prepare(numbers))`` is the scaled block, in float64."""
+
+    # Whether the result is small enough that no network overflows on it.
+    is_bounded = True
+    # Why it cannot be exported, if prepare changes the numbers.
+    export_obstacle: str | None = None
+
+    def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """The step that only NumPy can take, and that may refuse a column by name."""
+        return numbers
+
+    @abstractmethod
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array: ...
+
+
+@stored_as("unscaled")
+@dataclass(frozen=True)
+class Unscaled(Scaler):
+    is_bounded = False
+
+    def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        if (too_large := np.abs(numbers) > _RAW_LIMIT).any():
+            raise ValueError(
+                f"Column {names[np.argwhere(too_large)[0, 1]]!r} holds {numbers[too_large][0]:g}, "
+                "which float32 cannot hold. Use a scaler, such as scaler='robust'."
+            )
+        return numbers
+
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
+        return numbers
+
+
+@stored_as("zscore")
+@dataclass(frozen=True)
+class ZScore(Scaler):
+    """The z-score; with ``is_power``, that of sign(x) * log1p(|x|)."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    is_power: bool
+
+    @staticmethod
+    def summarise(source: Source, is_power: bool) -> Moments:
+        def of_block(numbers: np.ndarray) -> Moments:
+            return block_moments(NUMPY.signed_log1p(numbers) if is_power else numbers)
+
+        def of_part(numbers: np.ndarray) -> list[Moments]:
+            return map_blocks(lambda rows: of_block(numbers[rows]), *numbers.shape)
+
+        def of_chunk(chunk: Chunk) -> Moments:
+            blocks = (m for _, part in chunk.table.chunks() for m in of_part(part.numbers()))
+            return reduce(merge_moments, blocks)
+
+        return source.reduce(of_chunk, merge_moments)
+
+    @classmethod
+    def of(cls, moments: Moments, is_power: bool) -> Self:
+        return cls(*mean_and_scale(moments), is_power)
+
+    def scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        tamed = ops.signed_log1p(numbers) if self.is_power else numbers
+        return standardise(ops, tamed, self.mean, self.deviation)
+
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
+        return ops.clip(self.scores(ops, numbers), -_LIMIT, _LIMIT)
+
+    def invert(self, scores: np.ndarray) -> np.ndarray:
+        values = unstandardise(NUMPY, scores, self.mean, self.deviation)
+        return np.copysign(np.expm1(np.abs(values)), values) if self.is_power else values
+
+
+@stored_as("robust")
+@dataclass(frozen=True)
+class Robust(Scaler):
+    """Robust scaling with a smooth clip, as in RealMLP (Holzmüller et al., 2024)."""
+
+    median: np.ndarray
+    # The interquartile range, or half the range where that is zero.
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Source, seed: int) -> Self:
+        def summarise(chunk: Chunk) -> list[Sample]:
+            columns = (chunk.table.numbers([j])[:, 0] for j in range(chunk.table.n_columns))
+            return [draw_sample(column, _SAMPLE_SIZE, seed) for column in columns]
+
+        def merge(first: list[Sample], second: list[Sample]) -> list[Sample]:
+            return [merge_samples(a, b, _SAMPLE_SIZE) for a, b in zip(first, second, strict=True)]
+
+        levels = np.linspace(0, 1, 5)
+        low, lower, middle, upper, high = np.transpose([
+            quantiles(s["values"], s["weights"], levels) if len(s["values"]) else np.zeros(5)
+            for s in source.reduce(summarise, merge)
+        ])  # fmt: skip
+        with np.errstate(over="ignore"):
+            spread = np.where(upper > lower, np.nan_to_num(upper - lower), high / 2 - low / 2)
+        return cls(middle, np.where(spread > 0, spread, 1.0))
+
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
+        scores = standardise(ops, numbers, self.median, self.spread, limit=1e100)
+        stretch = scores * scores
+        stretch *= 1 / _CLIP**2
+        stretch += 1
+        scores /= ops.xp.sqrt(stretch)
+        return scores
+
+
+@stored_as("own_scaler")
+@dataclass(frozen=True)
+class OwnScaler(Scaler):
+    transformer: Transformer
+
+    export_obstacle = (
+        "its scaler is a transformer of your own, whose arithmetic skembed cannot see. Fit with "
+        "scaler='robust', 'zscore', 'power' or None"
+    )
+
+    @classmethod
+    def fit(cls, transformer: Transformer, sample: np.ndarray) -> Self:
+        # Imported here, since a server that only loads models does not need them.
+        from sklearn.impute import SimpleImputer
+        from sklearn.pipeline import make_pipeline
+
+        own = clone(transformer, safe=False)
+        if not (hasattr(own, "__sklearn_tags__") and get_tags(own).input_tags.allow_nan):
+            own = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), own)
+        own.fit(np.array(sample))
+        return cls(own)
+
+    def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        # A copy, since the scaler may work in place and the block may be the caller's.
+        scaled = self.transformer.transform(np.array(numbers))
+        if np.shape(scaled) != numbers.shape:
+            raise ValueError(
+                f"scaler must give one output for each column, but it turned shape "
+                f"{numbers.shape} into {np.shape(scaled)}."
+            )
+        scaled, missing = np.asarray(scaled, dtype=np.float64), np.isnan(numbers)
+        if (broken := ~np.isfinite(scaled) & ~missing).any():
+            raise ValueError(
+                f"scaler turned {numbers[broken][0]:g} in column "
+                f"{names[np.argwhere(broken)[0, 1]]!r} into {scaled[broken][0]}. Use a scaler that "
+                "is defined for all of the column."
+            )
+        return np.where(missing, np.nan, scaled).clip(-_LIMIT, _LIMIT)
+
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
+        return numbers
+
+
+def fit_scaler(
+    scaler: str | Transformer | None, source: Source, sample: Callable[[], np.ndarray], seed: int
+) -> Scaler:
+    """The ``scaler`` parameter, fitted. A user's own is fitted on ``sample()``."""
+    if scaler is None:
+        return Unscaled()
+    if not isinstance(scaler, str):
+        return OwnScaler.fit(scaler, sample())
+    if scaler == "robust":
+        return Robust.fit(source, seed)
+    return ZScore.of(ZScore.summarise(source, scaler == "power"), scaler == "power")

@@ -1,0 +1,105 @@
+"""What a target is (classes or numbers), and its coding for a loss."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._data.chunks import Chunk, Source
+from .._table import Target
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.records import stored_as
+from .moments import mean_and_scale, merge_moments, moments_of, standardise, unstandardise
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+_MAX_INTEGER_CLASSES = 30
+# The classes so far and whether they are integers; None once the task is known to be regression.
+_Found = tuple[np.ndarray, bool] | None
+
+
+def target_of(chunk: Chunk) -> Target:
+    assert chunk.target is not None
+    return chunk.target
+
+
+def find_classes(source: Source, task: str) -> np.ndarray | None:
+    """The sorted classes, or None if the task is regression."""
+
+    def within_limit(classes: np.ndarray, is_integer: bool) -> _Found:
+        is_counts = task == "auto" and is_integer and len(classes) > _MAX_INTEGER_CLASSES
+        return None if is_counts else (classes, is_integer)
+
+    def summarise(chunk: Chunk) -> _Found:
+        target = target_of(chunk)
+        is_numbers = target.kind == "floats" or (target.kind != "labels" and len(target.names) > 1)
+        if task == "auto" and is_numbers:
+            return None
+        labels = target.labels()
+        classes = np.sort(pd.unique(labels) if labels.dtype == object else np.unique(labels))
+        return within_limit(classes, target.kind == "integers")
+
+    def merge(first: _Found, second: _Found) -> _Found:
+        return first and second and within_limit(np.union1d(first[0], second[0]), first[1])
+
+    found = None if task == REGRESSION else source.reduce(summarise, merge)
+    return None if found is None else found[0]
+
+
+@stored_as("class_codes")
+@dataclass(frozen=True)
+class ClassCodes:
+    """Labels as positions among ``classes``, of shape (n_rows,)."""
+
+    classes: np.ndarray
+
+    def encode(self, target: Target) -> np.ndarray:
+        labels = target.labels()
+        codes = pd.Index(self.classes).get_indexer(pd.Index(labels))
+        if (codes < 0).any():
+            raise ValueError(
+                f"The target {target.names[0]!r} holds {labels[codes < 0].tolist()[0]!r}, which is "
+                f"not among the training classes {self.classes.tolist()!r:.200}. Drop those rows."
+            )
+        return np.asarray(codes, dtype=np.int64)
+
+    def extended(self, source: Source) -> "ClassCodes":
+        """With a later chunk's new classes last, so that the earlier codes hold."""
+        found = find_classes(source, CLASSIFICATION)
+        assert found is not None
+        return ClassCodes(np.concatenate([self.classes, np.setdiff1d(found, self.classes)]))
+
+
+@stored_as("standard_scores")
+@dataclass(frozen=True)
+class StandardScores:
+    """Numbers as z-scores, of shape (n_rows, n_targets)."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Source) -> "StandardScores":
+        moments = source.reduce(lambda c: moments_of(target_of(c).numbers()), merge_moments)
+        return cls(*mean_and_scale(moments))
+
+    def encode(self, target: Target) -> np.ndarray:
+        if len(target.names) != len(self.mean):
+            raise ValueError(
+                f"The target has the columns {target.names}, but {len(self.mean)} were fitted."
+            )
+        return standardise(NUMPY, target.numbers(), self.mean, self.scale)
+
+    def decode(self, ops: Ops[Array], scores: Array) -> Array:
+        return unstandardise(ops, scores, self.mean, self.scale)
+
+    def extended(self, source: Source) -> "StandardScores":
+        """A later chunk changes nothing: any centre and scale will do, if they stay."""
+        return self
+
+
+TargetCoding = ClassCodes | StandardScores
+
+
+def fit_coding(source: Source, task: str) -> TargetCoding:
+    classes = find_classes(source, task)
+    return StandardScores.fit(source) if classes is None else ClassCodes(classes)

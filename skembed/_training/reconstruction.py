@@ -1,0 +1,65 @@
+"""The objective of a fit without a target."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.chunks import Encoded
+from .._model.groups import ColumnGroup
+from .._model.tasks import Objective, log_likelihood
+from .masking import Masker
+
+_HIDDEN_SHARE = 0.25
+
+
+class HiddenCells(Objective):
+    """Predict hidden cells from the rest of their row: values first, then classes."""
+
+    def __init__(self, groups: Sequence[ColumnGroup], sample: Encoded[Tensor]) -> None:
+        self._cells = [group.cells() for group in groups]
+        self._order = sorted(range(len(groups)), key=lambda i: self._cells[i].n_classes > 0)
+        self._n_classes = max(cells.n_classes for cells in self._cells)
+        # A column counts as one cell, however many values it has.
+        shares = [1 / np.bincount(c.columns)[c.columns] for c in self._cells if not c.n_classes]
+        self._shares = np.concatenate([np.empty(0), *shares])
+        self._n_categories = sum(len(cells.columns) for cells in self._cells if cells.n_classes)
+        self._n_hidden = _HIDDEN_SHARE * sum(len(group.positions) for group in groups)
+        self._moments = {
+            i: _mean_and_scale(cells.of(sample.inputs))
+            for i, cells in enumerate(self._cells)
+            if cells.needs_scaling
+        }
+
+    @property
+    def n_outputs(self) -> int:
+        return max(len(self._shares) + self._n_categories * self._n_classes, 1)
+
+    def pose(self, rows: Encoded[Tensor], masker: Masker) -> Encoded[Tensor]:
+        """The rows with some cells hidden, and those cells as the target; NaN for the others."""
+        inputs, masks = masker.hide(rows.inputs, rows.n_rows, _HIDDEN_SHARE)
+        targets = []
+        for i in self._order:
+            values = self._cells[i].of(rows.inputs)
+            if i in self._moments:
+                mean, scale = (moment.to(values) for moment in self._moments[i])
+                values = ((values - mean) / scale).clamp(-10, 10)
+            targets.append(values.masked_fill(~masks[i][:, self._cells[i].columns], math.nan))
+        return Encoded(inputs, torch.cat(targets, dim=1), rows.weights)
+
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        asked, cells, n = ~target.isnan(), target.nan_to_num(), len(self._shares)
+        errors = (outputs[..., :n] - cells[:, :n]).square() * cells.new_tensor(self._shares)
+        losses = (errors * asked[:, :n]).sum(dim=-1)
+        if self._n_categories:
+            logits = outputs[..., n:].unflatten(-1, (-1, self._n_classes))
+            losses -= (log_likelihood(logits, cells[:, n:].long()) * asked[:, n:]).sum(dim=-1)
+        return losses.mean(dim=0) / self._n_hidden
+
+
+def _mean_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:
+    mean = values.double().nanmean(dim=0).nan_to_num()
+    scale = (values - mean).square().nanmean(dim=0).sqrt()
+    return mean, torch.where(scale > 0, scale, 1)

@@ -1,0 +1,175 @@
+"""A network in training: its steps, and the running average of its weights, which is the result."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.chunks import Encoded
+from .._model.groups import ColumnGroup
+from .._model.layers.base import Weight
+from .._model.network import BoundNetwork, Network
+from .._model.schedule import Schedule
+from .._model.tasks import Objective
+from ..nn._ops import TorchDraws, TorchOps
+from .masking import Masker, PooledDropout
+from .reconstruction import HiddenCells
+
+_AVERAGED_EPOCHS = 3
+
+
+def _resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device={name!r}, but torch finds no such GPU. Use 'cpu' or 'auto'.")
+    return device
+
+
+def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """The weights, and a seed for each dropout site."""
+    draws, weights, seeds = TorchDraws(torch.Generator().manual_seed(seed)), {}, {}
+    for name, item in network.declared().items():
+        if isinstance(item, Weight):
+            weights[name] = item.start(draws)
+        else:
+            seeds[name] = draws.seed()
+    return weights, seeds
+
+
+def _slices(rows: Encoded[Tensor], size: int) -> Iterator[Encoded[Tensor]]:
+    return (rows.map(itemgetter(slice(i, i + size))) for i in range(0, rows.n_rows, size))
+
+
+def _weighted(losses: Tensor, rows: Encoded[Tensor]) -> Tensor:
+    return losses if rows.weights is None else losses * rows.weights
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: Network,
+        groups: Sequence[ColumnGroup],
+        objective: Objective,
+        schedule: Schedule,
+        n_rows: int,
+        pretrained: Mapping[str, np.ndarray],
+    ) -> None:
+        self._network, self._objective, self._schedule = network, objective, schedule
+        self._device = device = _resolve_device(str(schedule.device))
+        weights, seeds = _first_weights(network, schedule.seed)
+        self.average = {
+            k: torch.tensor(v, device=device) for k, v in {**weights, **pretrained}.items()
+        }
+        self._current = {name: tensor.clone() for name, tensor in self.average.items()}
+        self._constants = {
+            k: torch.tensor(v, device=device) for k, v in network.constants().items()
+        }
+        self._ops = TorchOps(is_training=True, masks=PooledDropout(seeds))
+        self._optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
+        self._generator = torch.Generator().manual_seed(schedule.seed)
+        self._masker = Masker(groups, self._generator, device)
+        # For each lookup, which of its rows training has met.
+        self._lookups = [
+            (lookup, torch.full(lookup.fallback.shape, bool(pretrained), device=device))
+            for group in groups
+            for lookup in group.lookups()
+        ]
+        self._batch_rows, self._n_steps = schedule.batch_rows(n_rows), 0
+        self._horizon = min(max(_AVERAGED_EPOCHS * n_rows / self._batch_rows, 20), 2000)
+        # So that the widest layer stays in the cache.
+        self._block_rows = min(max(2**20 // network.d_widest(with_backbone=True), 16), 2048)
+
+    def _parameter_groups(self) -> list[dict[str, object]]:
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, weight in self._network.stored().items():
+            if weight.is_learned:
+                is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
+                rate = float(self._schedule.learning_rate) * weight.pace
+                decay = float(self._schedule.weight_decay) * is_decayed
+                groups.setdefault((rate, decay), []).append(self._current[name].requires_grad_())
+        return [{"params": p, "lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
+
+    def _averaged(self) -> BoundNetwork[Tensor]:
+        return BoundNetwork(self._network, TorchOps(), self.average | self._constants)
+
+    def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
+        return rows.map(lambda array: torch.as_tensor(array, device=self._device))
+
+    def pose(self, rows: Encoded[Tensor]) -> Encoded[Tensor]:
+        """The rows with a target, which reconstruction makes by hiding cells."""
+        objective = self._objective
+        return objective.pose(rows, self._masker) if isinstance(objective, HiddenCells) else rows
+
+    def _batches(self, rows: Encoded[Tensor]) -> Iterator[Encoded[Tensor]]:
+        for lookup, is_met in self._lookups:
+            is_met[rows.inputs[lookup.input].flatten()] = True
+        order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu").to(
+            self._device
+        )
+        rows = self.pose(rows.map(lambda tensor: tensor.index_select(0, order)))
+        if rate := float(self._schedule.token_dropout):
+            inputs, _ = self._masker.hide(rows.inputs, rows.n_rows, rate, by_rarity=True)
+            rows = Encoded(inputs, rows.target, rows.weights)
+        # Equal batches, since a last one of a few rows would take a wild step.
+        n_batches = math.ceil(rows.n_rows / self._batch_rows)
+        return _slices(rows, math.ceil(rows.n_rows / n_batches))
+
+    def run_epoch(self, chunks: Iterable[Encoded[np.ndarray]]) -> float:
+        total, n_rows = torch.zeros((), device=self._device), 0
+        for chunk in chunks:
+            for batch in self._batches(self.to_device(chunk)):
+                total, n_rows = total + self._step(batch) * batch.n_rows, n_rows + batch.n_rows
+        self._forget_unmet_rows()
+        return float(total) / n_rows
+
+    def _step(self, batch: Encoded[Tensor]) -> Tensor:
+        assert batch.target is not None
+        network = BoundNetwork(self._network, self._ops, self._current | self._constants)
+        losses = self._objective.member_loss(network.outputs(batch.inputs), batch.target)
+        loss = _weighted(losses, batch).mean()
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+        self._n_steps += 1
+        pace = max(1 / self._horizon, 9 / (self._n_steps + 8))
+        with torch.no_grad():
+            for name, average in self.average.items():
+                average.lerp_(self._current[name], pace)
+        return loss.detach()
+
+    def _forget_unmet_rows(self) -> None:
+        """Categories that occur only in validation rows get their column's [UNK] vector."""
+        for lookup, is_met in self._lookups:
+            weight = self.average[lookup.weight]
+            weight.copy_(torch.where(is_met[:, None], weight, weight[lookup.fallback]))
+
+    def evaluate(self, rows: Encoded[Tensor]) -> float:
+        network, total = self._averaged(), torch.zeros((), device=self._device)
+        for block in _slices(rows, self._block_rows):
+            assert block.target is not None
+            losses = self._objective.ensemble_loss(network.outputs(block.inputs), block.target)
+            total += _weighted(losses, block).sum()
+        return float(total / (rows.n_rows if rows.weights is None else rows.weights.sum()))
+
+    def calibrate_rows(self, rows: Encoded[Tensor]) -> None:
+        """Centre ``output="row"``, and give it the spread of the network's own outputs.
+
+        At that scale a linear model's default penalty is mild enough to match the network, and
+        strong enough for its solver to converge.
+        """
+        network, weights = self._averaged(), self.average
+        blocks = _slices(rows, self._block_rows)
+        hidden = torch.cat([network.hidden(block.inputs).mean(dim=0) for block in blocks])
+        weights["row_centre"].copy_(hidden.double().mean(dim=0))
+        centred = hidden - weights["row_centre"]
+        spread, wanted = (
+            float(layer.double().square().mean(dim=0).sum().sqrt())
+            for layer in (centred, centred @ weights["head.weight"].T)
+        )
+        # Faint outputs do not shrink it below a spread of 1, and rounding noise is never blown up.
+        weights["row_scale"].fill_(min(spread / wanted, max(spread, 1)) if wanted > 0 else 1)

@@ -1,0 +1,204 @@
+"""The operations that arithmetic is written in, so that NumPy, torch and ONNX share one copy."""
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
+
+ACTIVATIONS = ("identity", "relu", "tanh", "softplus", "hardtanh", "tanhshrink")
+NORM_EPSILON = 1e-5
+_FEW_ROWS = 32
+
+
+class Ops(Generic[Array]):
+    """An Array API namespace, ``xp``, and the steps for which a back end may have a kernel.
+
+    The methods here are the plain path. One that *consumes* its argument may overwrite it.
+    Code that is to be exported never asks for the number of rows: it reshapes with -1.
+    """
+
+    xp: ModuleType
+    is_training = False
+
+    def constant(self, array: np.ndarray) -> Array:
+        return self.xp.asarray(array)
+
+    def cast(self, x: Array, dtype: DTypeLike) -> Array:
+        return self.xp.astype(x, getattr(self.xp, np.dtype(dtype).name))
+
+    def concat(self, parts: Sequence[Array], axis: int) -> Array:
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=axis)
+
+    def permute(self, x: Array, *axes: int) -> Array:
+        return self.xp.permute_dims(x, axes)
+
+    def reshape(self, x: Array, *shape: int) -> Array:
+        return self.xp.reshape(x, shape)
+
+    def contiguous(self, x: Array) -> Array:
+        return x
+
+    def take(self, x: Array, indices: Array, axis: int = 0) -> Array:
+        """Entries along an axis, by a vector of indices that are in range."""
+        return self.xp.take(x, indices, axis=axis)
+
+    def take_pair(self, first: Array, second: Array, rows: Array) -> tuple[Array, Array]:
+        """The same rows of two matrices."""
+        return self.take(first, rows), self.take(second, rows)
+
+    def cumsum(self, x: Array, axis: int) -> Array:
+        return self.xp.cumulative_sum(x, axis=axis)
+
+    def take_along_rows(self, x: Array, indices: Array) -> Array:
+        """For (k, m) and (k, n): each row of ``x`` at its own row of indices."""
+        n_lists, length = x.shape
+        flat = self.reshape(indices + self.constant(np.arange(n_lists)[:, None] * length), -1)
+        return self.reshape(self.take(self.reshape(x, -1), flat), n_lists, -1)
+
+    def count_at_most(self, rising: Array, values: Array) -> Array:
+        """For (k, m) and (k, n): how many entries of its row of ``rising`` each value reaches."""
+        length = rising.shape[1]
+        counts = self.xp.zeros_like(values, dtype=self.xp.int64)
+        for level in reversed(range(length.bit_length())):
+            tried = self.clip(counts + (1 << level), 0, length)
+            counts = self.xp.where(self.take_along_rows(rising, tried - 1) <= values, tried, counts)
+        return counts
+
+    def gaps(self, x: Array) -> Array | None:
+        """Where ``x`` is NaN. A back end that can tell may return None if it is nowhere."""
+        return self.xp.isnan(x)
+
+    def fill(self, x: Array, where: Array | None, value: float) -> Array:
+        return x if where is None else self.xp.where(where, value, x)
+
+    def swap_vectors(self, cells: Array, where: Array, vectors: Array) -> Array:
+        """In (n_rows, n_columns, d), the column's vector ``where`` a cell is marked."""
+        return self.xp.where(where[..., None], vectors, cells)
+
+    def clip(self, x: Array, low: float, high: float) -> Array:
+        """Consumes ``x``. NaN stays NaN."""
+        return self.xp.where(x < low, low, self.xp.where(x > high, high, x))
+
+    def signed_log1p(self, x: Array) -> Array:
+        size = self.xp.abs(x)
+        above = size + 1
+        # The ratio undoes the rounding of the sum.
+        logs = self.xp.where(above == 1, size, self.xp.log(above) * (size / (above - 1)))
+        return self.xp.where(x < 0, -logs, logs)
+
+    def add_product(self, base: Array, a: Array, b: Array) -> Array:
+        return base + a * b
+
+    def accumulate(self, total: Array, a: Array, b: Array) -> Array:
+        """``total + a * b``, in the shape of ``total``, which it consumes."""
+        return self.add_product(total, a, b)
+
+    def affine(self, x: Array, weight: Array, bias: Array) -> Array:
+        """``x @ weight + bias``, where ``weight`` may be a stack of matrices."""
+        product = x @ weight
+        product += bias
+        return product
+
+    def activate(self, x: Array, name: str) -> Array:
+        """Consumes ``x``."""
+        if name == "relu":
+            return self.clip(x, 0, math.inf)
+        if name == "hardtanh":
+            return self.clip(x, -1, 1)
+        if name == "softplus":
+            rest = self.xp.log(1 + self.xp.exp(-self.xp.abs(x)))
+            return self.clip(x, 0, math.inf) + rest
+        if name == "identity":
+            return x
+        return self.xp.tanh(x) if name == "tanh" else x - self.xp.tanh(x)
+
+    def rsqrt(self, x: Array) -> Array:
+        return 1 / self.xp.sqrt(x)
+
+    def softmax(self, x: Array) -> Array:
+        powers = self.xp.exp(x - self.xp.max(x, axis=-1, keepdims=True))
+        return powers / self.xp.sum(powers, axis=-1, keepdims=True)
+
+    def layer_norm(self, x: Array, weight: Array, bias: Array) -> Array:
+        centred = x - self.xp.mean(x, axis=-1, keepdims=True)
+        variance = self.xp.mean(centred * centred, axis=-1, keepdims=True)
+        return centred * self.rsqrt(variance + NORM_EPSILON) * weight + bias
+
+    def attend(self, queries: Array, keys: Array, values: Array) -> Array:
+        """Scaled dot-product attention on (n_rows, n_heads, n_tokens, d_head)."""
+        scores = (queries * queries.shape[-1] ** -0.5) @ self.permute(keys, 0, 1, 3, 2)
+        return self.softmax(scores) @ values
+
+    def dropout(self, x: Array, rate: float, site: str) -> Array:
+        """In training, drop entries by the random stream that is named ``site``."""
+        return x
+
+    def track(self, statistic: Array, value: Array, pace: float) -> None:
+        """In training, move a running statistic towards ``value``."""
+
+
+class NumpyOps(Ops[np.ndarray]):
+    xp = np
+
+    def constant(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def cast(self, x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+        return x.astype(dtype, copy=False)
+
+    def concat(self, parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+
+    def permute(self, x: np.ndarray, *axes: int) -> np.ndarray:
+        return x.transpose(axes)
+
+    def reshape(self, x: np.ndarray, *shape: int) -> np.ndarray:
+        return x.reshape(shape)
+
+    def contiguous(self, x: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(x)
+
+    def take(self, x: np.ndarray, indices: np.ndarray, axis: int = 0) -> np.ndarray:
+        return x.take(indices, axis, mode="clip")
+
+    def cumsum(self, x: np.ndarray, axis: int) -> np.ndarray:
+        return x.cumsum(axis)
+
+    def gaps(self, x: np.ndarray) -> np.ndarray | None:
+        missing = np.isnan(x)
+        return missing if missing.any() else None
+
+    def clip(self, x: np.ndarray, low: float, high: float) -> np.ndarray:
+        return x.clip(low, high, out=x)
+
+    def signed_log1p(self, x: np.ndarray) -> np.ndarray:
+        logs = np.abs(x)
+        return np.copysign(np.log1p(logs, out=logs), x, out=logs)
+
+    def accumulate(self, total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        total += a * b
+        return total
+
+    def affine(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        is_stack = weight.ndim == 3
+        if (x.shape[-2] if is_stack else max(x.shape[:-1])) <= _FEW_ROWS:
+            # BLAS rounds a row by its place in the matrix. Alone, it always gets the same answer.
+            product = (x[..., None, :] @ weight[..., None, :, :])[..., 0, :]
+        elif is_stack:
+            product = x @ weight
+        else:
+            product = x.reshape(math.prod(x.shape[:-1]), len(weight)) @ weight
+            product = product.reshape(*x.shape[:-1], weight.shape[1])
+        product += bias
+        return product
+
+
+NUMPY = NumpyOps()

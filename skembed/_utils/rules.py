@@ -1,0 +1,101 @@
+"""Rules for parameter values, checked at fit."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, TypeGuard
+
+import numpy as np
+import pandas as pd
+
+from .types import RandomState
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A test of a value, and the words for what passes it."""
+
+    allowed: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.allowed} or {other.allowed}", lambda v: self.accepts(v) or other.accepts(v)
+        )
+
+    def check(self, value: object, name: str, owner: str) -> None:
+        if not self.accepts(value):
+            raise ValueError(
+                f"The {name!r} parameter of {owner} must be {self.allowed}. Got {value!r:.200}."
+            )
+
+
+def check_params(owner: object, rules: Mapping[str, Rule]) -> None:
+    for name, rule in rules.items():
+        rule.check(getattr(owner, name), name, type(owner).__name__)
+
+
+def integer(low: int) -> Rule:
+    return Rule(
+        f"an integer of at least {low}",
+        lambda v: isinstance(v, Integral) and not isinstance(v, bool) and int(v) >= low,
+    )
+
+
+def number(low: float, high: float = math.inf, *, with_low: bool = False) -> Rule:
+    def accepts(v: object) -> bool:
+        if not isinstance(v, Real) or isinstance(v, bool):
+            return False
+        return low < float(v) < high or (with_low and v == low)
+
+    return Rule(f"a number in {'[' if with_low else '('}{low}, {high})", accepts)
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(
+        f"one of {', '.join(map(repr, options))}", lambda v: isinstance(v, str) and v in options
+    )
+
+
+def instance(allowed: str, *types: type) -> Rule:
+    return Rule(allowed, lambda v: isinstance(v, types))
+
+
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    return is_array or isinstance(value, list | tuple | range | pd.Index)
+
+
+def list_of(allowed: str, item: Rule) -> Rule:
+    return Rule(allowed, lambda v: is_list(v) and all(map(item.accepts, v)))
+
+
+def parses(allowed: str, parse: Callable[[Any], object]) -> Rule:
+    """Accept what ``parse`` gives a true result for."""
+
+    def accepts(value: object) -> bool:
+        try:
+            return bool(parse(value))
+        except (TypeError, ValueError, KeyError, AttributeError):
+            return False
+
+    return Rule(allowed, accepts)
+
+
+NONE = Rule("None", lambda v: v is None)
+BOOL = instance("True or False", bool, np.bool_)
+COLUMN = instance("a column's name or position", str, Integral)
+COLUMNS = list_of("a list of column names or positions", COLUMN) | NONE
+DTYPE = parses("np.float32 or np.float64", lambda v: np.dtype(v) in (np.float32, np.float64))
+MISSING_VALUES = Rule("a list of markers", is_list) | instance("a dict of them by column", dict)
+MISSING_VALUES |= NONE
+RANDOM_STATE = integer(0) | instance("a RandomState", np.random.RandomState) | NONE
+TASK = one_of("auto", "regression", "classification")
+
+
+def draw_seed(random_state: RandomState | None) -> int:
+    """A seed from a ``random_state`` parameter, leaving NumPy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(np.random.default_rng(random_state).integers(2**31))

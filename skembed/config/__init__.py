@@ -1,0 +1,28 @@
+"""Small objects that describe the embeddings and the backbone, without importing torch."""
+
+from ._backbones import MLPBackbone, TransformerBackbone
+from ._embeddings import (
+    BatchNormEmbeddings,
+    EmbeddingLayer,
+    IdentityEmbedding,
+    LayerNormEmbeddings,
+    LinearEmbeddings,
+    PeriodicEmbeddings,
+    PiecewiseLinearEmbeddings,
+    SinusoidalEmbeddings,
+    TemporalEmbeddings,
+)
+
+__all__ = [
+    "BatchNormEmbeddings",
+    "EmbeddingLayer",
+    "IdentityEmbedding",
+    "LayerNormEmbeddings",
+    "LinearEmbeddings",
+    "MLPBackbone",
+    "PeriodicEmbeddings",
+    "PiecewiseLinearEmbeddings",
+    "SinusoidalEmbeddings",
+    "TemporalEmbeddings",
+    "TransformerBackbone",
+]

@@ -1,0 +1,66 @@
+"""The configs of the backbones."""
+
+from typing import ClassVar
+
+from .._persistence.state import public
+from .._utils import rules
+from ._base import SIZE, Config
+
+_DROPOUT = rules.number(0, 1, with_low=True)
+
+
+class LinearBackbone(Config):
+    """What ``backbone="linear"`` means."""
+
+
+@public
+class MLPBackbone(Config):
+    """A multilayer perceptron, as an ensemble whose members share their weights (TabM).
+
+    Parameters
+    ----------
+    n_layers : int, default=2
+    d_hidden : int, default=256
+        The width of each layer, and of ``output="row"``.
+    dropout : float, default=0.1
+    n_members : int, default=4
+        The size of the ensemble, which sets the fitting time; 1 is a plain MLP.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "n_layers": SIZE,
+        "d_hidden": SIZE,
+        "dropout": _DROPOUT,
+        "n_members": SIZE,
+    }
+
+    def __init__(
+        self, n_layers: int = 2, d_hidden: int = 256, dropout: float = 0.1, n_members: int = 4
+    ) -> None:
+        self.n_layers = n_layers
+        self.d_hidden = d_hidden
+        self.dropout = dropout
+        self.n_members = n_members
+
+
+@public
+class TransformerBackbone(Config):
+    """Self-attention over one token a column.
+
+    Parameters
+    ----------
+    n_layers : int, default=2
+    n_heads : int, default=4
+    dropout : float, default=0.1
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "n_layers": SIZE,
+        "n_heads": SIZE,
+        "dropout": _DROPOUT,
+    }
+
+    def __init__(self, n_layers: int = 2, n_heads: int = 4, dropout: float = 0.1) -> None:
+        self.n_layers = n_layers
+        self.n_heads = n_heads
+        self.dropout = dropout

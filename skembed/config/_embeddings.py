@@ -1,0 +1,257 @@
+"""The configs of the embeddings."""
+
+from typing import ClassVar
+
+from .._persistence.state import public
+from .._stats.bins import BINS, STRATEGY
+from .._stats.clocks import TEMPORAL_RULES
+from .._stats.harmonics import PERIODS
+from .._utils import rules
+from .._utils.ops import ACTIVATIONS
+from .._utils.types import BinsLike, ColumnList, Orders, Periods, Zone
+from ._base import SIZE, Config
+
+_ACTIVATION = rules.one_of(*ACTIVATIONS)
+
+
+class EmbeddingConfig(Config):
+    @property
+    def needs_x_train(self) -> bool:
+        """Whether the embedding is sized from the training data."""
+        return False
+
+
+@public
+class IdentityEmbedding(EmbeddingConfig):
+    """The scaled value itself: width 1."""
+
+
+@public
+class LinearEmbeddings(EmbeddingConfig):
+    """``activation(w * x + b)``, with a learned w and b for each column.
+
+    Parameters
+    ----------
+    d_embedding : int, default=16
+    activation : {"identity", "relu", "tanh", "softplus", "hardtanh", "tanhshrink"}, default="relu"
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "activation": _ACTIVATION}
+
+    def __init__(self, d_embedding: int = 16, activation: str = "relu") -> None:
+        self.d_embedding = d_embedding
+        self.activation = activation
+
+
+@public
+class PeriodicEmbeddings(EmbeddingConfig):
+    """``activation(W @ [cos(2πfx), sin(2πfx)] + b)``, with learned frequencies f.
+
+    Parameters
+    ----------
+    d_embedding : int, default=16
+    frequencies : int, default=32
+        The number of frequencies of each column.
+    frequencies_init_scale : float, default=0.01
+        The standard deviation of the Gaussian that they start from.
+    activation : str, default="relu"
+        As for ``LinearEmbeddings``.
+    lite : bool, default=False
+        Share W and b between the columns.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "d_embedding": SIZE,
+        "frequencies": SIZE,
+        "frequencies_init_scale": rules.number(0),
+        "activation": _ACTIVATION,
+        "lite": rules.BOOL,
+    }
+
+    def __init__(
+        self,
+        d_embedding: int = 16,
+        frequencies: int = 32,
+        frequencies_init_scale: float = 0.01,
+        activation: str = "relu",
+        lite: bool = False,
+    ) -> None:
+        self.d_embedding = d_embedding
+        self.frequencies = frequencies
+        self.frequencies_init_scale = frequencies_init_scale
+        self.activation = activation
+        self.lite = lite
+
+
+@public
+class PiecewiseLinearEmbeddings(EmbeddingConfig):
+    """A learned map of ``PiecewiseBinner``'s ramps.
+
+    Parameters
+    ----------
+    d_embedding : int, default=16
+    bins : int, list or dict, default=32
+        As for ``PiecewiseBinner``, in the columns' own units. A list has one entry for each
+        numerical column.
+    activation : str, default="identity"
+        As for ``LinearEmbeddings``.
+    version : {"A", "B"}, default="B"
+        A is ``activation(W @ ramps + b)``. B is ``activation(W @ ramps + w * x + b)`` with W
+        starting at zero.
+    strategy : {"quantile", "uniform", "tree"}, default="quantile"
+    extrapolate : bool, default=False
+        Let the two outer ramps run on beyond the training range.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "d_embedding": SIZE,
+        "bins": BINS,
+        "activation": _ACTIVATION,
+        "version": rules.one_of("A", "B"),
+        "strategy": STRATEGY,
+        "extrapolate": rules.BOOL,
+    }
+
+    def __init__(
+        self,
+        d_embedding: int = 16,
+        bins: BinsLike = 32,
+        activation: str = "identity",
+        version: str = "B",
+        strategy: str = "quantile",
+        extrapolate: bool = False,
+    ) -> None:
+        self.d_embedding = d_embedding
+        self.bins = bins
+        self.activation = activation
+        self.version = version
+        self.strategy = strategy
+        self.extrapolate = extrapolate
+
+    @property
+    def needs_x_train(self) -> bool:
+        return True
+
+
+@public
+class BatchNormEmbeddings(EmbeddingConfig):
+    """The value normalised by batch statistics, with a learned scale and shift: width 1."""
+
+
+@public
+class LayerNormEmbeddings(EmbeddingConfig):
+    """The value normalised across its row's numerical columns, three or more: width 1."""
+
+
+@public
+class SinusoidalEmbeddings(EmbeddingConfig):
+    """A learned token vector plus v, with v[2i] = sin(x * base**(2i/d)) and v[2i+1] its cosine.
+
+    Parameters
+    ----------
+    d_embedding : int, default=16
+    base : float, default=10_000
+        Near the highest frequency. Lower values, such as 10, give a smoother map.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "base": rules.number(0, 1e15)}
+
+    def __init__(self, d_embedding: int = 16, base: float = 10_000) -> None:
+        self.d_embedding = d_embedding
+        self.base = base
+
+
+# The registry of numerical embeddings, by their "embedding_type".
+NUMERICAL_TYPES: dict[str, type[EmbeddingConfig]] = {
+    "identity": IdentityEmbedding,
+    "linear": LinearEmbeddings,
+    "periodic": PeriodicEmbeddings,
+    "piecewise": PiecewiseLinearEmbeddings,
+    "batchnorm": BatchNormEmbeddings,
+    "layernorm": LayerNormEmbeddings,
+    "sinusoidal": SinusoidalEmbeddings,
+}
+
+
+@public
+class TemporalEmbeddings(EmbeddingConfig):
+    """``relu(W @ harmonics + b)``, then the trend: width ``d_embedding + 1``.
+
+    Parameters
+    ----------
+    index : str, int, list or None
+        The time columns, by name or 0-based position; None means all of them. Other time
+        columns get the defaults.
+    order, periods, trend
+        As for ``TemporalFeaturizer``, but ``order`` is ``"auto"`` by default.
+    d_embedding : int, default=16
+    trend_clip : bool, default=False
+        Hold the trend to its training range, so that later times count as the last one.
+    unit, format, timezone
+        As for ``TemporalFeaturizer``.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "index": rules.COLUMN | rules.COLUMNS,
+        "d_embedding": SIZE,
+        **TEMPORAL_RULES,
+    }
+
+    def __init__(
+        self,
+        index: str | int | ColumnList | None,
+        order: Orders = "auto",
+        periods: Periods = PERIODS,
+        trend: bool = True,
+        d_embedding: int = 16,
+        *,
+        trend_clip: bool = False,
+        unit: str = "s",
+        format: str | None = None,
+        timezone: Zone | None = None,
+    ) -> None:
+        self.index = index
+        self.order = order
+        self.periods = periods
+        self.trend = trend
+        self.d_embedding = d_embedding
+        self.trend_clip = trend_clip
+        self.unit = unit
+        self.format = format
+        self.timezone = timezone
+
+    @property
+    def needs_x_train(self) -> bool:
+        return True
+
+
+@public
+class EmbeddingLayer(EmbeddingConfig):
+    """A numerical embedding and a temporal one, joined.
+
+    Parameters
+    ----------
+    num : numerical embedding config, optional
+        By default, ``IdentityEmbedding()``.
+    temp : TemporalEmbeddings, optional
+        By default, every time column gets the defaults of ``TemporalEmbeddings``.
+    """
+
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "num": rules.NONE
+        | rules.Rule(
+            "a numerical embedding config such as PeriodicEmbeddings()",
+            lambda v: isinstance(v, tuple(NUMERICAL_TYPES.values())),
+        ),
+        "temp": rules.NONE | rules.instance("a TemporalEmbeddings", TemporalEmbeddings),
+    }
+
+    def __init__(
+        self, num: EmbeddingConfig | None = None, temp: TemporalEmbeddings | None = None
+    ) -> None:
+        self.num = num
+        self.temp = temp
+
+    @property
+    def needs_x_train(self) -> bool:
+        return any(part.needs_x_train for part in (self.num, self.temp) if part is not None)

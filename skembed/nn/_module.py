@@ -1,0 +1,65 @@
+"""A module that owns a layer's weights, and runs that layer's arithmetic on them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._model.layers.base import Layer, Weight, Weights
+from ._ops import ACTIVATION_MODULES, TorchDraws, TorchOps
+
+
+class ConstantsModule(nn.Module):
+    """Its ``state_dict`` holds its constants, but one without them loads too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._constants: list[str] = []
+
+    def _add_constant(self, name: str, array: np.ndarray) -> None:
+        self._constants.append(name)
+        self.register_buffer(name, torch.tensor(array))
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        for name in self._constants:
+            state_dict.setdefault(prefix + name, getattr(self, name))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class LayerModule(ConstantsModule):
+    """Each of the layer's weights is an attribute."""
+
+    def __init__(self, layer: Layer, activation: str | None = None) -> None:
+        super().__init__()
+        self._layer, self._activation, self.d_embedding = layer, activation, layer.d_embedding
+        self._names, draws = [], TorchDraws()
+        for name, weight in layer.weights().items():
+            if isinstance(weight, Weight):
+                self._names.append(name)
+                start = torch.tensor(weight.start(draws), dtype=torch.get_default_dtype())
+                if weight.is_learned:
+                    self.register_parameter(name, nn.Parameter(start))
+                else:
+                    self.register_buffer(name, start)
+        for name, array in layer.constants().items():
+            self._add_constant(name, array)
+        if activation is not None:
+            if activation not in ACTIVATION_MODULES:
+                raise ValueError(
+                    f"activation must be one of {list(ACTIVATION_MODULES)}. Got {activation!r}."
+                )
+            self.activation = ACTIVATION_MODULES[activation]()
+
+    def _bound(self) -> tuple[TorchOps, Weights[Tensor]]:
+        own = None if self._activation is None else {self._activation: self.activation}
+        weights = {name: getattr(self, name) for name in self._names + self._constants}
+        return TorchOps(self.training, activations=own), Weights(weights)
+
+    def _valueless(self) -> Tensor | None:
+        return self._layer.valueless(*self._bound())
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self._layer.bind(*self._bound())(*inputs)

@@ -1,0 +1,145 @@
+"""torch as a back end for the layers' arithmetic, and as the source of their first weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor, nn
+
+from .._utils.ops import NORM_EPSILON, Ops
+from .._utils.types import Shape
+
+ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
+    "identity": nn.Identity,
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "softplus": nn.Softplus,
+    "hardtanh": nn.Hardtanh,
+    "tanhshrink": nn.Tanhshrink,
+}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    **{name: module() for name, module in ACTIVATION_MODULES.items()},
+    "relu": torch.relu_,
+}
+
+
+class DropoutMasks(Protocol):
+    def __call__(self, x: Tensor, rate: float, site: str) -> Tensor: ...
+
+
+class TorchDraws:
+    """From a generator, or from torch's global one."""
+
+    def __init__(self, generator: torch.Generator | None = None) -> None:
+        self._generator = generator
+
+    def _empty(self, shape: Shape, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+
+    def uniform(self, shape: Shape, bound: float) -> np.ndarray:
+        return self._empty(shape).uniform_(-bound, bound, generator=self._generator).numpy()
+
+    def normal(self, shape: Shape) -> np.ndarray:
+        return self._empty(shape).normal_(generator=self._generator).numpy()
+
+    def seed(self) -> int:
+        return int(self._empty((), torch.int64).random_(2**31, generator=self._generator))
+
+
+class TorchOps(Ops[Tensor]):
+    xp = torch
+
+    def __init__(
+        self,
+        is_training: bool = False,
+        masks: DropoutMasks | None = None,
+        activations: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
+    ) -> None:
+        self.is_training, self._masks = is_training, masks
+        self._activations = _ACTIVATIONS if activations is None else {**_ACTIVATIONS, **activations}
+
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        return x.to(getattr(torch, np.dtype(dtype).name))
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
+
+    def permute(self, x: Tensor, *axes: int) -> Tensor:
+        return x.permute(axes)
+
+    def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        # Even a view that changes nothing is a step of the backward pass.
+        is_same = _is_eager() and shape[0] == -1 and x.shape[1:] == shape[1:]
+        return x if is_same else x.reshape(shape)
+
+    def contiguous(self, x: Tensor) -> Tensor:
+        return x.contiguous()
+
+    def take(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+        return x.index_select(axis, indices)
+
+    def take_pair(self, first: Tensor, second: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        # One lookup for both, since its backward pass costs more than all the rest.
+        left, right = torch.cat([first, second], dim=1).index_select(0, rows).chunk(2, dim=1)
+        return left, right
+
+    def take_along_rows(self, x: Tensor, indices: Tensor) -> Tensor:
+        return x.gather(1, indices)
+
+    def cumsum(self, x: Tensor, axis: int) -> Tensor:
+        return x.cumsum(axis)
+
+    def count_at_most(self, rising: Tensor, values: Tensor) -> Tensor:
+        return torch.searchsorted(rising, values, right=True)
+
+    def gaps(self, x: Tensor) -> Tensor | None:
+        # A traced graph must serve any batch, and a GPU must not wait to be asked.
+        may_look = x.is_cpu and _is_eager()
+        # A sum finds out quickest whether there is any NaN.
+        return None if may_look and not x.detach().sum().isnan() else x.isnan()
+
+    def fill(self, x: Tensor, where: Tensor | None, value: float) -> Tensor:
+        return x if where is None else x.masked_fill(where, value)
+
+    def clip(self, x: Tensor, low: float, high: float) -> Tensor:
+        return x.clamp(low, high)
+
+    def add_product(self, base: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return torch.addcmul(base, a, b)
+
+    def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if weight.ndim == 2:
+            return (
+                torch.addmm(bias, x, weight)
+                if x.ndim == 2
+                else nn.functional.linear(x, weight.T, bias)
+            )
+        return torch.baddbmm(bias, x if x.ndim == 3 else x.expand(weight.shape[0], -1, -1), weight)
+
+    def activate(self, x: Tensor, name: str) -> Tensor:
+        return self._activations[name](x)
+
+    def rsqrt(self, x: Tensor) -> Tensor:
+        return x.rsqrt()
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return nn.functional.layer_norm(x, weight.shape, weight, bias, NORM_EPSILON)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        return nn.functional.scaled_dot_product_attention(queries, keys, values)
+
+    def softmax(self, x: Tensor) -> Tensor:
+        return x.softmax(-1)
+
+    def dropout(self, x: Tensor, rate: float, site: str) -> Tensor:
+        return self._masks(x, rate, site) if self._masks and rate else x
+
+    @torch.no_grad()
+    def track(self, statistic: Tensor, value: Tensor, pace: float) -> None:
+        statistic.lerp_(value, pace)
+
+
+def _is_eager() -> bool:
+    return not (torch.jit.is_tracing() or torch.compiler.is_compiling())  # type: ignore[attr-defined, no-untyped-call]

@@ -1,0 +1,112 @@
+"""The outputs of each estimator, as a graph."""
+
+import ndonnx
+import onnx
+from sklearn.base import BaseEstimator, is_classifier
+
+from .._estimator import fitted_state
+from .._learner.estimator import Learner
+from .._model.encoder import Encoder
+from .._table import CATEGORICAL, TIME, TimeFormat
+from ..pipeline import TabEmbedPipeline
+from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
+from ._reader import GraphReader
+
+Outputs = dict[str, ndonnx.Array]
+
+
+def _binner(binner: PiecewiseBinner, reader: GraphReader) -> Outputs:
+    layout = fitted_state(binner).layouts[binner.encode]
+    numbers = reader.numbers(range(binner.n_features_in_))
+    return {"features": layout.encode(reader.ops, numbers, binner.extrapolate, binner.dtype)}
+
+
+def _zscore(scaler: PowerZScore, reader: GraphReader) -> Outputs:
+    numbers = reader.numbers(range(scaler.n_features_in_))
+    return {"features": fitted_state(scaler).encode(reader.ops, numbers, scaler.fill_value)}
+
+
+def _featurizer(featurizer: TemporalFeaturizer, reader: GraphReader) -> Outputs:
+    features = [
+        clock.features(reader.ops, *reader.seconds(j, clock), featurizer.dtype)
+        for j, clock in enumerate(fitted_state(featurizer).clocks_under(featurizer))
+    ]
+    return {"features": reader.ops.concat(features, 1)}
+
+
+def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
+    fitted, columns = fitted_state(estimator), []
+    for j, column in enumerate(fitted.schema.columns):
+        if column.role == CATEGORICAL:
+            columns.append(reader.tokens([j], fitted.vocabulary))
+            continue
+        values = reader.posix(j, TimeFormat(), None) if column.role == TIME else reader.number(j)
+        token = ndonnx.full_like(values, fitted.vocabulary.offsets[j], dtype=ndonnx.int64)
+        columns.append(reader.ops.fill(token, ndonnx.isnan(values), j)[:, None])
+    return {"features": reader.ops.concat(columns, 1)}
+
+
+def _learner(learner: Learner, reader: GraphReader) -> Outputs:
+    model = fitted_state(learner)
+    inputs, network = Encoder.of(model.active_groups, reader).inputs(), model.bind(reader.ops)
+    if isinstance(learner, TabEmbedPipeline):
+        output = model.function(network, "row" if learner.output == "row" else "columns")
+        return {"features": output(inputs)}
+    values = model.function(network, "predictions")(inputs)
+    decided = model.supervised.decide(reader.ops, values)
+    if is_classifier(learner):
+        return {"label": decided, "probabilities": values}
+    return {"prediction": decided}
+
+
+_EXPORTERS = {
+    PiecewiseBinner: _binner,
+    PowerZScore: _zscore,
+    TemporalFeaturizer: _featurizer,
+    FeatureVocabulary: _vocabulary,
+    Learner: _learner,
+}
+
+
+def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
+    """Export a fitted estimator, with all of its preprocessing, for any number of rows.
+
+    The graph has one input for each raw column, named after it, of shape (n_rows,):
+
+    - numbers are float64, with NaN for a gap;
+    - categories are strings, or float64 if all are numbers or bools (int64 if that would round);
+    - times are float64 POSIX time, in the column's ``unit``.
+
+    Its outputs are ``features`` for a transformer, ``prediction`` for the regressor, and ``label``
+    and ``probabilities`` for the classifier. An output gets a ``_`` added if a column has its name.
+
+    Parameters
+    ----------
+    estimator : a fitted skembed estimator
+
+    Returns
+    -------
+    onnx.ModelProto
+
+    Raises
+    ------
+    ValueError
+        If part of the estimator, such as a scaler of your own, has no exact graph.
+    """
+    export = next((f for kind, f in _EXPORTERS.items() if isinstance(estimator, kind)), None)
+    if export is None:
+        raise TypeError(
+            f"Expected a skembed estimator, got {type(estimator).__name__}. Of a Pipeline, export "
+            "the skembed step alone."
+        )
+    schema = fitted_state(estimator).schema
+    if "" in schema.names:
+        raise ValueError(
+            "An ONNX input needs a name, but one column's is ''. Rename it, and fit again."
+        )
+    reader, outputs = GraphReader(schema), Outputs()
+    for name, output in export(estimator, reader).items():
+        while name in schema.names:
+            name += "_"
+        outputs[name] = output
+    return ndonnx.build(reader.inputs(), outputs)

@@ -1,0 +1,23 @@
+"""ONNX as a back end: ndonnx records the operations that it is given."""
+
+import ndonnx
+import numpy as np
+
+from .._utils.ops import Ops
+
+
+class OnnxOps(Ops[ndonnx.Array]):
+    xp = ndonnx
+
+    def constant(self, array: np.ndarray) -> ndonnx.Array:
+        if array.dtype == object:
+            # Labels are text, numbers or bools, all of one kind.
+            array = np.array(array.tolist())
+        return ndonnx.asarray(np.array(array))
+
+    def rsqrt(self, x: ndonnx.Array) -> ndonnx.Array:
+        # ONNX Runtime's optimiser breaks some graphs that hold a * (1 / b).
+        return x**-0.5
+
+    def activate(self, x: ndonnx.Array, name: str) -> ndonnx.Array:
+        return ndonnx.maximum(x, 0) if name == "relu" else super().activate(x, name)

@@ -1,0 +1,106 @@
+"""A graph's inputs, one for each raw column, read as the estimator reads a table."""
+
+import math
+from collections.abc import Sequence
+
+import ndonnx
+import numpy as np
+
+from .._stats.clocks import Clock
+from .._stats.scalers import Scaler
+from .._stats.vocabulary import Vocabulary
+from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
+from ._ops import OnnxOps
+from ._zones import wall_clock
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+class GraphReader:
+    """Each column becomes an input when it is first read."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.ops, self._schema = OnnxOps(), schema
+        self._inputs: dict[int, ndonnx.Array] = {}
+
+    def inputs(self) -> dict[str, ndonnx.Array]:
+        return {name: self._inputs[j] for j, name in enumerate(self._schema.names)}
+
+    def _input(self, j: int, dtype: ndonnx.DType) -> ndonnx.Array:
+        if j not in self._inputs:
+            self._inputs[j] = ndonnx.argument(shape=("rows",), dtype=dtype)
+        return self._inputs[j]
+
+    def number(self, j: int, more_markers: Sequence[float] = ()) -> ndonnx.Array:
+        """float64 of shape (n_rows,)."""
+        values = self._input(j, ndonnx.float64)
+        if j in self._schema.blank:
+            return ndonnx.full_like(values, math.nan)
+        for marker in [*Markers(self._schema.columns[j].markers).numbers.tolist(), *more_markers]:
+            values = self.ops.fill(values, values == marker, math.nan)
+        # Infinity is refused, as by the estimator. A graph can only do so by an index out of range.
+        is_infinite = self.ops.cast(ndonnx.abs(values) == math.inf, np.int64)
+        return values + self.ops.take(self.ops.constant(np.zeros(1)), is_infinite)
+
+    def numbers(self, positions: Sequence[int]) -> ndonnx.Array:
+        return self.ops.concat([self.number(j)[:, None] for j in positions], 1)
+
+    def prepared(
+        self, numbers: ndonnx.Array, positions: Sequence[int], scaler: Scaler
+    ) -> ndonnx.Array:
+        if scaler.export_obstacle:
+            raise ValueError(f"The estimator cannot be exported: {scaler.export_obstacle}.")
+        return numbers
+
+    def tokens(self, positions: Sequence[int], vocabulary: Vocabulary) -> ndonnx.Array:
+        columns = [self._look_up(j, vocabulary.lookups[j])[:, None] for j in positions]
+        return self.ops.concat(columns, 1)
+
+    def _look_up(self, j: int, lookup: dict[Key, int]) -> ndonnx.Array:
+        """A marker was never counted as a category, so it finds [UNK] as unseen values do."""
+        keys = [key for key in lookup if key is not None]
+        numbers = [key for key in keys if isinstance(key, int | float)]
+        tokens = [lookup[key] for key in keys]
+        if keys and len(numbers) == len(keys):
+            if all(isinstance(n, float) or abs(n) <= _EXACT_IN_FLOAT64 for n in numbers):
+                return self._search(
+                    self._input(j, ndonnx.float64), np.array(numbers, float), tokens, j
+                )
+            if all(isinstance(n, int) and -(2**63) <= n < 2**63 for n in numbers):
+                return self._search(
+                    self._input(j, ndonnx.int64), np.array(numbers, np.int64), tokens, j
+                )
+        texts = dict(zip(map(str, keys), tokens, strict=True))
+        if len(texts) < len(keys) or any(isinstance(key, bytes) for key in keys):
+            raise ValueError(
+                f"The estimator cannot be exported: the categories of column "
+                f"{self._schema.names[j]!r} are bytes, or are alike as text, as 7 and '7' are. "
+                "Give the column one type, such as str, and fit again."
+            )
+        return ndonnx.extensions.static_map(self._input(j, ndonnx.utf8), texts or {"": j}, j)
+
+    def _search(
+        self, values: ndonnx.Array, keys: np.ndarray, tokens: list[int], unknown: int
+    ) -> ndonnx.Array:
+        ops, order = self.ops, np.argsort(keys)
+        rising = ops.constant(keys[order])
+        count = ops.count_at_most(rising[None, :], values[None, :])[0, :]
+        nearest = ops.clip(count - 1, 0, len(keys))
+        found = ops.take(ops.constant(np.array(tokens, np.int64)[order]), nearest)
+        return ndonnx.where(ops.take(rising, nearest) == values, found, unknown)
+
+    def posix(self, j: int, how: TimeFormat, zone: str | None) -> ndonnx.Array:
+        """A time column, which is fed in its ``unit``, as seconds."""
+        per_second, dates = UNITS_PER_SECOND[how.unit], []
+        for marker in self._schema.columns[j].markers:
+            table = read_table([[marker]])
+            try:
+                if isinstance(marker, str) or how.format is not None:
+                    dates.append(table.times(0, how).elapsed(zone)[0] * per_second)
+            except ValueError:
+                continue  # It is no time, so it is fed as NaN.
+        return self.number(j, dates) / per_second
+
+    def seconds(self, position: int, clock: Clock) -> tuple[ndonnx.Array, ndonnx.Array]:
+        elapsed = self.posix(position, clock.how, clock.zone)
+        return elapsed, wall_clock(self.ops, elapsed, clock.zone)

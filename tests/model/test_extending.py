@@ -1,0 +1,76 @@
+"""The recipes of docs/architecture.md: a column group and a loss."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_same, small
+
+from skembed import TabEmbedRegressor
+from skembed._model import blueprint, groups
+from skembed._model.embedding import Branch
+from skembed._model.groups.base import Cells, ColumnGroup
+from skembed._model.layers.numerical import Linear
+from skembed._model.tasks import SquaredError
+from skembed._utils.records import stored_as
+
+
+@stored_as("angles")
+@dataclass(frozen=True)
+class Angles(ColumnGroup):
+    """Degrees, seen through their cosine."""
+
+    positions: tuple[int, ...]
+
+    @classmethod
+    def claims(cls, context):
+        return [column.position for column in context.schema.columns if column.name == "wind"]
+
+    @classmethod
+    def fit(cls, context, positions):
+        return cls(positions)
+
+    def read(self, reader):
+        return {"degrees": reader.numbers(self.positions)}
+
+    def encode(self, ops, columns):
+        return {"cosines": ops.xp.cos(ops.cast(columns["degrees"] * (np.pi / 180), np.float32))}
+
+    def branches(self):
+        return [
+            Branch("angles", Linear(len(self.positions), 16, "tanh"), self.positions, ("cosines",))
+        ]
+
+    def hide(self, inputs, is_hidden):
+        return {"cosines": inputs["cosines"].masked_fill(is_hidden, np.nan)}
+
+    def cells(self):
+        return Cells(np.arange(len(self.positions)), lambda inputs: inputs["cosines"])
+
+
+@pytest.mark.parametrize("has_target", [True, False])
+def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
+    monkeypatch.setattr(blueprint, "GROUPS", [*groups.GROUPS, Angles])
+    X = pd.DataFrame({"city": ["a", "b"] * 30, "wind": np.arange(60.0) * 6, "age": range(60)})
+    pipe = small().fit(X, np.cos(np.radians(X["wind"])) if has_target else None)
+    embedded = pickle.loads(pickle.dumps(pipe)).transform(X)
+    assert pipe.get_feature_names_out()[16] == "wind_emb0"
+    assert np.ptp(embedded[:, 16:32], axis=0).min() > 0
+    assert_same(pipe.transform(X.assign(wind=X["wind"] + 360)), embedded)
+    assert_same(pipe.module_(*pipe.to_tensors(X)).detach(), embedded)
+
+
+@stored_as("test_absolute_error")
+@dataclass(frozen=True)
+class AbsoluteError(SquaredError):
+    def member_loss(self, outputs, target):
+        return (outputs - target).abs().mean(dim=(0, 2))
+
+
+def test_a_new_loss_is_one_task(monkeypatch):
+    monkeypatch.setattr("skembed._learner.estimator.choose_task", lambda *a: AbsoluteError())
+    x, y = np.zeros((400, 1)), np.tile([0.0, 1, 1, 1, 20], 80)
+    model = small(TabEmbedRegressor, max_epochs=15, validation=None).fit(x, y)
+    assert pickle.loads(pickle.dumps(model)).predict(x[:1])[0] == pytest.approx(1, abs=0.3)

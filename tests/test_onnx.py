@@ -1,0 +1,209 @@
+"""NumPy, torch and ONNX Runtime agree; and what cannot be exported is refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import stored_models
+import torch
+from helpers import LEARNERS, PREPROCESSORS, TYPES, assert_same, fit, fitted, make, output, small
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+from skembed import (
+    FeatureVocabulary,
+    PiecewiseBinner,
+    PowerZScore,
+    TabEmbedClassifier,
+    TabEmbedPipeline,
+    TemporalFeaturizer,
+)
+from skembed._estimator import fitted_state
+from skembed._model.encoder import encode_table
+from skembed._model.network import BoundNetwork
+from skembed._utils.ops import ACTIVATIONS
+from skembed.nn._ops import TorchOps
+
+pytest.importorskip("ndonnx")
+import onnx
+import onnxruntime
+
+from skembed.onnx import to_onnx
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def feed(column, kind):
+    """As docs/production.md says."""
+    if column.dtype.kind == "M":
+        column = (column - pd.Timestamp("1970", tz=column.dt.tz and "UTC")).dt.total_seconds()
+    if kind == "tensor(string)":
+        return column.astype(object).where(column.notna(), "[UNK]").map(str).to_numpy(object)
+    if kind == "tensor(int64)":
+        return column.to_numpy(np.int64)
+    return pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+
+
+def exported(estimator):
+    model = to_onnx(estimator)
+    onnx.checker.check_model(model)
+    assert {node.domain for node in model.graph.node} <= {"", "ai.onnx.ml"}
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def run(X):
+        answers = session.run(None, {i.name: feed(X[i.name], i.type) for i in session.get_inputs()})
+        return dict(zip((o.name for o in session.get_outputs()), answers, strict=True))
+
+    return run
+
+
+def assert_exports(estimator, X, tolerance=1e-4):
+    run, expected = exported(estimator), np.asarray(output(estimator, X))
+    for rows in (slice(None), slice(1)):
+        *_, answer = run(X[rows]).values()
+        assert answer.dtype == expected.dtype
+        assert_same(answer, expected[rows], tolerance)
+
+
+def in_torch(estimator, X):
+    """What training computes."""
+    model = fitted_state(estimator)
+    inputs = encode_table(model.groups, model.schema.read(X, ""))
+    arrays = {k: torch.tensor(v) for k, v in (model.weights | model.network.constants()).items()}
+    network = BoundNetwork(model.network, TorchOps(), arrays)
+    inputs = {name: torch.tensor(array) for name, array in inputs.items()}
+    return network, inputs
+
+
+CELLS = {
+    "float64": st.floats(-1e4, 1e4),
+    "Int64": st.integers(-50, 50),
+    "string": st.sampled_from(["a", "B", "é", "", "東京"]) | st.text("xyz", max_size=2),
+    "boolean": st.booleans(),
+    "datetime64[s]": st.datetimes(pd.Timestamp("1950"), pd.Timestamp("2100")),
+}
+
+
+@st.composite
+def training_and_new_rows(draw, dtypes):
+    """The new rows hold gaps, unseen categories, and values beyond the training range."""
+    columns = {}
+    for j, dtype in enumerate(draw(st.lists(st.sampled_from(dtypes), min_size=1, max_size=4))):
+        seen = draw(st.lists(CELLS[dtype], min_size=2, max_size=7)) + draw(
+            st.lists(st.none(), max_size=1)
+        )
+        new = [None, *draw(st.lists(CELLS[dtype], min_size=3, max_size=3))]
+        columns[f"c {j}"] = pd.Series((seen * 15)[:30] + new, dtype=dtype)
+        if dtype == "datetime64[s]" and draw(st.booleans()):
+            columns[f"c {j}"] = columns[f"c {j}"].dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo")
+    table = pd.DataFrame(columns)
+    return table[:30], table[22:]
+
+
+@pytest.mark.parametrize("name", TYPES)
+@settings(max_examples=4, phases=[Phase.generate])
+@given(tables=training_and_new_rows(list(CELLS)), data=st.data())
+def test_three_back_ends_agree(name, tables, data):
+    def pick(*options):
+        return data.draw(st.sampled_from(options))
+
+    config = {"embedding_type": name, "d_embedding": pick(3, 4), "base": 10, "bins": 5}
+    config |= {"activation": pick(*ACTIVATIONS), "version": pick(*"BA"), "lite": pick(False, True)}
+    estimator = small(pick(*LEARNERS), config, scaler=pick("robust", "power"), max_epochs=1)
+    estimator.set_params(backbone=pick(estimator.backbone, "linear", "transformer"))
+    if isinstance(estimator, TabEmbedPipeline):
+        estimator.output = pick("columns", "row")
+    X, new = tables
+    assert_exports(fit(estimator, X), new)
+
+    network, inputs = in_torch(estimator, new)
+    model = fitted_state(estimator)
+    served = model.infer(model.schema.read(new, ""), "row")
+    assert_same(network.row(inputs), served, 1e-4)
+    if isinstance(estimator, TabEmbedPipeline):
+        columns = estimator.set_params(output="columns").transform(new)
+        assert_same(estimator.module_(*estimator.to_tensors(new)).detach(), columns, 1e-4)
+
+
+@pytest.mark.parametrize("name", PREPROCESSORS)
+@settings(max_examples=8, phases=[Phase.generate])
+@given(data=st.data())
+def test_preprocessors_agree(name, data):
+    dtypes = {"vocabulary": list(CELLS), "temporal": ["datetime64[s]"]}
+    X, new = data.draw(training_and_new_rows(dtypes.get(name, ["float64", "Int64"])))
+    assert_exports(make(name).fit(X), new, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "binner_tree",
+        "binner_ordinal",
+        "vocabulary_rare",
+        "zscore_filled",
+        "temporal_zoned",
+        "tree_bins",
+        "gated",
+        "two_targets",
+        "no_trend",
+        "unscaled",
+    ],
+)
+def test_stored_models_export(name):
+    estimator = stored_models.load(stored_models.FIXTURES / "format_1_more" / f"{name}.joblib")
+    assert_exports(estimator, stored_models.columns_for(estimator, stored_models.rows()))
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [3, 7], [False, True]])
+def test_the_classifier_gives_its_labels(labels):
+    X = pd.DataFrame({"label": [0.0, 1.0] * 30})
+    model = small(TabEmbedClassifier, "identity", max_epochs=20).fit(X, labels * 30)
+    assert exported(model)(X[:2])["label_"].tolist() == labels
+
+
+@pytest.mark.parametrize("zone", ["Europe/Oslo", "Australia/Lord_Howe", "UTC+05:30"])
+def test_clock_changes_are_inside_the_graph(zone):
+    days = ["1916-05-21", "2024-03-30", "2024-04-06", "2024-10-05", "2024-10-26", "2987-03-24"]
+    start = np.array(days, "datetime64[s]")[:, None]
+    seconds = start + np.arange(0, 2 * 86_400, 1800).repeat(2) - np.tile([1, 0], 96)
+    X = pd.DataFrame({"t": pd.DatetimeIndex(seconds.ravel(), tz="UTC")})
+    assert_exports(TemporalFeaturizer(order=2, timezone=zone).fit(X), X, 1e-5)
+
+
+def test_markers_and_units_are_inside_the_graph():
+    stamps = pd.DataFrame({"t": pd.to_datetime(["2020-01-01", "2023-06-01", "1900-01-01"])})
+    assert_exports(TemporalFeaturizer(missing_values=["1900-01-01", "?"]).fit(stamps), stamps)
+    numbers = pd.DataFrame({"t": [1.5e12, 1.7e12, -1]})
+    assert_exports(TemporalFeaturizer(unit="ms", missing_values=[-1]).fit(numbers), numbers)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 8e306])
+def test_extreme_scales(scale):
+    X = pd.DataFrame({"x": np.arange(-20.0, 21) * scale})
+    for estimator in (PiecewiseBinner(4), PowerZScore(), PowerZScore(apply_power_transform=False)):
+        assert_exports(estimator.fit(X), X, 1e-6)
+
+
+def test_large_ids_and_mixed_categories_stay_exact():
+    X = pd.DataFrame({"id": [2**60, 2**60 + 1, 5], "mixed": ["a", 7, True]})
+    assert_exports(FeatureVocabulary(categorical=["id"]).fit(X[:2]), X, 0)
+
+
+def test_infinity_stops_the_run_unless_it_is_a_marker():
+    X, infinite = pd.DataFrame({"x": [1.0, 2.0]}), pd.DataFrame({"x": [np.inf]})
+    with pytest.raises(Exception, match="out of data bounds"):
+        exported(PowerZScore().fit(X))(infinite)
+    assert_exports(PowerZScore(missing_values=[np.inf]).fit(X), infinite)
+
+
+def test_what_cannot_be_exported_is_refused():
+    with pytest.raises(ValueError, match=r"transformer of your own.*scaler='robust'"):
+        to_onnx(fitted("regressor", scaler=MinMaxScaler())[0])
+    with pytest.raises(ValueError, match="'c' are bytes, or are alike as text"):
+        to_onnx(FeatureVocabulary().fit(pd.DataFrame({"c": [7, "7", "a"]})))
+    with pytest.raises(TypeError, match="skembed step alone"):
+        to_onnx(make_pipeline(fitted("zscore")[0]))
+    with pytest.raises(NotFittedError):
+        to_onnx(PowerZScore())

@@ -1,0 +1,88 @@
+"""What each training setting does, against worked values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import NUMBERS, TYPES, assert_same, mixed_table, small
+
+from skembed import MLPBackbone, TemporalEmbeddings
+
+X, Y = mixed_table()
+ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
+
+
+def weights_before_and_after_a_step(config, **params):
+    pipes = (small(config=config, max_epochs=n, **ONE_STEP, **params).fit(X, Y) for n in (0, 1))
+    return [pipe.module_.state_dict() for pipe in pipes]
+
+
+@pytest.mark.parametrize(("name", "pace"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)])
+def test_adams_first_step_is_the_learning_rate_at_the_weights_pace(name, pace):
+    before, after = weights_before_and_after_a_step(name, weight_decay=0)
+    steps = {key: float((after[key] - before[key]).abs().max()) for key in before}
+    assert steps["numerical.weight"] == pytest.approx(0.01 * pace, rel=1e-3)
+    assert steps["numerical.bias"] == pytest.approx(0.01, rel=1e-3)
+
+
+def test_weight_decay_shrinks_weights_and_spares_biases():
+    start, plain = weights_before_and_after_a_step("linear", weight_decay=0)
+    _, decayed = weights_before_and_after_a_step("linear", weight_decay=3)
+    key = "numerical.weight"
+    assert_same(plain[key] - decayed[key], 0.01 * 3 * start[key], 1e-6)
+    assert_same(plain["numerical.bias"], decayed["numerical.bias"], 0)
+
+
+@pytest.mark.parametrize(("n_rows", "n_epochs"), [(10, 150), (100_000, 14), (300_000, 8)])
+def test_automatic_epochs(n_rows, n_epochs):
+    x = np.random.default_rng(0).normal(size=(n_rows, 1))
+    pipe = small(config="identity", backbone="linear", validation=None, batch_size=n_rows)
+    assert len(pipe.set_params(max_epochs="auto").fit(x, x[:, 0]).history_) == n_epochs
+
+
+@pytest.mark.parametrize(("n_rows", "size"), [(200, 32), (3200, 100), (10_000, 256)])
+def test_automatic_batches(n_rows, size):
+    x = np.random.default_rng(0).normal(size=(n_rows, 1))
+    auto, fixed = (
+        small(config="identity", max_epochs=1, validation=None, batch_size=rows).fit(x, x[:, 0])
+        for rows in ("auto", size)
+    )
+    assert auto.history_ == fixed.history_
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_the_automatic_scaler(name):
+    meant = "power" if name == "sinusoidal" else "robust"
+    auto, named = (
+        small(config=name, scaler=scaler, max_epochs=0).fit(X[NUMBERS]).to_tensors(X[NUMBERS])[0]
+        for scaler in ("auto", meant)
+    )
+    torch.testing.assert_close(auto, named, equal_nan=True)
+
+
+def test_dropout_acts_in_training_alone():
+    plain, dropped = (MLPBackbone(d_hidden=16, dropout=rate) for rate in (0, 0.9))
+    rows = [
+        small(backbone=b, output="row", max_epochs=0).fit_transform(X, Y) for b in (plain, dropped)
+    ]
+    assert_same(*rows, 0)
+    calm, noisy = (small(backbone=b).fit(X, Y).history_[-1]["train_loss"] for b in (plain, dropped))
+    assert noisy > calm
+
+
+@pytest.mark.parametrize("extrapolate", [False, True])
+def test_the_outer_ramp_runs_on_or_stops(extrapolate):
+    config = {"embedding_type": "piecewise", "version": "A", "bins": [[30, 40]]}
+    pipe = small(config=config | {"extrapolate": extrapolate}).fit(X[["age"]], Y)
+    low, high, far = pipe.transform(pd.DataFrame({"age": [30, 40, 60]}))
+    assert_same(far, high + 2 * extrapolate * (high - low))
+
+
+@pytest.mark.parametrize("trend_clip", [False, True])
+def test_the_trend_runs_on_or_stops(trend_clip):
+    when = X[["when"]]
+    pipe = small(config=TemporalEmbeddings(None, trend_clip=trend_clip)).fit(when, Y)
+    later = pd.Timestamp("2040-01-01")
+    shown = when["when"].max() if trend_clip else later
+    trend = pipe.transform(pd.DataFrame({"when": [later]}))[0, -1]
+    assert trend == pytest.approx((shown - when["when"].mean()) / when["when"].std(), rel=1e-5)
