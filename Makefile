@@ -3,19 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet
+INTEGRATIONS ?= $(VENV)/.has-integrations
 
 .PHONY: demo test examples lint docs test-oldest test-without-torch
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/quickstart.py
 
-test: $(VENV)/.has-test
+test: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
-examples: $(VENV)/.has-test
+examples: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -m example
 
-lint: $(VENV)/.has-test $(VENV)/.has-lint
+lint: $(VENV)/.has-test $(INTEGRATIONS) $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -26,7 +27,7 @@ docs: $(VENV)/.has-docs
 
 # The suite on the oldest supported libraries, whose pickles must then load on the newest.
 test-oldest: $(VENV)/.has-test
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=
 	rm -rf build/oldest-models
 	.venv-oldest/bin/python tests/stored_models.py write build/oldest-models
 	$(BIN)/python tests/stored_models.py check build/oldest-models

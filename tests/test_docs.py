@@ -29,11 +29,15 @@ PUBLIC = [
 ]
 
 
+# MLflow warns of its own type hints as it is imported.
+@pytest.mark.filterwarnings("ignore:.*Any type hint is inferred")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
     for block in BLOCK.findall(page.read_text("utf-8")):
+        for optional in re.findall(r"^import (onnxruntime|mlflow)", block, re.MULTILINE):
+            pytest.importorskip(optional)
         exec(compile(block, str(page), "exec"), namespace)
     plt.close("all")
     assert len(namespace) > 2

@@ -13,6 +13,9 @@ from .._utils.ops import Array, Ops
 from .._utils.parallel import map_blocks
 from .groups import ColumnGroup
 
+# Bin numbers are small, and a table has many.
+_STORED = {"bins": np.int32}
+
 
 @dataclass(frozen=True)
 class Encoder(Generic[Array]):
@@ -43,7 +46,7 @@ def encode_table(
     """New arrays of the inputs for all rows; ``quiet`` skips warnings of unseen values."""
     encoder = Encoder.of(groups, TableReader(table, quiet))
     inputs = {
-        name: np.empty((table.n_rows, *first.shape[1:]), first.dtype)
+        name: np.empty((table.n_rows, *first.shape[1:]), _STORED.get(name, first.dtype))
         for name, first in encoder.inputs(slice(1)).items()
     }
 

@@ -24,6 +24,8 @@ from .tasks import Supervised
 
 Output = Literal["columns", "tokens", "row", "predictions"]
 History = list[dict[str, float]]
+# The widest layer of a block of rows holds this many numbers, so that it stays in the cache.
+_BLOCK_FLOATS = 2**18
 
 
 @stored_as("model")
@@ -94,14 +96,20 @@ class FittedModel(Blueprint):
         function = self.function(self._served, output)
         width = self.network.d_widest(with_backbone=output in ("row", "predictions"))
 
+        size = max(_BLOCK_FLOATS // width, 64)
+
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.
             with np.errstate(over="ignore", invalid="ignore"):
-                part[rows] = function(encoder.inputs(rows))
+                inputs, block = encoder.inputs(rows), part[rows]
+                for start in range(0, len(block), size):
+                    some = slice(start, start + size)
+                    block[some] = function({name: x[some] for name, x in inputs.items()})
 
         for rows, chunk in table.chunks(chunk_width(self.active_groups)):
             encoder = Encoder.of(self.active_groups, TableReader(chunk))
-            map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 4)
+            # Rows are encoded a few blocks at a time, since threads pay for each call to NumPy.
+            map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 16)
         if not all(group.is_bounded for group in self.groups):
             _refuse_overflow(result)
         return result

@@ -1,5 +1,6 @@
 """Time columns: the parameters, the summaries, and the fitted harmonics and trend."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, Self, TypedDict
@@ -118,15 +119,22 @@ class Clock:
 
     def features(self, ops: Ops[Array], elapsed: Array, wall: Array, dtype: DTypeLike) -> Array:
         """Sines, cosines and the trend, of shape (n_rows, width); zeros for a missing time."""
-        rows = [ops.cast(elapsed[None, :][:0, :], dtype)] if not self.width else []
+        rows = list(self.feature_rows(ops, elapsed, wall, dtype))
+        return ops.permute(ops.concat(rows or [ops.cast(elapsed[None, :][:0, :], dtype)], 0), 1, 0)
+
+    def feature_rows(
+        self, ops: Ops[Array], elapsed: Array, wall: Array, dtype: DTypeLike
+    ) -> Iterator[Array]:
+        """Those features transposed, in pieces."""
+        missing = ops.gaps(elapsed)
         if self.n_waves:
             angles = harmonic_angles(ops, wall, self.periods, self.orders, dtype)
-            rows += [ops.xp.sin(angles), ops.xp.cos(angles)]
+            yield ops.fill(ops.xp.sin(angles), missing, 0)
+            yield ops.fill(ops.xp.cos(angles), missing, 0)
         if self.trend:
             held = ops.clip(elapsed + 0, *self.extent) if self.trend_clip else elapsed
             trend = standardise(ops, held, *self._mean_and_scale, _TREND_LIMIT)
-            rows.append(ops.cast(trend, dtype)[None, :])
-        return ops.permute(ops.fill(ops.concat(rows, 0), ops.gaps(elapsed), 0), 1, 0)
+            yield ops.fill(ops.cast(trend, dtype), missing, 0)[None, :]
 
 
 @stored_as("clock_plan")

@@ -72,10 +72,13 @@ def harmonic_angles(
     dtype: DTypeLike,
 ) -> Array:
     """Each harmonic's angle in [-π, π], of shape (sum(orders), n_rows)."""
-    period = ops.constant(np.array(periods)[:, None])
+    used = np.flatnonzero(orders)
+    period = ops.constant(np.array(periods)[used, None])
     # Whole periods come off in float64, which is exact for whole seconds.
     phases = (seconds - ops.xp.floor(seconds / period) * period) / period
-    turns = ops.take(phases, ops.constant(np.repeat(np.arange(len(orders)), orders)))
+    turns = ops.take(phases, ops.constant(np.repeat(np.arange(len(used)), np.array(orders)[used])))
     turns *= ops.constant(np.concatenate([np.arange(1.0, k + 1) for k in orders])[:, None])
     turns -= ops.xp.round(turns)
-    return ops.cast(turns, dtype) * math.tau
+    angles = ops.cast(turns, dtype)
+    angles *= math.tau
+    return angles

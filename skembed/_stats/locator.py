@@ -65,7 +65,7 @@ class BinLocator:
         self._n_cells = _CELLS_PER_BIN * int(n_bins.max())
         self._first_cells = np.arange(len(edges)) * (self._n_cells + 1)
         self._origins, self._densities = np.zeros(len(edges)), np.ones(len(edges))
-        lowest_slots, most_edges_in_a_cell = [], 0
+        lowest_bins, most_edges_in_a_cell = [], 0
         for j, start in enumerate(self._first_slots):
             column, inner = edges[j] * halves[j], edges[j][1:-1] * halves[j]
             self._lefts[start : start + n_bins[j]] = column[: n_bins[j]]
@@ -75,9 +75,10 @@ class BinLocator:
                     density = self._n_cells / (inner[-1] - inner[0])
                 self._origins[j], self._densities[j] = inner[0], min(density, _LARGEST)
             counts = np.bincount(self._cells(inner, j), minlength=self._n_cells + 1)
-            lowest_slots.append(start + np.cumsum(counts) - counts)
+            lowest_bins.append(np.cumsum(counts) - counts)
             most_edges_in_a_cell = max(most_edges_in_a_cell, int(counts.max()))
-        self._lowest_slots = np.concatenate(lowest_slots)
+        # In as few bytes as will do, so that the table stays in the cache.
+        self._lowest_bins = np.concatenate(lowest_bins).astype(np.min_scalar_type(n_bins.max()))
         self._depth = most_edges_in_a_cell.bit_length()
         self._widths = np.maximum(widths, 5e-324)
 
@@ -95,13 +96,13 @@ class BinLocator:
         values = np.ascontiguousarray(values if self._halves is None else values * self._halves)
         cells = self._cells(values, slice(None))
         cells += self._first_cells
-        slots = self._lowest_slots.take(cells)
+        slots = np.add(self._lowest_bins.take(cells, mode="clip"), self._first_slots, out=cells)
         for level in reversed(range(self._depth)):
-            is_beyond = values >= self._lefts[1 << level :].take(slots)
+            is_beyond = values >= self._lefts[1 << level :].take(slots, mode="clip")
             slots += is_beyond << level if level else is_beyond
         with np.errstate(over="ignore", invalid="ignore"):
-            fractions = values - self._lefts.take(slots)
-            fractions /= self._widths.take(slots)
+            fractions = values - self._lefts.take(slots, mode="clip")
+            fractions /= self._widths.take(slots, mode="clip")
         if len(self._constant):
             fractions[:, self._constant] = 0
         slots -= self._first_slots

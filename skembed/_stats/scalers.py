@@ -46,7 +46,7 @@ class Transformer(Protocol):
 
 
 class Scaler(ABC):
-    """``scale(ops, prepare(numbers))`` is the scaled block, in float64."""
+    """``scale(ops, prepare(numbers))`` is the scaled block."""
 
     # Whether the result is small enough that no network overflows on it.
     is_bounded = True
@@ -145,7 +145,7 @@ class Robust(Scaler):
         return cls(middle, np.where(spread > 0, spread, 1.0))
 
     def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        scores = standardise(ops, numbers, self.median, self.spread, limit=1e100)
+        scores = ops.cast(standardise(ops, numbers, self.median, self.spread, _LIMIT), np.float32)
         stretch = scores * scores
         stretch *= 1 / _CLIP**2
         stretch += 1

@@ -1,7 +1,7 @@
 """The operations that arithmetic is written in, so that NumPy, torch and ONNX share one copy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -50,10 +50,6 @@ class Ops(Generic[Array]):
         """Entries along an axis, by a vector of indices that are in range."""
         return self.xp.take(x, indices, axis=axis)
 
-    def take_pair(self, first: Array, second: Array, rows: Array) -> tuple[Array, Array]:
-        """The same rows of two matrices."""
-        return self.take(first, rows), self.take(second, rows)
-
     def cumsum(self, x: Array, axis: int) -> Array:
         return self.xp.cumulative_sum(x, axis=axis)
 
@@ -80,7 +76,7 @@ class Ops(Generic[Array]):
         return x if where is None else self.xp.where(where, value, x)
 
     def swap_vectors(self, cells: Array, where: Array, vectors: Array) -> Array:
-        """In (n_rows, n_columns, d), the column's vector ``where`` a cell is marked."""
+        """In (n_rows, n_columns, d), the column's vector ``where`` a cell is marked. Consumes."""
         return self.xp.where(where[..., None], vectors, cells)
 
     def clip(self, x: Array, low: float, high: float) -> Array:
@@ -97,9 +93,10 @@ class Ops(Generic[Array]):
     def add_product(self, base: Array, a: Array, b: Array) -> Array:
         return base + a * b
 
-    def accumulate(self, total: Array, a: Array, b: Array) -> Array:
-        """``total + a * b``, in the shape of ``total``, which it consumes."""
-        return self.add_product(total, a, b)
+    def pair_lookup(self, first: Array, second: Array) -> Callable[[Array], Sequence[Array]]:
+        """A function that gives the same vectors of two (k, m, d) tables, by their flat indices."""
+        tables = self.reshape(first, -1, first.shape[2]), self.reshape(second, -1, first.shape[2])
+        return lambda rows: (self.take(tables[0], rows), self.take(tables[1], rows))
 
     def affine(self, x: Array, weight: Array, bias: Array) -> Array:
         """``x @ weight + bias``, where ``weight`` may be a stack of matrices."""
@@ -183,9 +180,28 @@ class NumpyOps(Ops[np.ndarray]):
         logs = np.abs(x)
         return np.copysign(np.log1p(logs, out=logs), x, out=logs)
 
-    def accumulate(self, total: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        total += a * b
-        return total
+    def swap_vectors(self, cells: np.ndarray, where: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        rows, columns = where.nonzero()
+        cells[rows, columns] = vectors[columns]
+        return cells
+
+    def add_product(self, base: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if b.shape[-1] > 1 or b.ndim < a.ndim or len(b) <= _FEW_ROWS:
+            return base + a * b
+        # NumPy is slow to broadcast along a short last axis, so matrix products spread b out.
+        n_rows, d = len(b), a.shape[-1]
+        product = np.empty((*b.shape[:-1], d), b.dtype)
+        if b.ndim > a.ndim == 2 and (size := math.gcd(len(a), 8)) > 1:
+            # A few columns at a time, by a block-diagonal matrix.
+            blocks = np.eye(size, dtype=a.dtype)[..., None] * a.reshape(-1, size, 1, d)
+            by_block = product.reshape(n_rows, -1, size * d).swapaxes(0, 1)
+            factors = b.reshape(n_rows, -1, size).swapaxes(0, 1)
+            np.matmul(factors, blocks.reshape(-1, size, size * d), out=by_block)
+        else:
+            np.dot(b.reshape(-1, 1), np.ones((1, d), b.dtype), out=product.reshape(-1, d))
+            product *= a
+        product += base
+        return product
 
     def affine(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         is_stack = weight.ndim == 3

@@ -1,12 +1,15 @@
 """Cache-sized blocks of NumPy work, spread over threads."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,12 +17,27 @@ Result = TypeVar("Result")
 _BLOCK_CELLS = 2**16
 _MAX_THREADS = 8
 _cpu_count = cache(cpu_count)
+_controller = cache(ThreadpoolController)
+_LIMITING = threading.Lock()
 
 
 def _n_threads() -> int:
     # joblib and Dask set this variable in their workers, to share the cores out.
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return max(min(int(limit) if limit.isdigit() else _cpu_count(), _MAX_THREADS), 1)
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Our threads use the cores already. Only one caller sets the limit, so it is put back."""
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING.release()
 
 
 def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:
@@ -30,7 +48,7 @@ def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int
     # Neighbouring items go to one thread, so that threads write to different pages.
     size = -(-len(items) // n_threads)
     shares = [items[start : start + size] for start in range(0, len(items), size)]
-    with ThreadPoolExecutor(n_threads) as pool:
+    with _serial_blas(), ThreadPoolExecutor(n_threads) as pool:
         done = pool.map(lambda share: [work(item) for item in share], shares)
         return [result for share in done for result in share]
 

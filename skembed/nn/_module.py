@@ -29,16 +29,25 @@ class ConstantsModule(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
+class _Attributes:
+    """A module's parameters and buffers, looked up as they are needed."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+
+    def __getitem__(self, name: str) -> Tensor:
+        return getattr(self._module, name)
+
+
 class LayerModule(ConstantsModule):
     """Each of the layer's weights is an attribute."""
 
     def __init__(self, layer: Layer, activation: str | None = None) -> None:
         super().__init__()
         self._layer, self._activation, self.d_embedding = layer, activation, layer.d_embedding
-        self._names, draws = [], TorchDraws()
+        draws = TorchDraws()
         for name, weight in layer.weights().items():
             if isinstance(weight, Weight):
-                self._names.append(name)
                 start = torch.tensor(weight.start(draws), dtype=torch.get_default_dtype())
                 if weight.is_learned:
                     self.register_parameter(name, nn.Parameter(start))
@@ -55,8 +64,7 @@ class LayerModule(ConstantsModule):
 
     def _bound(self) -> tuple[TorchOps, Weights[Tensor]]:
         own = None if self._activation is None else {self._activation: self.activation}
-        weights = {name: getattr(self, name) for name in self._names + self._constants}
-        return TorchOps(self.training, activations=own), Weights(weights)
+        return TorchOps(self.training, activations=own), Weights(_Attributes(self))
 
     def _valueless(self) -> Tensor | None:
         return self._layer.valueless(*self._bound())

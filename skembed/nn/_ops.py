@@ -58,7 +58,7 @@ class TorchOps(Ops[Tensor]):
         activations: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
     ) -> None:
         self.is_training, self._masks = is_training, masks
-        self._activations = _ACTIVATIONS if activations is None else {**_ACTIVATIONS, **activations}
+        self._activations = activations or _ACTIVATIONS
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return x.to(getattr(torch, np.dtype(dtype).name))
@@ -70,9 +70,7 @@ class TorchOps(Ops[Tensor]):
         return x.permute(axes)
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        # Even a view that changes nothing is a step of the backward pass.
-        is_same = _is_eager() and shape[0] == -1 and x.shape[1:] == shape[1:]
-        return x if is_same else x.reshape(shape)
+        return x.reshape(shape)
 
     def contiguous(self, x: Tensor) -> Tensor:
         return x.contiguous()
@@ -80,10 +78,10 @@ class TorchOps(Ops[Tensor]):
     def take(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         return x.index_select(axis, indices)
 
-    def take_pair(self, first: Tensor, second: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def pair_lookup(self, first: Tensor, second: Tensor) -> Callable[[Tensor], Sequence[Tensor]]:
         # One lookup for both, since its backward pass costs more than all the rest.
-        left, right = torch.cat([first, second], dim=1).index_select(0, rows).chunk(2, dim=1)
-        return left, right
+        table = torch.cat([first, second], dim=2).flatten(0, 1)
+        return lambda rows: table.index_select(0, rows).chunk(2, dim=1)
 
     def take_along_rows(self, x: Tensor, indices: Tensor) -> Tensor:
         return x.gather(1, indices)

@@ -49,7 +49,9 @@ class FittedFeaturizer:
 def _write(
     clock: Clock, elapsed: np.ndarray, wall: np.ndarray, output: np.ndarray, rows: slice
 ) -> None:
-    output[rows] = clock.features(NUMPY, elapsed[rows], wall[rows], output.dtype)
+    start = 0
+    for piece in clock.feature_rows(NUMPY, elapsed[rows], wall[rows], output.dtype):
+        output[rows, start : (start := start + len(piece))] = piece.T
 
 
 @public
@@ -154,7 +156,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         for rows, chunk in table.chunks(width=1):
             for j, part in enumerate(np.split(output[rows], stops[:-1], axis=1)):
                 write = partial(_write, clocks[j], *clocks[j].read(chunk, j), part)
-                map_blocks(write, chunk.n_rows, clocks[j].n_waves // 2)
+                map_blocks(write, chunk.n_rows, clocks[j].n_waves // 4)
         return output
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:

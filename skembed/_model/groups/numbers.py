@@ -115,7 +115,7 @@ class Numbers(ColumnGroup):
         if self.bins is not None:
             bins, fractions = self.bins.locate(ops, columns["raw"], self._extrapolates)
             inputs |= {
-                "bins": ops.cast(bins, np.int32),
+                "bins": bins,
                 "fractions": ops.cast(fractions, np.float32),
             }
         return inputs

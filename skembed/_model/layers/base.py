@@ -12,6 +12,7 @@ from ..._utils.types import Shape
 from ...config._base import Config
 
 Item = TypeVar("Item")
+Value = TypeVar("Value", covariant=True)
 
 
 class Draws(Protocol):
@@ -58,11 +59,15 @@ def prefixed(prefix: str, entries: Mapping[str, Item]) -> dict[str, Item]:
     return {f"{prefix}.{name}": entry for name, entry in entries.items()}
 
 
-@dataclass(frozen=True)
+class Named(Protocol[Value]):
+    def __getitem__(self, name: str, /) -> Value: ...
+
+
+@dataclass(slots=True)
 class Weights(Generic[Array]):
     """A back end's weights and constants, by their names below a prefix."""
 
-    arrays: Mapping[str, Array]
+    arrays: Named[Array]
     prefix: str = ""
 
     def __getitem__(self, name: str) -> Array:

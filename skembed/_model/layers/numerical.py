@@ -168,15 +168,16 @@ class Piecewise(NumericalLayer):
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         d = self.d_embedding
         ends = ops.cumsum(weights["weight"], 1) + weights["bias"][:, None, :]
-        ends, rises = ops.reshape(ends, -1, d), ops.reshape(weights["weight"], -1, d)
+        look_up = ops.pair_lookup(ends, weights["weight"])
 
         def embed(x: Array, missing: Array | None, bins: Array, fractions: Array) -> Array:
-            end, rise = ops.take_pair(ends, rises, ops.reshape(bins + weights["first_row"], -1))
             # A bin's right edge is reached by the running sum, so the fraction counts back from it.
-            embedded = ops.accumulate(end, rise, ops.reshape(fractions - 1, -1, 1))
+            end, rise = look_up(ops.reshape(bins + weights["first_row"], -1))
+            embedded = ops.add_product(end, rise, ops.reshape(fractions - 1, -1, 1))
+            del end, rise  # so that the next step finds their memory in the cache
             embedded = ops.reshape(embedded, -1, self.n_features, d)
             if self.version == "B":
-                embedded = ops.accumulate(embedded, weights["slope"], x[..., None])
+                embedded = ops.add_product(embedded, weights["slope"], x[..., None])
             return ops.activate(embedded, self.activation)
 
         return embed

@@ -1,0 +1,29 @@
+"""examples/http_service.py, on a loopback port of its own."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import fitted
+
+pytest.importorskip("fastapi")
+SERVICE = runpy.run_path(Path(__file__).parents[1] / "examples" / "http_service.py")
+ROW = {"age": 30, "city": None, "when": "2022-03-01", "income": 1e4, "member": True, "visits": 2}
+
+
+def test_good_requests_are_answered_and_bad_ones_name_the_field():
+    model, _ = fitted("regressor")
+    bad = {
+        "age": ROW | {"age": "old"},
+        "when": ROW | {"when": "soon"},
+        "city": ROW | {"city": ["Oslo"]},
+        "colour": ROW | {"colour": 1},
+        "visits": {key: value for key, value in ROW.items() if key != "visits"},
+    }
+    one, two, *refused = SERVICE["demonstrate"](
+        SERVICE["make_app"](model), [ROW, [ROW, ROW], *bad.values()]
+    )
+    assert one == (200, {"predictions": model.predict(ROW).tolist()})
+    assert two == (200, {"predictions": model.predict(ROW).tolist() * 2})
+    for field, (status, body) in zip(bad, refused, strict=True):
+        assert status == 422 and f"'{field}'" in body["detail"]
