@@ -2,7 +2,8 @@
 
     python benchmarks/accuracy.py --data DIR [--tables adult churn] [--models skembed catboost]
 
-Each finished fit is appended to ``--results``, and a second run skips what is there.
+``DIR`` holds one suite: the main tables, or a folder of forecasts. Each finished fit is appended
+to ``--results``, and a second run skips what is there.
 """
 
 import argparse
@@ -51,6 +52,8 @@ MODELS: dict[str, Callable[[Task, int], Any]] = {
     "rtdl-mlp": peers.rtdl_mlp,
     "one-hot-linear": peers.linear,
 }
+# On forecasts, whose tables give a season, the ratio is to the better of the first two.
+FORECASTERS = ["boosting", "last-season", "skembed", "skembed-row"]
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
     **{name: partial(predictor, embedding_config=name) for name in NUMERICAL_TYPES},
     **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
@@ -68,26 +71,28 @@ def measure(model: Any, task: Task) -> dict[str, Any]:
     return {"loss": loss, "seconds": seconds, "converged": converged}
 
 
-def report(results: pd.DataFrame, tables: list[str], models: list[str]) -> None:
+def report(
+    results: pd.DataFrame, tables: list[str], models: list[str], baselines: list[str]
+) -> None:
     def by_table(value: str) -> pd.DataFrame:
         return results.pivot_table(value, "table", "model").loc[tables, models]
 
     loss = by_table("loss")
-    ratio = loss.div(loss["boosting"], axis=0)
+    ratio = loss.div(loss[baselines].min(axis=1), axis=0)
     ratio.loc["geometric mean"] = np.exp(np.log(ratio).mean())
     print("RMSE or log loss", loss.to_string(float_format="{:.5g}".format), sep="\n")
-    print("\nRatio to boosting", ratio.round(3).to_string(), sep="\n")
+    print(f"\nRatio to the best of {baselines}", ratio.round(3).to_string(), sep="\n")
     print("\nSeconds to fit", by_table("seconds").round(1).to_string(), sep="\n")
     stalled = results[~results["converged"]]
     print("\nConvergence warnings:", stalled[["table", "model"]].to_numpy().tolist() or "none")
 
 
 def main() -> None:
-    known = MODELS | VARIANTS
+    known = MODELS | VARIANTS | {"last-season": peers.LastSeason}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tables", nargs="+")
-    parser.add_argument("--models", nargs="+", choices=known, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=known)
     parser.add_argument("--variants", action="store_true", help="every embedding and backbone")
     parser.add_argument("--rows", type=int, help="train on a sample of this many rows")
     parser.add_argument("--seeds", type=int, default=1)
@@ -97,7 +102,10 @@ def main() -> None:
     )
     args = parser.parse_args()
     tables = args.tables or list(describe(args.data))
-    models = list(dict.fromkeys(["boosting", *(VARIANTS if args.variants else args.models)]))
+    is_forecast = "season" in describe(args.data)[tables[0]]
+    chosen = VARIANTS if args.variants else args.models or (FORECASTERS if is_forecast else MODELS)
+    baselines = FORECASTERS[: 2 if is_forecast else 1]
+    models = list(dict.fromkeys([*baselines, *chosen]))
     args.results.parent.mkdir(parents=True, exist_ok=True)
     args.results.touch()
     done = [json.loads(line) for line in args.results.read_text().splitlines()]
@@ -117,7 +125,7 @@ def main() -> None:
                         print(json.dumps(row), file=file)
                     print(row, flush=True)
                 rows.append(row)
-    report(pd.DataFrame(rows), tables, models)
+    report(pd.DataFrame(rows), tables, models, baselines)
 
 
 if __name__ == "__main__":

@@ -34,8 +34,8 @@ def _calendar(task: Task) -> Any:
         time = frame[task.time]
         return frame.drop(columns=task.time).assign(
             hour_of_day=time.dt.hour + time.dt.minute / 60,
-            weekday=time.dt.weekday,
-            day_of_year=time.dt.dayofyear,
+            weekday=time.dt.day_of_week,
+            day_of_year=time.dt.day_of_year,
             epoch_seconds=(time - pd.Timestamp(0)).dt.total_seconds(),
         )
 
@@ -77,6 +77,27 @@ def linear(task: Task, seed: int) -> Any:
     """A linear model on scaled and one-hot columns."""
     model = Ridge() if task.is_regression else LogisticRegression(max_iter=1000)
     return make_pipeline(_calendar(task), _one_hot_beside(task, StandardScaler()), model)
+
+
+class LastSeason(BaseEstimator):
+    """Repeats each series' last season; where that has a gap, its last value before the gap."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task = task
+        self.seed = seed
+
+    def _series(self, X: pd.DataFrame) -> pd.Series:
+        return X[self.task.series] if self.task.series else pd.Series(0, X.index)
+
+    def fit(self, X: pd.DataFrame, y: pd.Series) -> Self:
+        by_date = y.groupby([X[self.task.time], self._series(X)]).mean().unstack()
+        self.season_ = by_date.ffill().iloc[-self.task.season :]
+        return self
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        steps = X[self.task.time].rank(method="dense").to_numpy(int) - 1
+        columns = self.season_.columns.get_indexer(self._series(X))
+        return self.season_.to_numpy()[steps % self.task.season, columns]
 
 
 def rtdl_mlp(task: Task, seed: int) -> Any:

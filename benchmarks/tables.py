@@ -21,6 +21,9 @@ class Task:
     is_regression: bool
     time: str | None
     coded: list[str]  # categorical columns that are stored as integers
+    # For a forecast: the column that names the series, and a cycle's length in dates.
+    series: str | None = None
+    season: int | None = None
 
     @property
     def categorical(self) -> list[str]:
@@ -47,11 +50,16 @@ def describe(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def load(folder: Path, name: str, split: str = "test") -> Task:
-    """Load a table. ``split="validation"`` scores a fifth of its training rows instead."""
+    """Load a table. ``split="validation"`` scores a fifth of its training rows instead, or
+    for a forecast, their last dates."""
     about = describe(folder)[name]
     frame = pd.read_parquet(folder / f"{name}.parquet")
     held_out = frame.pop("split").to_numpy() == "test"
-    if split == "validation":
+    if split == "validation" and "season" in about:
+        horizon = frame[about["time"]][held_out].nunique()
+        frame = frame[~held_out]
+        held_out = frame[about["time"]].rank(method="dense", ascending=False).to_numpy() <= horizon
+    elif split == "validation":
         frame = frame[~held_out]
         if "in time" in about["split_rule"]:
             rank = frame[about["time"]].rank(method="first").to_numpy()
@@ -67,4 +75,6 @@ def load(folder: Path, name: str, split: str = "test") -> Task:
         about["task"] == "regression",
         about["time"],
         about["categorical"],
+        about.get("series"),
+        about.get("season"),
     )

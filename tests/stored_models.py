@@ -57,6 +57,13 @@ def training_table(seed=0):
     return with_awkward_columns(X), y
 
 
+def monthly_panel():
+    """Five years of each city, whose sizes differ."""
+    months = pd.DataFrame({"when": pd.date_range("2018", periods=60, freq="MS")})
+    X = months.merge(pd.DataFrame({"city": ["Oslo", "Rome", "Lima"]}), how="cross")
+    return X, (X["when"].dt.month + np.arange(180) / 9) * np.tile([1, 10, 100], 60)
+
+
 def rows():
     """Twelve new rows, with a gap, an unseen category and a time beyond the training range."""
     table = pd.read_csv(FIXTURES / "format_1" / "rows.csv", parse_dates=["when"])
@@ -137,6 +144,7 @@ def more_estimators():
         "binner_streamed": streamed,
         "unsupervised": source,
         "unnamed": small(config=narrow | {"temporal": None}).fit(X[NUMBERS].to_numpy(), y),
+        "panel": small(TabEmbedRegressor).fit(*monthly_panel()),
         "two_targets": small(TabEmbedRegressor, narrow).fit(X[MIXED], np.c_[y, 1e6 - y]),
         "three_classes": small(TabEmbedClassifier, narrow).fit(X[MIXED], labels),
         "as_frame": fit_on(small(config=narrow).set_output(transform="pandas"), MIXED),
@@ -189,7 +197,7 @@ def torch_answers(estimator, X):
         return
     table, y = training_table()
     for output in ("columns", "row"):
-        copied = TabEmbedPipeline(pretrained=estimator, output=output, max_epochs=0)
+        copied = TabEmbedPipeline(pretrained=estimator, output=output, max_epochs=0, random_state=0)
         yield f"pretrained {output}", copied.fit(columns_for(estimator, table), y).transform(X)
     if isinstance(estimator, TabEmbedPipeline):
         module, tensors = estimator.module_, estimator.to_tensors(X)

@@ -70,7 +70,7 @@ def assert_exports(estimator, X, tolerance=1e-4):
 def in_torch(estimator, X):
     """What training computes."""
     model = fitted_state(estimator)
-    inputs = encode_table(model.groups, model.schema.read(X, ""))
+    inputs = encode_table(model.encodings, model.schema.read(X, ""))
     arrays = {k: torch.tensor(v) for k, v in (model.weights | model.network.constants()).items()}
     network = BoundNetwork(model.network, TorchOps(), arrays)
     inputs = {name: torch.tensor(array) for name, array in inputs.items()}
@@ -154,6 +154,18 @@ def test_preprocessors_agree(name, data):
 def test_stored_models_export(name):
     estimator = stored_models.load(stored_models.FIXTURES / "format_1_more" / f"{name}.joblib")
     assert_exports(estimator, stored_models.columns_for(estimator, stored_models.rows()))
+
+
+@pytest.mark.parametrize("frequency", ["D", "W", "MS", "QE"])
+def test_a_panels_levels_and_calendar_are_inside_the_graph(frequency):
+    dates = pd.DataFrame({"t": pd.date_range("2001", "2005", freq=frequency)})
+    X = pd.DataFrame({"town": list("aabb"), "item": [1.0, 2, 1, 2]}).merge(dates, how="cross")
+    y = X["item"] * (X["t"].dt.year - 1999) + (X["town"] == "a")
+    model = small(LEARNERS[1], max_epochs=1).fit(X, y)
+    new = X.sample(40, random_state=0).reset_index(drop=True)
+    new["t"] += pd.to_timedelta(np.arange(40) * 500, "h")
+    new.loc[0, "t"], new.loc[1, "town"], new.loc[2, "item"] = pd.NaT, "c", 1.5
+    assert_exports(model, new)
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [3, 7], [False, True]])

@@ -87,7 +87,7 @@ class Holdout:
         return self.stretches is not None and not size / 2 <= n_held <= size * 1.5
 
     def priorities(self, chunk: Chunk, row_seed: int | list[int]) -> np.ndarray:
-        """A uniform number in [0, 1) for each row, shared by rows that must stay together."""
+        """A uniform number for each row, shared by rows that stay together; 1 if it must train."""
         alone = np.random.default_rng(row_seed).random(chunk.table.n_rows)
         if self.groups is not None:
             units = pd.factorize(np.asarray(self.groups))[0].astype(np.float64)
@@ -95,7 +95,9 @@ class Holdout:
             units = self.stretches(chunk)
         else:
             return alone
-        shared = pd.util.hash_array(units + self.seed * 2.0**20) / 2**64
+        shared = np.where(
+            units == np.inf, 1, pd.util.hash_array(units + self.seed * 2.0**20) / 2**64
+        )
         return np.where(np.isnan(units), alone, shared)
 
 

@@ -17,7 +17,7 @@ from .._estimator import TableEstimator
 from .._model.blueprint import Blueprint, Split, fit_groups, stretches_of, survey
 from .._model.fitted import FittedModel, History
 from .._model.groups.base import FitContext
-from .._model.groups.times import named_times
+from .._model.groups.times import named_times, with_layouts
 from .._model.layers.backbones import BACKBONES
 from .._model.layers.base import built_from
 from .._model.schedule import Schedule
@@ -208,8 +208,9 @@ class Learner(TableEstimator[FittedModel]):
             blueprint = source.reused(schema)
             training, validation = split(stretches_of(blueprint.groups, blueprint.schema))
             weights = {k: v for k, v in source.weights.items() if not k.startswith("head.")}
-        blueprint = replace(blueprint, task=task.fitted_on(training))
-        return train(blueprint, training, validation, self._schedule(seed), weights)
+        blueprint = blueprint.aimed_at(task, training)
+        schedule = self._schedule(seed, given is None and self.validation == "auto")
+        return train(blueprint, training, validation, schedule, weights)
 
     def _design(
         self, data: Dataset, schema: Schema, task: Task, split: Split, seed: int
@@ -221,13 +222,16 @@ class Learner(TableEstimator[FittedModel]):
         declared = declared_roles(
             schema.names, numerical=self.numerical, categorical=self.categorical, time=times
         )
+        schema = with_layouts(schema, declared, config, data)
         census = Census(schema, declared, self.min_frequency, self.max_categories)
-        schema, vocabulary, missing_shares = survey(census, data)
-        context = FitContext(schema, vocabulary, config, self.scaler, task, seed, data)
+        schema, vocabulary, counts = survey(census, data)
+        n_present = [column["n_present"] for column in counts]
+        missing_shares = [1 - n / counts[0]["n_rows"] for n in n_present]
+        context = FitContext(schema, vocabulary, n_present, config, self.scaler, task, seed, data)
         groups, training, validation = fit_groups(context, split)
         return Blueprint(schema, groups, task, backbone, missing_shares), training, validation
 
-    def _schedule(self, seed: int) -> Schedule:
+    def _schedule(self, seed: int, rehearses_forecasts: bool) -> Schedule:
         return Schedule(
             max_epochs=self.max_epochs,
             patience=self.patience,
@@ -238,6 +242,7 @@ class Learner(TableEstimator[FittedModel]):
             device=self.device,
             verbose=self.verbose,
             seed=seed,
+            rehearses_forecasts=rehearses_forecasts,
         )
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:

@@ -30,14 +30,18 @@ class Branch:
     # Its cells hold no number, so they get any layer's ``valueless`` vector.
     is_valueless: bool = False
     gate: TrendGate | None = None
+    # Further inputs that it takes when it feeds a backbone that can memorise.
+    private_inputs: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.positions), self.layer.d_embedding + self.layer.trend
 
-    def arguments(self, inputs: Mapping[str, Array]) -> list[Array]:
+    def arguments(self, inputs: Mapping[str, Array], is_private: bool) -> list[Array]:
         given = [inputs[name] for name in self.inputs if name in inputs]
-        return given if self.span is None else [x[:, self.span[0] : self.span[1]] for x in given]
+        if self.span is not None:
+            given = [x[:, self.span[0] : self.span[1]] for x in given]
+        return given + [inputs[name] for name in self.private_inputs if is_private]
 
 
 class ColumnOutput(NamedTuple):
@@ -155,14 +159,14 @@ class BoundEmbedding(Generic[Array]):
     # None if the parts are in output order as they come.
     order: Array | None
 
-    def part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
+    def part(self, branch: Branch, inputs: Mapping[str, Array], is_private: bool = False) -> Array:
         """Shape (n_rows, n_columns, width)."""
-        part = self.functions[branch.name](*branch.arguments(inputs))
+        part = self.functions[branch.name](*branch.arguments(inputs, is_private))
         part = self.ops.reshape(part, -1, *branch.shape)
         return part + self.valueless if branch.is_valueless and self.valueless is not None else part
 
-    def parts(self, inputs: Mapping[str, Array]) -> list[Array]:
-        return [self.part(branch, inputs) for branch in self.embedding.branches]
+    def parts(self, inputs: Mapping[str, Array], is_private: bool = False) -> list[Array]:
+        return [self.part(branch, inputs, is_private) for branch in self.embedding.branches]
 
     def columns(self, inputs: Mapping[str, Array]) -> Array:
         """Shape (n_rows, width)."""

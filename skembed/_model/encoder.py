@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, Protocol
 
 import numpy as np
 
@@ -11,7 +11,18 @@ from .._stats.readers import Reader, TableReader
 from .._table import Table
 from .._utils.ops import Array, Ops
 from .._utils.parallel import map_blocks
-from .groups import ColumnGroup
+
+
+class Encoding(Protocol):
+    """A source of inputs: a column group, or the level."""
+
+    @property
+    def chunk_width(self) -> float: ...
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]: ...
+
+    def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]: ...
+
 
 # Bin numbers are small, and a table has many.
 _STORED = {"bins": np.int32}
@@ -22,10 +33,10 @@ class Encoder(Generic[Array]):
     """Some rows that the groups have read, each column once, ready to be encoded in blocks."""
 
     ops: Ops[Array]
-    read: list[tuple[ColumnGroup, dict[str, Array]]]
+    read: list[tuple[Encoding, dict[str, Array]]]
 
     @staticmethod
-    def of(groups: Sequence[ColumnGroup], reader: Reader[Array]) -> "Encoder[Array]":
+    def of(groups: Sequence[Encoding], reader: Reader[Array]) -> "Encoder[Array]":
         return Encoder(reader.ops, [(group, group.read(reader)) for group in groups])
 
     def inputs(self, rows: slice | None = None) -> dict[str, Array]:
@@ -36,12 +47,12 @@ class Encoder(Generic[Array]):
         return inputs
 
 
-def chunk_width(groups: Sequence[ColumnGroup]) -> int:
+def chunk_width(groups: Sequence[Encoding]) -> int:
     return math.ceil(sum(group.chunk_width for group in groups))
 
 
 def encode_table(
-    groups: Sequence[ColumnGroup], table: Table, *, quiet: bool = False
+    groups: Sequence[Encoding], table: Table, *, quiet: bool = False
 ) -> dict[str, np.ndarray]:
     """New arrays of the inputs for all rows; ``quiet`` skips warnings of unseen values."""
     encoder = Encoder.of(groups, TableReader(table, quiet))

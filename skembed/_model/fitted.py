@@ -94,7 +94,9 @@ class FittedModel(Blueprint):
         dtype = np.float64 if output == "predictions" else np.float32
         result = allocate((table.n_rows, *self.row_shape(output)), dtype, "d_embedding")
         function = self.function(self._served, output)
-        width = self.network.d_widest(with_backbone=output in ("row", "predictions"))
+        is_deep = output in ("row", "predictions")
+        encodings = self.encodings if is_deep else self.active_groups
+        width = self.network.d_widest(with_backbone=is_deep)
 
         size = max(_BLOCK_FLOATS // width, 64)
 
@@ -106,8 +108,8 @@ class FittedModel(Blueprint):
                     some = slice(start, start + size)
                     block[some] = function({name: x[some] for name, x in inputs.items()})
 
-        for rows, chunk in table.chunks(chunk_width(self.active_groups)):
-            encoder = Encoder.of(self.active_groups, TableReader(chunk))
+        for rows, chunk in table.chunks(chunk_width(encodings)):
+            encoder = Encoder.of(encodings, TableReader(chunk))
             # Rows are encoded a few blocks at a time, since threads pay for each call to NumPy.
             map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 16)
         if not all(group.is_bounded for group in self.groups):

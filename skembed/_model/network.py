@@ -10,7 +10,7 @@ import numpy as np
 
 from .._utils.ops import Array, Ops
 from .embedding import BoundEmbedding, Embedding
-from .layers.backbones import Backbone
+from .layers.backbones import Backbone, Shapes
 from .layers.base import Declared, Weight, Weights, dense, dense_weights, filled, prefixed
 from .layers.temporal import TrendGate
 
@@ -23,12 +23,21 @@ class Network:
     """
 
     embedding: Embedding
+    # What only the backbone sees.
+    context: Embedding
     backbone: Backbone
     n_outputs: int
+    # Whether the outputs ride on the inputs "centre" and "spread".
+    has_level: bool
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        """Of the backbone's parts."""
+        return self.embedding.shapes + self.context.shapes
 
     @cached_property
     def d_hidden(self) -> int:
-        return self.backbone.d_output(self.embedding.shapes)
+        return self.backbone.d_output(self.shapes)
 
     @cached_property
     def gates(self) -> dict[int, TrendGate]:
@@ -38,9 +47,14 @@ class Network:
 
     def declared(self) -> Declared:
         declared = prefixed("embedding", self.embedding.weights())
-        declared |= prefixed("backbone", self.backbone.weights(self.embedding.shapes))
+        declared |= prefixed("context", self.context.weights())
+        declared |= prefixed("backbone", self.backbone.weights(self.shapes))
         for i, gate in self.gates.items():
             declared |= prefixed(f"gates.{i}", gate.weights(self.d_hidden))
+        if self.has_level:
+            declared["head.inverse"] = filled(
+                self.n_outputs, self.d_hidden, value=0, is_learned=False
+            )
         return declared | {
             **prefixed("head", dense_weights(self.d_hidden, self.n_outputs)),
             "row_centre": filled(self.d_hidden, value=0, is_learned=False),
@@ -51,7 +65,8 @@ class Network:
         return {name: item for name, item in self.declared().items() if isinstance(item, Weight)}
 
     def constants(self) -> dict[str, np.ndarray]:
-        return prefixed("embedding", self.embedding.constants())
+        public = prefixed("embedding", self.embedding.constants())
+        return public | prefixed("context", self.context.constants())
 
     def count_parameters(self) -> int:
         return sum(math.prod(w.shape) for w in self.stored().values() if w.is_learned)
@@ -73,7 +88,7 @@ class Network:
         """About how many numbers a row takes up in the widest layer."""
         embedding = self.embedding
         widths = [len(branch.positions) * branch.layer.d_widest for branch in embedding.branches]
-        widths += [self.backbone.d_widest(embedding.shapes), self.n_outputs] * with_backbone
+        widths += [self.backbone.d_widest(self.shapes), self.n_outputs] * with_backbone
         return max(embedding.width, *widths)
 
 
@@ -87,14 +102,17 @@ class BoundNetwork(Generic[Array]):
         self.embedding: BoundEmbedding[Array] = network.embedding.bind(
             ops, self.weights.under("embedding")
         )
+        self._context: BoundEmbedding[Array] = network.context.bind(
+            ops, self.weights.under("context")
+        )
         self._backbone: Callable[[list[Array]], Array] = network.backbone.bind(
-            ops, self.weights.under("backbone"), network.embedding.shapes
+            ops, self.weights.under("backbone"), network.shapes
         )
 
     def hidden(self, inputs: Mapping[str, Array]) -> Array:
         """Shape (n_members, n_rows, d_hidden)."""
-        parts = self.embedding.parts(inputs)
-        shown = list(parts)
+        parts = self.embedding.parts(inputs, self.network.backbone.can_memorise)
+        shown = parts + self._context.parts(inputs)
         for i, gate in self.network.gates.items():
             shown[i] = gate.hide(self.ops, self.weights.under(f"gates.{i}"), parts[i])
         hidden = self._backbone(shown)
@@ -104,9 +122,21 @@ class BoundNetwork(Generic[Array]):
 
     def outputs(self, inputs: Mapping[str, Array]) -> Array:
         """Shape (n_members, n_rows, n_outputs)."""
-        return dense(self.ops, self.weights.under("head"), self.hidden(inputs))
+        return self._on_level(
+            dense(self.ops, self.weights.under("head"), self.hidden(inputs)), inputs
+        )
+
+    def _on_level(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
+        return inputs["centre"] + inputs["spread"] * outputs if self.network.has_level else outputs
+
+    def mean_hidden(self, inputs: Mapping[str, Array]) -> Array:
+        """Shape (n_rows, d_hidden), moved so that the head alone gives the level too."""
+        mean, head = self.ops.xp.mean(self.hidden(inputs), axis=0), self.weights.under("head")
+        if not self.network.has_level:
+            return mean
+        plain = dense(self.ops, head, mean)
+        return self.ops.affine(self._on_level(plain, inputs) - plain, head["inverse"], mean)
 
     def row(self, inputs: Mapping[str, Array]) -> Array:
-        """Shape (n_rows, d_hidden), centred and scaled for a linear model's solver."""
-        mean = self.ops.xp.mean(self.hidden(inputs), axis=0)
-        return (mean - self.weights["row_centre"]) / self.weights["row_scale"]
+        """That, centred and scaled for a linear model's solver."""
+        return (self.mean_hidden(inputs) - self.weights["row_centre"]) / self.weights["row_scale"]

@@ -19,6 +19,8 @@ class Schedule:
     device: str
     verbose: bool
     seed: int
+    # Whether recent validation rows are judged as a forecast would be, with their date veiled.
+    rehearses_forecasts: bool
 
     def n_epochs(self, n_rows: int) -> int:
         automatic = np.clip(_ROW_BUDGET // n_rows, 8, 150)

@@ -75,6 +75,18 @@ class Supervised(Task, Objective):
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
         """The members' joint prediction: float64 of shape (n_rows, n_outputs)."""
 
+    @abstractmethod
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        """Values of shape (n_rows, n_outputs) whose mean in time is the target's level."""
+
+    @abstractmethod
+    def level_zeros(self) -> list[float | None]:
+        """For each output, the value that stands for nought, if its spread may follow its level."""
+
+    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The level and spread of those values, as a centre and a unit for the outputs."""
+        return level, spread
+
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:
         """What ``predict`` makes of those."""
         return predictions[:, 0] if self.n_outputs == 1 else predictions
@@ -96,6 +108,12 @@ class SquaredError(Supervised):
 
     def encode(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(target_of(chunk)).clip(-1e15, 1e15).astype(np.float32)
+
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        return self.coding.encode(target_of(chunk))
+
+    def level_zeros(self) -> list[float | None]:
+        return (-self.coding.mean / self.coding.scale).tolist()
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return (outputs - target).square().mean(dim=(0, 2))
@@ -127,6 +145,17 @@ class LogLoss(Supervised):
 
     def encode(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(target_of(chunk))
+
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        return (self.encode(chunk)[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+
+    def level_zeros(self) -> list[float | None]:
+        return [None] * self.n_outputs
+
+    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # A class that is absent for a while stays possible.
+        least = np.maximum(level[0].mean(axis=0) / 20, 1e-6)
+        return np.log(np.maximum(level, least)), np.ones_like(spread)
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return -log_likelihood(outputs, target).mean(dim=0)

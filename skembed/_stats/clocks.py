@@ -1,5 +1,6 @@
 """Time columns: the parameters, the summaries, and the fitted harmonics and trend."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._data.chunks import Chunk, Source
-from .._table import UNITS_PER_SECOND, Table, TimeFormat, merge_zones, zone_name
+from .._table import NAIVE, UNITS_PER_SECOND, Table, TimeFormat, merge_zones, zone_name
 from .._utils import rules
 from .._utils.messages import warn
 from .._utils.ops import NUMPY, Array, Ops
@@ -19,6 +20,7 @@ from .harmonics import (
     DAY,
     ORDER_RULE,
     PERIODS_RULE,
+    YEAR,
     auto_order,
     covers,
     explicit_orders,
@@ -39,6 +41,9 @@ TEMPORAL_RULES = {
 }
 _TREND_LIMIT = 1e15
 _EARLY_1970 = 1e7
+NO_FENCES = (-math.inf, math.inf)
+# A time is far if it lies this many times the range of the others beyond them.
+_FAR = 5
 # 1970 and 2100, as spreadsheets number their days.
 _SPREADSHEET_DAYS = 25_569, 73_051
 
@@ -61,6 +66,12 @@ class ColumnTimes(TypedDict):
     # All wall-clock times are a whole number of steps from this one; step 0 if they are equal.
     origin_ms: int | None
     step_ms: int
+
+
+def _is_time_of_day(column: ColumnTimes) -> bool:
+    """Times that have no date are read as falling on 1 January 1970."""
+    moments = column["elapsed"]
+    return bool(column["zone"] == NAIVE and moments["low"][0] >= 0 and moments["high"][0] < DAY)
 
 
 @stored_as("clock")
@@ -92,6 +103,10 @@ class Clock:
         """The first and last elapsed time at fit; NaN if there was none."""
         return float(self.summary["elapsed"]["low"][0]), float(self.summary["elapsed"]["high"][0])
 
+    @property
+    def is_time_of_day(self) -> bool:
+        return _is_time_of_day(self.summary)
+
     @cached_property
     def _mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         return mean_and_scale(self.summary["elapsed"])
@@ -108,6 +123,13 @@ class Clock:
         times = table.times(j, self.how)
         if self.how.timezone is None:
             merge_zones(self.zone, times.zone, table.names[j])
+            is_offset = self.zone is not None and self.zone.startswith(("UTC+", "UTC-"))
+            if is_offset and times.zone not in (None, self.zone):
+                warn(
+                    f"Column {table.names[j]!r} was fitted at the fixed offset {self.zone} and is "
+                    "read on that clock, but now has another. If the clock changes for summer, fit "
+                    "with timezone= set to its zone, such as 'Europe/Oslo'."
+                )
         if times.zone is None:
             largest = np.fmax.reduce(np.abs(times.seconds), initial=np.nan)
             if largest < _EARLY_1970 < self.extent[0]:
@@ -132,9 +154,11 @@ class Clock:
             yield ops.fill(ops.xp.sin(angles), missing, 0)
             yield ops.fill(ops.xp.cos(angles), missing, 0)
         if self.trend:
-            held = ops.clip(elapsed + 0, *self.extent) if self.trend_clip else elapsed
-            trend = standardise(ops, held, *self._mean_and_scale, _TREND_LIMIT)
-            yield ops.fill(ops.cast(trend, dtype), missing, 0)[None, :]
+            yield ops.fill(self.trend_of(ops, elapsed, dtype), missing, 0)[None, :]
+
+    def trend_of(self, ops: Ops[Array], elapsed: Array, dtype: DTypeLike) -> Array:
+        held = ops.clip(elapsed + 0, *self.extent) if self.trend_clip else elapsed
+        return ops.cast(standardise(ops, held, *self._mean_and_scale, _TREND_LIMIT), dtype)
 
 
 @stored_as("clock_plan")
@@ -157,19 +181,30 @@ class ClockPlan:
         how = TimeFormat(settings.unit, settings.format, zone)
         return cls(how, periods, orders, bool(settings.trend), bool(settings.trend_clip))
 
-    def summarise(self, source: Source, names: list[str]) -> list[ColumnTimes]:
+    def summarise(
+        self, source: Source, names: list[str], fences: tuple[float, float] | None = None
+    ) -> list[ColumnTimes]:
+        """With ``fences``, times beyond them are left out."""
+
         def summarise(chunk: Chunk) -> list[ColumnTimes]:
-            return [self._summarise_column(chunk.table, j) for j in range(len(names))]
+            return [self._summarise_column(chunk.table, j, fences) for j in range(len(names))]
 
         return source.reduce(summarise, lambda a, b: list(map(merge_times, a, b, names)))
 
-    def _summarise_column(self, table: Table, j: int) -> ColumnTimes:
+    def _summarise_column(
+        self, table: Table, j: int, fences: tuple[float, float] | None
+    ) -> ColumnTimes:
         times = table.times(j, self.how)
         zone = self.how.timezone or times.zone
-        wall = times.wall_clock(zone)
+        elapsed, wall = times.elapsed(zone), times.wall_clock(zone)
+        is_far = far_times(elapsed, fences or find_fences(elapsed))
+        if is_far.any():
+            _warn_of_far_times(table.names[j], elapsed[is_far], is_dropped=fences is not None)
+        if fences is not None:
+            elapsed, wall = np.where(is_far, np.nan, [elapsed, wall])
         ticks = np.rint(wall[np.abs(wall) < 1e15] * 1000).astype(np.int64)
         return ColumnTimes(
-            elapsed=moments_of(times.elapsed(zone)[:, None]),
+            elapsed=moments_of(elapsed[:, None]),
             zone=zone,
             origin_ms=int(ticks[0]) if len(ticks) else None,
             step_ms=int(np.gcd.reduce(ticks - ticks[:1])),
@@ -185,7 +220,7 @@ class ClockPlan:
                 "pd.to_datetime(column, unit='D', origin='1899-12-30')."
             )
         step = column["step_ms"] / 1000
-        span = float(high - low) + step
+        span = 2.0 * DAY if _is_time_of_day(column) else float(high - low) + step
         orders = self.orders
         if orders is None:
             orders = [auto_order(period, span, step) for period in self.periods]
@@ -198,6 +233,32 @@ class ClockPlan:
                 "extrapolate badly. Set their order to 0, or use order='auto'."
             )
         return Clock(self.how, column, self.periods, list(orders), self.trend, self.trend_clip)
+
+
+def find_fences(elapsed: np.ndarray) -> tuple[float, float]:
+    """Bounds that only a stand-in such as 9999-12-31 is beyond; infinite if there is too little."""
+    present = elapsed[~np.isnan(elapsed)]
+    # Stand-ins may be many, but they are few distinct times.
+    distinct = np.unique(present[:: len(present) // 10_000 + 1])
+    if len(distinct) < 10:
+        return NO_FENCES
+    n_outer = max(len(distinct) // 20, 2)
+    low, high = float(distinct[n_outer]), float(distinct[-1 - n_outer])
+    reach = max(_FAR * (high - low), 5 * YEAR)
+    return low - reach, high + reach
+
+
+def far_times(elapsed: np.ndarray, fences: tuple[float, float]) -> np.ndarray:
+    return (elapsed < fences[0]) | (elapsed > fences[1])
+
+
+def _warn_of_far_times(name: str, far: np.ndarray, is_dropped: bool) -> None:
+    date = np.datetime_as_string(np.datetime64(int(far[0].clip(-1e17, 1e17)), "s"), "D")
+    effect = "Such times count as missing" if is_dropped else "They flatten the trend of the rest"
+    warn(
+        f"Column {name!r} holds {len(far)} time(s) far from all others, such as {date}. {effect}. "
+        "Correct it, or if it stands for a gap, replace it with NaT or list it in missing_values."
+    )
 
 
 def merge_times(a: ColumnTimes, b: ColumnTimes, name: str) -> ColumnTimes:

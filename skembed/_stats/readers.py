@@ -1,7 +1,7 @@
 """Typed columns for a fitted encoding, from a table or from the inputs of an exported graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -25,8 +25,10 @@ class Reader(Protocol[Array]):
     def prepared(self, numbers: Array, positions: Sequence[int], scaler: Scaler) -> Array:
         """Those numbers after ``scaler.prepare``."""
 
-    def tokens(self, positions: Sequence[int], vocabulary: Vocabulary) -> Array:
-        """int64 of shape (n_rows, len(positions))."""
+    def tokens(
+        self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
+    ) -> Array:
+        """int64 of shape (n_rows, len(positions)); ``quiet`` if they are read twice."""
 
     def seconds(self, position: int, clock: Clock) -> tuple[Array, Array]:
         """As ``Clock.read``."""
@@ -38,6 +40,7 @@ class TableReader:
 
     table: Table
     quiet: bool = False
+    _seconds: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     ops = NUMPY
 
     def numbers(self, positions: Sequence[int]) -> np.ndarray:
@@ -46,11 +49,15 @@ class TableReader:
     def prepared(self, numbers: np.ndarray, positions: Sequence[int], scaler: Scaler) -> np.ndarray:
         return scaler.prepare(numbers, [self.table.names[j] for j in positions])
 
-    def tokens(self, positions: Sequence[int], vocabulary: Vocabulary) -> np.ndarray:
+    def tokens(
+        self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
+    ) -> np.ndarray:
         tokens = np.empty((self.table.n_rows, len(positions)), dtype=np.int64)
         for i, j in enumerate(positions):
-            tokens[:, i] = vocabulary.tokens(self.table, j, quiet=self.quiet)
+            tokens[:, i] = vocabulary.tokens(self.table, j, quiet=quiet or self.quiet)
         return tokens
 
     def seconds(self, position: int, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
-        return clock.read(self.table, position)
+        if position not in self._seconds:
+            self._seconds[position] = clock.read(self.table, position)
+        return self._seconds[position]

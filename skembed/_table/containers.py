@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -24,7 +25,9 @@ def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: boo
     if isinstance(X, pd.DataFrame):
         labels = _checked_labels(X.columns.tolist(), len(X))
         if roles_known and len(X) <= FEW_CELLS:
-            return _framed(X.to_numpy(dtype=object), len(X), labels)
+            # A zone can put the last hours of 9999 beyond what a Python object holds.
+            with suppress(OverflowError):
+                return _framed(X.to_numpy(dtype=object), len(X), labels)
         return _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
     if (dicts := as_dicts(X)) is not None:
         names = list(keys_of(dicts) if keys is None else keys)

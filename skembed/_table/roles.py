@@ -1,5 +1,6 @@
 """Whether a column is numerical, categorical or a time."""
 
+import datetime as dt
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from .._utils.messages import warn
 from .._utils.types import ColumnList
 from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, distinct, parse_number
+from .layouts import describe_readings, fitting_layouts, readings
 from .numbers import plain_numbers
 from .table import Table, find_column
 from .times import TimeFormat
@@ -49,7 +51,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
         return CATEGORICAL, None
     if column.dtype.kind in "fium":
         return NUMERICAL, None
-    if column.dtype.kind == "M":
+    if column.dtype.kind == "M" or j in table.layouts:
         return TIME, None
     is_plain = isinstance(column, np.ndarray) and plain_numbers(column) is not None
     if is_plain and bool not in set(map(type, column)):
@@ -79,7 +81,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
 def _kind(cell_type: type) -> str:
     if issubclass(cell_type, str):
         return "text"
-    if issubclass(cell_type, INSTANTS):
+    if issubclass(cell_type, (*INSTANTS, dt.time)):
         return TIME
     is_number = issubclass(cell_type, NUMBERS + DURATIONS) and not issubclass(cell_type, BOOLS)
     return NUMERICAL if is_number else CATEGORICAL
@@ -97,6 +99,14 @@ def _all_iso(table: Table, j: int, texts: list[str]) -> bool:
 
 
 def _lookalike(name: str, texts: list[str], counts: np.ndarray) -> str | None:
+    filled = list(dict.fromkeys(filter(None, map(str.strip, texts))))
+    if filled and len(found := readings(fitting_layouts(filled), filled)) > 1:
+        return (
+            f"Column {name!r} is treated as categorical: its text looks like dates, but "
+            f"{filled[0]!r} can be read as {describe_readings(found)}. To read it as times, give "
+            f"the layout, as in embedding_config={{'temporal': {{'index': {name!r}, 'format': "
+            f"{found[0]!r}}}, ...}}. To keep it as it is, list it in categorical=."
+        )
     for pattern, looks_like, fix in (
         (_DATE_LIKE, "dates", "parse_dates= when reading the file, or time= with a format"),
         (_NUMBER_LIKE, "numbers", "thousands= or decimal= when reading the file, or numerical="),

@@ -30,6 +30,8 @@ class ColumnSpec:
     markers: tuple[Key, ...] = ()
     # It reads as all missing, whatever it holds: it was so at fit.
     is_blank: bool = False
+    # The strptime layout of its text, if that is times but not ISO 8601.
+    layout: str | None = None
 
 
 def markers_by_column(
@@ -92,6 +94,10 @@ class Schema:
         return [built.get(c.markers, NO_MARKERS) for c in self.columns] if built else None
 
     @cached_property
+    def _layouts(self) -> dict[int, str]:
+        return {column.position: column.layout for column in self.columns if column.layout}
+
+    @cached_property
     def _labels(self) -> list[str]:
         return [column.label for column in self.columns if column.label is not None]
 
@@ -106,6 +112,10 @@ class Schema:
         pairs = zip(self.columns, roles, strict=True)
         return replace(self, columns=tuple(replace(column, role=role) for column, role in pairs))
 
+    def with_layouts(self, layouts: Mapping[int, str]) -> Self:
+        columns = (replace(c, layout=layouts.get(c.position, c.layout)) for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
     def with_blank(self, positions: Iterable[int]) -> Self:
         """The schema in which these columns, and no others, read as all missing."""
         blank = set(positions)
@@ -116,7 +126,7 @@ class Schema:
 
     def view(self, table: Table) -> Table:
         """``table`` with the fitted names, markers and blank columns."""
-        return table.viewed_as(self.names, self.markers, self.blank)
+        return table.viewed_as(self.names, self.markers, self.blank, self._layouts)
 
     def wrap(self, X: object, owner: str, *, roles_known: bool = False) -> Table:
         """``X`` as a table that has these columns; ``owner`` is named if it has not."""

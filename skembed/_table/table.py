@@ -1,7 +1,7 @@
 """A read-only view of a table that hands out typed columns."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Self
 
@@ -31,17 +31,23 @@ class Table:
     markers: Sequence[Markers] | None = None
     # Positions of the columns that read as all missing, whatever they hold.
     blanked: frozenset[int] = frozenset()
+    # By position, the layouts of the columns whose text is read as times.
+    layouts: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def n_columns(self) -> int:
         return len(self.names)
 
     def viewed_as(
-        self, names: list[str], markers: Sequence[Markers] | None, blanked: frozenset[int]
+        self,
+        names: list[str],
+        markers: Sequence[Markers] | None,
+        blanked: frozenset[int],
+        layouts: Mapping[int, str],
     ) -> Self:
         """A view under fitted names, in which markers and ``blanked`` columns are missing."""
         return type(self)(
-            self.cells, self.n_rows, names, self.labels, self.convert, markers, blanked
+            self.cells, self.n_rows, names, self.labels, self.convert, markers, blanked, layouts
         )
 
     def rows(self, rows: slice | np.ndarray) -> Self:
@@ -61,6 +67,7 @@ class Table:
             labels=None,
             markers=self.markers and [self.markers[j] for j in positions],
             blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
+            layouts={i: self.layouts[j] for i, j in enumerate(positions) if j in self.layouts},
         )
 
     def chunks(self, width: int | None = None) -> Iterator[tuple[slice, Self]]:
@@ -101,7 +108,7 @@ class Table:
         return codes, [*self.markers_of(j).keys(values, self.names[j]), None]
 
     def times(self, j: int, how: TimeFormat) -> Times:
-        return to_times(self.column(j), self.names[j], self.markers_of(j), how)
+        return to_times(self.column(j), self.names[j], self.markers_of(j), how, self.layouts.get(j))
 
 
 def find_column(column: object, names: Sequence[str], parameter: str) -> int:

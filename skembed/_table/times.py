@@ -11,13 +11,17 @@ import pandas as pd
 from .._utils.messages import warn
 from .._utils.records import stored_as
 from .._utils.types import Zone
-from .cells import BOOLS, DURATIONS, INSTANTS, NUMBERS, Column, Markers, distinct
+from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, Column, Markers, distinct
+from .layouts import has_date, parse
 from .numbers import refuse_infinite, to_numbers
 
 NAIVE = "naive"
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|[+-]\d{2}(?::?\d{2})?)$")
 _YEAR_5138 = 1e11
+_DAY = 86_400
+# No zone changed its clock before 1800, and Python's dates end with the year 9999.
+_ZONE_RANGE = np.array(["1800", "9999-12-29"], "datetime64[s]").astype(np.float64)
 
 
 @stored_as("time_format")
@@ -37,12 +41,14 @@ class Times(NamedTuple):
     seconds: np.ndarray
     # A zone's name, NAIVE, or None for POSIX numbers, which suit either.
     zone: str | None
+    # Whether the cells had different offsets from UTC.
+    is_mixed: bool = False
 
     def wall_clock(self, zone: str | None) -> np.ndarray:
         """The seconds that a clock in ``zone`` shows."""
         if self.zone == NAIVE or zone in (None, NAIVE, "UTC"):
             return self.seconds
-        whole = np.floor(self.seconds)
+        whole = np.floor(self.seconds).clip(*_ZONE_RANGE)
         local = _index(whole).tz_localize("UTC").tz_convert(zone).tz_localize(None)
         return np.asarray(self.seconds + (_seconds(local) - whole))
 
@@ -50,7 +56,7 @@ class Times(NamedTuple):
         """Seconds since the epoch in UTC, reading naive times on the clock of ``zone``."""
         if self.zone != NAIVE or zone in (None, NAIVE, "UTC"):
             return self.seconds
-        whole = np.floor(self.seconds)
+        whole = np.floor(self.seconds).clip(*_ZONE_RANGE)
         # The hour that a clock change repeats is read as standard time.
         standard = np.zeros(len(whole), dtype=bool)
         aware = _index(whole).tz_localize(zone, ambiguous=standard, nonexistent="shift_forward")
@@ -104,20 +110,30 @@ def merge_zones(first: str | None, second: str | None, name: str) -> str | None:
     return "UTC"
 
 
-def to_times(column: Column, name: str, markers: Markers, how: TimeFormat) -> Times:
-    """Convert one column of datetimes, text or POSIX numbers."""
+def to_times(
+    column: Column, name: str, markers: Markers, how: TimeFormat, layout: str | None
+) -> Times:
+    """Convert one column of datetimes, text or POSIX numbers.
+
+    ``layout`` is that which the fit found for the column's text; ``how.format`` overrides it.
+    """
     if isinstance(column.dtype, pd.PeriodDtype):
         column = pd.PeriodIndex(column).to_timestamp().array
-    if column.dtype.kind == "M" and not markers.has_dates:
+    if column.dtype.kind == "M":
         seconds, zone = _seconds(column), getattr(column.dtype, "tz", None)
+        if markers.has_dates:
+            in_utc = column if zone is None else pd.DatetimeIndex(column).tz_convert("UTC").array
+            codes, values = distinct(in_utc, name)
+            is_marked = [key is None for key in markers.keys(values, name)]
+            seconds[np.array([*is_marked, True])[codes]] = np.nan
         if np.isnan(seconds).all():
             return Times(seconds, None)
         return Times(seconds, NAIVE if zone is None else zone_name(zone))
     if column.dtype.kind in "fiu" and how.format is None:
         return Times(_posix(to_numbers(column, name, markers), name, how.unit), None)
     codes, values = distinct(column, name)
-    seconds, zone = _from_values(values, name, markers, how)
-    return Times(np.append(seconds, np.nan)[codes], zone)
+    times = _from_values(values, name, markers, how, None if how.format else layout)
+    return times._replace(seconds=np.append(times.seconds, np.nan)[codes])
 
 
 def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
@@ -138,8 +154,8 @@ def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
 
 
 def _from_values(
-    values: list[object], name: str, markers: Markers, how: TimeFormat
-) -> tuple[np.ndarray, str | None]:
+    values: list[object], name: str, markers: Markers, how: TimeFormat, layout: str | None
+) -> Times:
     # Each group is converted by one call: (how it is written, its zone) -> {position: value}
     groups: dict[tuple[str, str | None], dict[int, object]] = {}
     group: tuple[str, str | None]
@@ -150,11 +166,15 @@ def _from_values(
             value = value.to_timestamp() if isinstance(value, pd.Period) else value
             zone = getattr(value, "tzinfo", None)
             group = ("instant", NAIVE if zone is None else zone_name(zone))
+        elif isinstance(value, dt.time):
+            value = (value.hour * 60 + value.minute) * 60 + value.second + value.microsecond / 1e6
+            group = ("time of day", NAIVE)
         elif isinstance(value, BOOLS + DURATIONS) or not isinstance(value, (str, *NUMBERS)):
             raise _not_a_time(value, name, how)
         elif isinstance(value, str) or how.format is not None:
             value = str(key).strip()
-            group = ("text", _text_zone(value, how.format))
+            own = None if ISO_DATE.match(value) else layout
+            group = ("laid out" if own else "text", _text_zone(value, own or how.format))
         else:
             group = ("number", None)
         groups.setdefault(group, {})[position] = value
@@ -166,6 +186,10 @@ def _from_values(
         items = list(members.values())
         if kind == "number":
             part = _posix(np.array(items, dtype=np.float64), name, how.unit)
+        elif kind == "time of day":
+            part = np.array(items, dtype=np.float64)
+        elif kind == "laid out" and layout:
+            part = _parse_laid_out(list(map(str, items)), name, layout)
         elif kind == "instant":
             part = _seconds(pd.to_datetime(items, utc=True))
         else:
@@ -174,7 +198,7 @@ def _from_values(
             part, zone = Times(part, NAIVE).elapsed(how.timezone), how.timezone
         seconds[list(members)] = part
         merged = merge_zones(merged, zone, name)
-    return seconds, merged
+    return Times(seconds, merged, len(zones) > 1)
 
 
 def _text_zone(text: str, format: str | None) -> str:
@@ -188,12 +212,21 @@ def _text_zone(text: str, format: str | None) -> str:
 
 
 def _parse(texts: list[str], name: str, how: TimeFormat) -> np.ndarray:
-    parsed = pd.to_datetime(texts, format=how.format or "ISO8601", utc=True, errors="coerce")
-    for text, failed in zip(texts, parsed.isna(), strict=True):
-        # pandas reads these two words under any format.
-        if failed or text in ("now", "today"):
-            raise _not_a_time(text, name, how)
+    parsed = parse(texts, how.format or "ISO8601")
+    if parsed.hasnans:
+        raise _not_a_time(texts[parsed.isna().argmax()], name, how)
     return _seconds(parsed)
+
+
+def _parse_laid_out(texts: list[str], name: str, layout: str) -> np.ndarray:
+    parsed = parse(texts, layout)
+    if parsed.hasnans:
+        warn(
+            f"Column {name!r} holds {texts[parsed.isna().argmax()]!r}, which does not match the "
+            f"layout {layout!r} of its times at fit, and counts as missing. Write it in that "
+            "layout or in ISO 8601, or list it in missing_values."
+        )
+    return _seconds(parsed) if has_date(layout) else _seconds(parsed) % _DAY
 
 
 def _not_a_time(value: object, name: str, how: TimeFormat) -> ValueError:

@@ -25,8 +25,10 @@ _BYTES_PER_PARAMETER = 24
 
 
 def _encode(blueprint: Blueprint, mean_weight: float, chunk: Chunk) -> Encoded[np.ndarray]:
-    inputs = encode_table(blueprint.active_groups, blueprint.schema.view(chunk.table), quiet=True)
+    inputs = encode_table(blueprint.encodings, blueprint.schema.view(chunk.table), quiet=True)
     weights = None if chunk.weights is None else (chunk.weights / mean_weight).astype(np.float32)
+    if blueprint.level is not None:
+        weights = blueprint.level.emphasis(inputs) * (1 if weights is None else weights)
     return Encoded(inputs, blueprint.task.encode(chunk), weights)
 
 
@@ -72,7 +74,11 @@ def _encode_rows(
 
 def _run_epochs(trainer: Trainer, rows: _Rows, schedule: Schedule) -> History:
     """Leave the trainer with its best weights."""
-    validation = trainer.pose(trainer.to_device(rows.validation)) if rows.validation else None
+    validation = (
+        trainer.pose(trainer.to_device(rows.validation), is_training=False)
+        if rows.validation
+        else None
+    )
     history = History()
     best_loss, best_epoch, best_weights = math.inf, 0, trainer.average
     epochs = range(1, schedule.n_epochs(rows.n_training) + 1)
@@ -129,4 +135,5 @@ def train(
     if history or not pretrained:
         trainer.calibrate_rows(trainer.to_device(rows.sample))
     weights = {name: tensor.cpu().numpy().copy() for name, tensor in trainer.average.items()}
+    weights |= blueprint.level_weights(network) if history else {}
     return FittedModel.of(blueprint, objective.n_outputs, weights, history)

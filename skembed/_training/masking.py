@@ -27,6 +27,16 @@ class Masker:
             hidden |= group.hide(inputs, masks[-1])
         return hidden, masks
 
+    def vary(
+        self, inputs: Mapping[str, Tensor], n_rows: int, *, is_training: bool
+    ) -> dict[str, Tensor]:
+        varied = dict(inputs)
+        for group in self._groups:
+            varied |= group.vary(
+                inputs, lambda: _uniform((n_rows, 1), self._generator).to(self._device), is_training
+            )
+        return varied
+
 
 class PooledDropout:
     """Dropout whose masks are windows on one random sequence for each site.

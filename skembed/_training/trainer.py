@@ -100,8 +100,11 @@ class Trainer:
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
         return rows.map(lambda array: torch.as_tensor(array, device=self._device))
 
-    def pose(self, rows: Encoded[Tensor]) -> Encoded[Tensor]:
-        """The rows with a target, which reconstruction makes by hiding cells."""
+    def pose(self, rows: Encoded[Tensor], *, is_training: bool) -> Encoded[Tensor]:
+        """The rows as the groups vary them, with the target that reconstruction makes."""
+        if is_training or self._schedule.rehearses_forecasts:
+            inputs = self._masker.vary(rows.inputs, rows.n_rows, is_training=is_training)
+            rows = Encoded(inputs, rows.target, rows.weights)
         objective = self._objective
         return objective.pose(rows, self._masker) if isinstance(objective, HiddenCells) else rows
 
@@ -111,7 +114,7 @@ class Trainer:
         order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu").to(
             self._device
         )
-        rows = self.pose(rows.map(lambda tensor: tensor.index_select(0, order)))
+        rows = self.pose(rows.map(lambda tensor: tensor.index_select(0, order)), is_training=True)
         if rate := float(self._schedule.token_dropout):
             inputs, _ = self._masker.hide(rows.inputs, rows.n_rows, rate, by_rarity=True)
             rows = Encoded(inputs, rows.target, rows.weights)
@@ -163,8 +166,11 @@ class Trainer:
         strong enough for its solver to converge.
         """
         network, weights = self._averaged(), self.average
+        if self._network.has_level:
+            # Moves that the head can hardly see would have to be huge, and are left out.
+            weights["head.inverse"].copy_(torch.linalg.pinv(weights["head.weight"].T, rtol=1e-3))
         blocks = _slices(rows, self._block_rows)
-        hidden = torch.cat([network.hidden(block.inputs).mean(dim=0) for block in blocks])
+        hidden = torch.cat([network.mean_hidden(block.inputs) for block in blocks])
         weights["row_centre"].copy_(hidden.double().mean(dim=0))
         centred = hidden - weights["row_centre"]
         spread, wanted = (

@@ -68,6 +68,13 @@ class Ops(Generic[Array]):
             counts = self.xp.where(self.take_along_rows(rising, tried - 1) <= values, tried, counts)
         return counts
 
+    def find(self, rising: np.ndarray, values: Array) -> tuple[Array, Array]:
+        """A position in ``rising`` for each of a vector of values, and whether it is there."""
+        keys = self.constant(rising)
+        count = self.count_at_most(keys[None, :], values[None, :])[0, :]
+        position = self.clip(count - 1, 0, len(rising))
+        return position, self.take(keys, position) == values
+
     def gaps(self, x: Array) -> Array | None:
         """Where ``x`` is NaN. A back end that can tell may return None if it is nowhere."""
         return self.xp.isnan(x)
@@ -168,6 +175,14 @@ class NumpyOps(Ops[np.ndarray]):
 
     def cumsum(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.cumsum(axis)
+
+    def take_along_rows(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(x, indices, 1)
+
+    def count_at_most(self, rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.array(
+            [row.searchsorted(v, "right") for row, v in zip(rising, values, strict=True)]
+        )
 
     def gaps(self, x: np.ndarray) -> np.ndarray | None:
         missing = np.isnan(x)

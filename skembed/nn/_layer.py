@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor, nn
 
 from .._model.embedding import BoundEmbedding, Branch, Embedding
 from .._model.groups.categories import categorical_branch
+from .._model.groups.harmonic_times import temporal_branches
 from .._model.groups.numbers import numerical_branch
-from .._model.groups.times import temporal_branches
 from .._model.layers.base import Layer
 from .._model.layers.categorical import TokenVectors
-from .._model.layers.temporal import Temporal
+from .._model.layers.temporal import DatedTemporal, Temporal
 from ._module import ConstantsModule, LayerModule
 from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
 from ._ops import TorchOps
@@ -44,10 +45,30 @@ class TemporalEmbedder(LayerModule):
         return super().forward(features)
 
 
+class DatedEmbedder(TemporalEmbedder):
+    """That of a fitted pipeline, which adds a curve of the trend."""
+
+    def __init__(self, **fields: Any) -> None:
+        layer = DatedTemporal(**fields)
+        LayerModule.__init__(self, layer)
+        self.n_waves, self.trend = layer.n_waves, layer.trend
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *args: object, **kwargs: object
+    ) -> None:
+        if prefix + "weight" in state_dict and prefix + "date_weight" not in state_dict:
+            # A plain TemporalEmbedder's: it has no curve, and uses every harmonic.
+            state_dict.setdefault(prefix + "heard", torch.ones_like(self.get_buffer("heard")))
+            for name in self._layer.weights():
+                state_dict.setdefault(prefix + name, torch.zeros_like(getattr(self, name)))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
 _MODULES: dict[type, type[LayerModule]] = {
     **NUMERICAL_MODULES,
     TokenVectors: CategoryEmbedder,
     Temporal: TemporalEmbedder,
+    DatedTemporal: DatedEmbedder,
 }
 
 

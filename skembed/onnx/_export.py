@@ -48,7 +48,7 @@ def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
 
 def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     model = fitted_state(learner)
-    inputs, network = Encoder.of(model.active_groups, reader).inputs(), model.bind(reader.ops)
+    inputs, network = Encoder.of(model.encodings, reader).inputs(), model.bind(reader.ops)
     if isinstance(learner, TabEmbedPipeline):
         output = model.function(network, "row" if learner.output == "row" else "columns")
         return {"features": output(inputs)}

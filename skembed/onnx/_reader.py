@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import ndonnx
 import numpy as np
@@ -52,7 +53,9 @@ class GraphReader:
             raise ValueError(f"The estimator cannot be exported: {scaler.export_obstacle}.")
         return numbers
 
-    def tokens(self, positions: Sequence[int], vocabulary: Vocabulary) -> ndonnx.Array:
+    def tokens(
+        self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
+    ) -> ndonnx.Array:
         columns = [self._look_up(j, vocabulary.lookups[j])[:, None] for j in positions]
         return self.ops.concat(columns, 1)
 
@@ -83,15 +86,14 @@ class GraphReader:
         self, values: ndonnx.Array, keys: np.ndarray, tokens: list[int], unknown: int
     ) -> ndonnx.Array:
         ops, order = self.ops, np.argsort(keys)
-        rising = ops.constant(keys[order])
-        count = ops.count_at_most(rising[None, :], values[None, :])[0, :]
-        nearest = ops.clip(count - 1, 0, len(keys))
-        found = ops.take(ops.constant(np.array(tokens, np.int64)[order]), nearest)
-        return ndonnx.where(ops.take(rising, nearest) == values, found, unknown)
+        position, is_known = ops.find(keys[order], values)
+        found = ops.take(ops.constant(np.array(tokens, np.int64)[order]), position)
+        return ndonnx.where(is_known, found, unknown)
 
     def posix(self, j: int, how: TimeFormat, zone: str | None) -> ndonnx.Array:
         """A time column, which is fed in its ``unit``, as seconds."""
         per_second, dates = UNITS_PER_SECOND[how.unit], []
+        how = replace(how, format=how.format or self._schema.columns[j].layout)
         for marker in self._schema.columns[j].markers:
             table = read_table([[marker]])
             try:

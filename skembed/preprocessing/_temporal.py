@@ -13,6 +13,7 @@ from .._data.chunks import Selection, Source
 from .._estimator import fitted_state
 from .._persistence.state import public
 from .._stats.clocks import TEMPORAL_RULES, Clock, ClockPlan, TemporalSettings, merge_times
+from .._stats.dates import settle_layouts
 from .._stats.harmonics import PERIODS
 from .._table import Schema
 from .._utils import rules
@@ -75,7 +76,8 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
     unit : {"s", "ms", "us", "ns"}, default="s"
         The unit of columns that hold POSIX time as numbers.
     format : str, optional
-        The ``strptime`` layout of text. By default, ISO 8601.
+        The ``strptime`` layout of text. By default, ISO 8601 or the one layout that all of a
+        column fits.
     timezone : str, optional
         The zone whose clock gives the phases, and which naive times are in. By default, the
         column's zone at ``fit``.
@@ -134,6 +136,9 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         self, source: Source, schema: Schema, earlier: FittedFeaturizer | None
     ) -> FittedFeaturizer:
         plan = _following(self, earlier.plan) if earlier else ClockPlan.of(self)
+        if self.format is None:
+            unseen = sorted(earlier.schema.blank) if earlier else range(len(schema))
+            schema = settle_layouts(schema, source, unseen, required=unseen)
         summary = plan.summarise(Selection(source, schema), schema.names)
         if earlier:
             summary = list(

@@ -13,6 +13,7 @@ from .._data.chunks import Source
 from .._estimator import fitted_state
 from .._persistence.state import public
 from .._stats.census import CENSUS_RULES, Census, ColumnCounts, present_cells
+from .._stats.dates import settle_layouts
 from .._stats.vocabulary import Vocabulary
 from .._table import CATEGORICAL, Schema, declared_roles
 from .._utils import rules
@@ -97,6 +98,8 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
                 schema.names, numerical=self.numerical, categorical=self.categorical, time=self.time
             )
         )
+        unknown = [c.position for c in schema.columns if not (c.role or declared[c.position])]
+        schema = settle_layouts(schema, source, unknown)
         census = Census(schema, declared, self.min_frequency, self.max_categories)
         summary = census.summarise(source)
         summary = census.merge(earlier.summary, summary) if earlier else summary

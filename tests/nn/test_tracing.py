@@ -51,9 +51,19 @@ def test_a_state_dict_carries_edges_frequencies_and_order():
 @pytest.mark.parametrize("name", ["piecewise", "sinusoidal"])
 def test_a_state_dict_of_parameters_alone_still_loads(name):
     trained, module = small(config=name).fit(X, Y), small(config=name, max_epochs=0).fit(X).module_
-    parameters = dict(trained.module_.named_parameters())
+    state = trained.module_.state_dict()
+    constants = ("order", "edges", "last_bin", "first_row", "frequencies", "ends", "heard")
+    parameters = {name: value for name, value in state.items() if not name.endswith(constants)}
     module.load_state_dict(parameters)
     assert_same(module(*trained.to_tensors(X)).detach(), trained.transform(X))
     del parameters["numerical.unknown"]
     with pytest.raises(RuntimeError, match=r"numerical\.unknown"):
         module.load_state_dict(parameters)
+
+
+def test_a_time_branch_without_a_curve_loads_into_one_that_has():
+    pipe = small().fit(X[["when"]], Y)
+    [dated], times = pipe.module_.temporal, pipe.to_tensors(X[["when"]])[2]
+    plain = nn.TemporalEmbedder(dated.n_waves)
+    dated.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(dated(times), plain(times))

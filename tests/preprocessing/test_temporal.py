@@ -94,7 +94,7 @@ def test_a_wrong_unit_warns(values, unit):
         features(frame(values), unit=unit, order="auto")
 
 
-@pytest.mark.parametrize("value", ["25/03/2022", "05/03/2022", "today", "2022-13-01", True])
+@pytest.mark.parametrize("value", ["03/25", "05/03/2022", "today", "2022-13-01", True])
 def test_other_layouts_need_a_format(value):
     with pytest.raises(ValueError, match=f"'t'.*{value}.*format="):
         features(frame([value, value]))

@@ -63,10 +63,9 @@ def test_other_number_spellings_are_named(read, price):
 @pytest.mark.parametrize(
     "layout", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%Y", '"%B %d, %Y"', "%d %b %Y"]
 )
-def test_other_date_spellings_are_named(read, layout):
+def test_other_date_spellings_are_read_unless_the_fit_was_on_iso(read, layout):
     table = read(text(lambda c, p, d: f"{c},{p},{pd.Timestamp(d).strftime(layout)}"))
-    with pytest.warns(UserWarning, match="'day'.*looks like dates"):
-        FeatureVocabulary().fit(table)
+    assert_same(small().fit_transform(table, Y), small().fit_transform(read(text()), Y), 0)
     with pytest.raises(ValueError, match=r"'day' is a time column.*format="):
         small().fit(read(text()), Y).transform(table)
 

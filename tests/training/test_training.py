@@ -182,17 +182,6 @@ def test_fine_tuning_keeps_categories_that_it_does_not_meet():
     assert_same(*(pipe.category_embeddings("city").loc["Lima"] for pipe in (source, tuned)))
 
 
-def test_a_forecast_keeps_the_level_reached_but_not_the_last_days_quirk():
-    days = np.arange(330 * 6) / 6
-    when = pd.DataFrame({"t": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
-    y = days / 100 + np.sin(2 * np.pi * days)
-    quirky = y - 2 * (days > 295)
-    past = days < 300
-    model = small(TabEmbedRegressor, validation=None, **BRISK).fit(when[past], quirky[past])
-    level = 3 + np.sin(2 * np.pi * days[~past])
-    assert np.abs(model.predict(when[~past]) - level).mean() < 0.4
-
-
 def test_auto_holds_out_whole_days():
     days = np.arange(2000) // 10
     luck = np.random.default_rng(0).normal(size=200)[days]

@@ -1,7 +1,7 @@
 """What a column group does, and what it is given to do it with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
@@ -31,6 +31,8 @@ class FitContext:
     # With every column's role.
     schema: Schema
     vocabulary: Vocabulary
+    # How many cells of each column hold a value.
+    n_present: list[int]
     config: EmbeddingLayer
     scaler: str | Transformer | None
     task: Task
@@ -107,6 +109,10 @@ class ColumnGroup(ABC):
     @abstractmethod
     def branches(self) -> list[Branch]: ...
 
+    def context(self) -> list[Branch]:
+        """Branches that only the backbone sees, so that the output keeps its width."""
+        return []
+
     @property
     def chunk_width(self) -> float:
         """What a row counts for when a table is read in chunks."""
@@ -119,6 +125,11 @@ class ColumnGroup(ABC):
     def stretches(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
         """A function that numbers the runs of rows that should validate together, if any."""
         return None
+
+    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        """Vectors of about unit size, with their column's position, whose effects on the target
+        are to be kept out of its level in time."""
+        return iter(())
 
     def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages | None:
         """The group's ``i``-th column swept over ``span``, if its values have an order."""
@@ -133,6 +144,13 @@ class ColumnGroup(ABC):
     def rarity(self, inputs: Mapping[str, "Tensor"]) -> "Tensor | float":
         """Each cell's further chance of being hidden, so that [UNK] comes to stand for it."""
         return 0.0
+
+    def vary(
+        self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool
+    ) -> dict[str, "Tensor"]:
+        """Inputs that change at random in each epoch, or once for rehearsing a forecast on the
+        validation rows. ``uniform()`` is (n_rows, 1)."""
+        return {}
 
     @abstractmethod
     def cells(self) -> Cells: ...

@@ -1,7 +1,7 @@
 """Categorical columns: a token for each cell, and a learned vector for each token."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -27,6 +27,7 @@ _DEFAULT_WIDTH = 16
 _RARE_COUNT = 2
 # Reconstruction tells this many of a column's most frequent categories apart.
 _MAX_CLASSES = 32
+_N_REGRESSORS = 4
 
 
 def categorical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
@@ -68,6 +69,12 @@ class Categories(ColumnGroup):
         return {
             "n_categories": [len(self.vocabulary.columns[j].categories) for j in self.positions]
         }
+
+    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        for j, tokens in zip(self.positions, inputs["tokens"].T, strict=True):
+            by_frequency = np.argsort(-self.vocabulary.columns[j].counts, kind="stable")
+            for token in self.vocabulary.offsets[j] + by_frequency[:_N_REGRESSORS]:
+                yield j, tokens == token
 
     def vectors(self, network: BoundNetwork[np.ndarray], j: int) -> np.ndarray:
         """A row for each category of the column at position ``j``, then one for its [UNK]."""

@@ -1,7 +1,7 @@
 """Numerical columns: scaled, binned if the embedding is piecewise, and embedded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -125,6 +125,11 @@ class Numbers(ColumnGroup):
 
     def describe(self) -> dict[str, list[int]]:
         return {} if self.bins is None else {"n_bins": self.bins.counts.tolist()}
+
+    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        for power in (1, 2):
+            for j, column in zip(self.positions, inputs["numbers"].T, strict=True):
+                yield j, np.nan_to_num(column.astype(np.float64)).clip(-5, 5) ** power
 
     def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
         """The other numerical columns are held at their means."""

@@ -1,31 +1,46 @@
-"""Time columns: harmonics and a trend, with one branch for each column."""
+"""Time columns as a new fit has them: harmonics, the date itself, and the calendar.
+
+A network that sees the date learns what happened on particular days. That helps inside the training
+range and misleads beyond it. So there the date is veiled from the backbone, as it is in training
+for some of the rows. Those are mostly recent ones, so a forecast follows the latest seasons.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 
-from ..._data.chunks import Chunk, Selection
-from ..._stats.clocks import Clock, ClockPlan
-from ..._stats.harmonics import DAY
-from ..._stats.readers import Reader
-from ..._table import NAIVE, TIME, Schema, read_table
-from ..._utils.ops import NUMPY, Array, Ops
+from ..._data.chunks import Chunk, Dataset, Selection
+from ..._stats.calendar import MONTH_STARTS, month_and_day
+from ..._stats.clocks import NO_FENCES, ClockPlan, far_times, find_fences
+from ..._stats.dates import settle_layouts
+from ..._stats.harmonics import DAY, YEAR
+from ..._stats.timeline import Timeline
+from ..._table import TIME, Schema
+from ..._utils.messages import warn
+from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from ...config import EmbeddingLayer, TemporalEmbeddings
 from ..embedding import Branch
-from ..layers.temporal import Temporal, TrendGate
-from ..network import BoundNetwork
-from .base import N_POINTS, Cells, ColumnGroup, FitContext, Span, Stages
+from ..layers.categorical import TokenVectors
+from ..layers.temporal import DatedTemporal
+from .base import FitContext
+from .harmonic_times import HarmonicTimes, temporal_branches
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_N_STRETCHES = 1000
-_CYCLES_SHOWN = 3
+_D_CALENDAR = 8
+# The share of the latest rows that is veiled in training. It halves with each half-life of age.
+_VEILED_SHARE = 0.5
+_HALF_LIFE_YEARS = 2
+# The last part of the range, and at most its last year, always trains.
+_RECENT_SHARE = 0.05
+_MIN_YEARS = 2.9
+_N_TOKENS = {"month": 12, "week": 53, "day of year": 366, "day of month": 31}
 
 
 def named_times(config: EmbeddingLayer, schema: Schema) -> list[int] | None:
@@ -39,116 +54,190 @@ def named_times(config: EmbeddingLayer, schema: Schema) -> list[int] | None:
     return [schema.position(column, "The temporal index") for column in columns]
 
 
-def temporal_branches(layers: Sequence[Temporal], positions: Sequence[int]) -> list[Branch]:
-    branches, start = [], 0
-    for i, (layer, j) in enumerate(zip(layers, positions, strict=True)):
-        span = start, (start := start + layer.n_waves + layer.trend)
-        branches.append(Branch(f"temporal.{i}", layer, (j,), ("times",), span, comes_last=True))
-    return branches
+def with_layouts(
+    schema: Schema, declared: list[str | None], config: EmbeddingLayer, data: Dataset
+) -> Schema:
+    """The schema with layouts for the columns that are, or may be, times with no given format."""
+    named, is_given = named_times(config, schema), bool(config.temp and config.temp.format)
+    times = [j for j, role in enumerate(declared) if role == TIME]
+    times = [j for j in times if not (is_given and (named is None or j in named))]
+    undeclared = [j for j, role in enumerate(declared) if role is None]
+    return settle_layouts(schema, data, times + undeclared, required=times)
 
 
-@stored_as("gated_times")
+def _fit_timeline(context: FitContext, j: int, config: TemporalEmbeddings) -> Timeline:
+    schema, plan = context.schema, ClockPlan.of(config)
+
+    def seconds(chunk: Chunk) -> np.ndarray:
+        times = schema.view(chunk.table).times(j, plan.how)
+        zone = plan.how.timezone or times.zone
+        if times.is_mixed and plan.how.timezone is None:
+            warn(
+                f"Column {schema.names[j]!r} mixes offsets from UTC, so its hours are read in UTC. "
+                "If they follow one place's clock, name its zone: embedding_config={'temporal': "
+                "{'timezone': 'Europe/Oslo'}, ...}. If not, 'timezone': 'UTC' says so."
+            )
+        return np.stack([times.elapsed(zone), times.wall_clock(zone)])
+
+    sample = np.concatenate(context.data.gather(seconds), axis=1)
+    fences, name = find_fences(sample[0]), schema.names[j]
+    [summary] = plan.summarise(Selection(context.data, schema, [j]), [name], fences)
+    sample = sample[:, ~np.isnan(sample[0]) & ~far_times(sample[0], fences)]
+    has_far_times = summary["elapsed"]["count"][0] < context.n_present[j]
+    return Timeline.of(plan.finish(summary, name), fences if has_far_times else NO_FENCES, *sample)
+
+
+def _calendar_parts(timeline: Timeline) -> dict[str, float]:
+    """The parts that recur often enough to get vectors, and how often each value has recurred."""
+    n_years = timeline.span / YEAR
+    parts: dict[str, float] = {}
+    # With many rows a day, a vector would soon learn the weather and mishaps of particular days.
+    if n_years < (_MIN_YEARS if timeline.spacing >= DAY else 3 * _MIN_YEARS):
+        return parts
+    if YEAR in timeline.periods:
+        parts["month" if timeline.spacing >= 28 * DAY else "week"] = n_years
+        if timeline.spacing < 2 * DAY:
+            parts |= {"day of year": n_years, "day of month": 12 * n_years}
+    return parts
+
+
+def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -> Array:
+    """Shape (n_rows, len(parts)). Token 0 is for a gap."""
+    missing = ops.gaps(wall)
+    months, days = month_and_day(ops, ops.clip(ops.fill(wall, missing, 0) + 0, -1e15, 1e15))
+    month = months - 12 * ops.xp.floor(months / 12)
+    in_year = ops.take(ops.constant(MONTH_STARTS), ops.cast(month, np.int64)) + days
+    values = {
+        "month": month,
+        "week": ops.xp.floor(in_year / 7),
+        "day of year": in_year,
+        "day of month": days,
+    }
+    first, tokens = 1, []
+    for name in parts:
+        tokens.append(ops.fill(values[name] + first, missing, 0)[:, None])
+        first += _N_TOKENS[name]
+    return ops.cast(ops.concat(tokens, 1), np.int64)
+
+
+@stored_as("times")
 @dataclass(frozen=True)
-class Times(ColumnGroup):
-    """Its input is ``times``: the columns' features side by side."""
+class Times(HarmonicTimes):
+    """For the backbone alone, each column also gives ``veiled i`` and perhaps ``calendar i``."""
 
-    positions: tuple[int, ...]
-    clocks: tuple[Clock, ...]
-    d_embeddings: tuple[int, ...]
-
-    @classmethod
-    def claims(cls, context: FitContext) -> tuple[int, ...]:
-        return context.schema.positions(TIME)
+    timelines: tuple[Timeline, ...]
+    # For each column, the result of _calendar_parts.
+    calendars: tuple[dict[str, float], ...]
+    # For each column, whether each harmonic is used.
+    heard: tuple[np.ndarray, ...]
 
     @classmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
-        schema, given = context.schema, context.config.temp
-        named = named_times(context.config, schema)
+        given, named = context.config.temp, named_times(context.config, context.schema)
         if named is None and not positions:
             raise ValueError(
                 "embedding_config has temporal settings, but the table has no time column. Name "
                 "one with its index, as in {'temporal': {'index': 't'}}."
             )
-        clocks, widths = [], []
+        timelines, widths, heard = [], [], []
         for j in positions:
             config = given if given and (named is None or j in named) else TemporalEmbeddings(None)
-            plan, name = ClockPlan.of(config), schema.names[j]
-            [summary] = plan.summarise(Selection(context.data, schema, [j]), [name])
-            clocks.append(plan.finish(summary, name))
+            timeline = _fit_timeline(context, j, config)
+            clock, is_auto = timeline.clock, isinstance(config.order, str)
+            is_heard = [period in timeline.periods or not is_auto for period in clock.periods]
+            heard.append(np.tile(np.repeat(np.array(is_heard, bool), clock.orders), 2))
+            timelines.append(timeline)
             widths.append(int(config.d_embedding))
-        return cls(positions, tuple(clocks), tuple(widths))
+        clocks, calendars = (
+            tuple(t.clock for t in timelines),
+            tuple(map(_calendar_parts, timelines)),
+        )
+        return cls(positions, clocks, tuple(widths), tuple(timelines), calendars, tuple(heard))
 
-    @property
-    def chunk_width(self) -> float:
-        return sum(clock.width for clock in self.clocks)
+    @cached_property
+    def histories(self) -> list[tuple[int, Timeline]]:
+        """The position and timeline of each column along which the target may have a level."""
+        return [
+            pair for pair in zip(self.positions, self.timelines, strict=True) if pair[1].has_history
+        ]
 
-    def read(self, reader: Reader[Array]) -> dict[str, Array]:
-        if not self.positions:
-            return {"none": reader.numbers(())}
-        columns = {}
-        for i, (j, clock) in enumerate(zip(self.positions, self.clocks, strict=True)):
-            columns[f"elapsed {i}"], columns[f"wall {i}"] = reader.seconds(j, clock)
-        return columns
+    def settle(self, ops: Ops[Array], i: int, elapsed: Array, wall: Array) -> tuple[Array, Array]:
+        return self.timelines[i].settle(ops, elapsed, wall)
 
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
-        features = [
-            clock.features(ops, columns[f"elapsed {i}"], columns[f"wall {i}"], np.float32)
-            for i, clock in enumerate(self.clocks)
-        ]
-        return {"times": ops.concat(features or [ops.cast(columns["none"], np.float32)], 1)}
+        settled, inputs = dict(columns), {}
+        for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
+            elapsed, wall = self.settle(ops, i, columns[f"elapsed {i}"], columns[f"wall {i}"])
+            settled[f"elapsed {i}"], settled[f"wall {i}"] = elapsed, wall
+            if timeline.has_history:
+                low, high = timeline.clock.extent
+                held = ops.clip(elapsed + 0, low, high) if timeline.clock.trend_clip else elapsed
+                inputs[f"veiled {i}"] = ~((held >= low) & (held <= high))[:, None]
+                inputs[f"age {i}"] = ops.cast((high - held) / YEAR, np.float32)[:, None]
+            if calendar:
+                inputs[f"calendar {i}"] = _calendar_tokens(ops, wall, calendar)
+        return super().encode(ops, settled) | inputs
 
     def branches(self) -> list[Branch]:
-        pairs = list(zip(self.clocks, self.d_embeddings, strict=True))
-        layers = [Temporal(clock.n_waves, d, clock.trend) for clock, d in pairs]
+        layers = [
+            DatedTemporal(t.clock.n_waves, d, t.clock.trend, t.date_edges, heard)
+            for t, d, heard in zip(self.timelines, self.d_embeddings, self.heard, strict=True)
+        ]
         return [
-            replace(branch, gate=TrendGate(*clock.trend_range, d) if clock.trend else None)
-            for branch, (clock, d) in zip(
-                temporal_branches(layers, self.positions), pairs, strict=True
+            replace(branch, private_inputs=(f"veiled {i}",) * self.timelines[i].has_history)
+            for i, branch in enumerate(temporal_branches(layers, self.positions))
+        ]
+
+    def context(self) -> list[Branch]:
+        return [
+            Branch(
+                f"calendar.{i}",
+                TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
+                (j,) * len(calendar),
+                (f"calendar {i}",),
             )
+            for i, (j, calendar) in enumerate(zip(self.positions, self.calendars, strict=True))
+            if calendar
         ]
 
     def stretches(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
-        """Stretches of the first time column: days, if it can."""
-        if not self.positions:
+        """The latest rows are numbered infinity, so that they never validate."""
+        numbered = super().stretches(schema)
+        if numbered is None or self.clocks[0].is_time_of_day:
             return None
-        j, how, (low, high) = self.positions[0], self.clocks[0].how, self.clocks[0].extent
-        length = (high - low) / _N_STRETCHES
-        if not length > 0:
-            return None
-        if length > DAY / 8:
-            length = math.ceil(length / DAY) * DAY
-        return lambda chunk: np.floor(schema.view(chunk.table).times(j, how).seconds / length)
+        j, timeline = self.positions[0], self.timelines[0]
+        recent = timeline.clock.extent[1] - min(timeline.span * _RECENT_SHARE, YEAR)
 
-    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
-        """By default, over the last few cycles of the shortest period."""
-        clock = self.clocks[i]
-        zone = None if clock.zone == NAIVE else clock.zone
-        if span is None:
-            low, high = clock.extent
-            periods = [p for p, order in zip(clock.periods, clock.orders, strict=True) if order]
-            low = max(low, high - _CYCLES_SHOWN * min(periods)) if periods else low
-            ends = pd.to_datetime([low, high], unit="s")
-            ends = ends if zone is None else ends.tz_localize("UTC").tz_convert(zone)
-        else:
-            ends = pd.to_datetime(list(span))
-            ends = ends.tz_localize(zone) if ends.tz is None else ends
-        raw = pd.date_range(ends[0], ends[1], periods=N_POINTS)
-        seconds = clock.read(read_table(pd.DataFrame({"time": raw})), 0)
-        features = clock.features(NUMPY, *seconds, np.float32)
-        alone = replace(self.branches()[i], span=None)
-        days = np.asarray((raw - raw[0]) / pd.Timedelta(days=1))
-        return Stages(
-            raw.tz_localize(None).to_numpy(),
-            features[:, -1] if clock.trend else days,
-            "trend" if clock.trend else "days elapsed",
-            network.embedding.part(alone, {"times": features})[:, 0],
-            features[:, : clock.n_waves] if clock.n_waves else None,
-            "harmonics",
-        )
+        def stretches(chunk: Chunk) -> np.ndarray:
+            times = schema.view(chunk.table).times(j, timeline.clock.how)
+            elapsed = times.elapsed(timeline.clock.zone)
+            return np.where(elapsed >= recent, math.inf, numbered(chunk))
+
+        return stretches
 
     def hide(self, inputs: Mapping[str, "Tensor"], is_hidden: "Tensor") -> dict[str, "Tensor"]:
-        return {"times": inputs["times"].masked_fill(is_hidden[:, self.cells().columns], 0)}
+        hidden = super().hide(inputs, is_hidden)
+        for i in range(len(self.positions)):
+            for name, value in ((f"calendar {i}", 0), (f"veiled {i}", True)):
+                if name in inputs:
+                    hidden[name] = inputs[name].masked_fill(is_hidden[:, i : i + 1], value)
+        return hidden
 
-    def cells(self) -> Cells:
-        columns = np.repeat(np.arange(len(self.clocks)), [clock.width for clock in self.clocks])
-        return Cells(columns, lambda inputs: inputs["times"])
+    def vary(
+        self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool
+    ) -> dict[str, "Tensor"]:
+        varied = {}
+        for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
+            if timeline.has_history:
+                half_life = max(_HALF_LIFE_YEARS, 12 * timeline.spacing / YEAR)
+                chance = (_VEILED_SHARE if is_training else 1) * 0.5 ** (
+                    inputs[f"age {i}"] / half_life
+                )
+                varied[f"veiled {i}"] = inputs[f"veiled {i}"] | (uniform() < chance)
+            if calendar and is_training:
+                # As with rare categories, the less often a day recurs, the less it is trusted.
+                tokens = inputs[f"calendar {i}"]
+                draws = uniform()
+                chances = draws.new_tensor([2 / (2 + n) for n in calendar.values()])
+                varied[f"calendar {i}"] = tokens.masked_fill(draws < chances, 0)
+        return varied

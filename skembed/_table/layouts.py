@@ -1,0 +1,131 @@
+"""The ``strptime`` layouts in which a column of text can be read as times. pandas parses them."""
+
+import calendar
+import re
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from .cells import ISO_DATE
+
+_CLOCK = re.compile(
+    r"\d{1,2}:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[ap]m)?"
+    r"(?P<offset> ?(Z|[+-]\d\d:?\d\d))?$",
+    re.IGNORECASE,
+)
+_FIELD = re.compile(r"(Q[1-4](?!\d)|\d+|[A-Za-z]{3,})")
+_SEPARATOR = re.compile(r"[ ,./-]{0,3}|[TM]|[年月日] ?")
+_WEEKDAYS = {name.lower(): "%a" for name in calendar.day_abbr} | {
+    name.lower(): "%A" for name in calendar.day_name
+}
+_ORDERS = {3: ("dmy", "mdy", "ymd"), 2: ("my", "ym")}
+_PLAUSIBLE_YEARS = 1700, 2200
+
+
+def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
+    """In UTC, with NaT where a text does not fit. ``%q`` is a quarter, such as Q3."""
+    if "%q" in layout:
+        texts = [re.sub(r"Q([1-4])", lambda q: f"Q{3 * int(q[1]) - 2:02}", text) for text in texts]
+    parsed = pd.to_datetime(texts, format=layout.replace("%q", "Q%m"), utc=True, errors="coerce")
+    # pandas reads these two words under any layout.
+    return parsed.where([text not in ("now", "today") for text in texts])
+
+
+def has_date(layout: str) -> bool:
+    return "%y" in layout.lower()
+
+
+def _directives(field: str, part: str) -> list[str]:
+    """The ways to read a field as the day, the month or the year."""
+    if field.isalpha():
+        return ["%b", "%B"] if part == "m" else []
+    if field.startswith("Q"):
+        return ["%q"] if part == "m" else []
+    if part == "y":
+        return {4: ["%Y"], 2: ["%y"]}.get(len(field), [])
+    return [f"%{part}"] if len(field) <= 2 else []
+
+
+def _date_layouts(date: str) -> Iterator[str]:
+    pieces = _FIELD.split(date)
+    if pieces[0] or not all(map(_SEPARATOR.fullmatch, pieces[::2])):
+        return
+    pieces = [_WEEKDAYS.get(piece.lower(), piece) for piece in pieces]
+    places = [i for i in range(1, len(pieces), 2) if not pieces[i].startswith("%")]
+    fields = [pieces[i] for i in places]
+    if all(field.isdigit() for field in fields):
+        has_year, is_dotted = 4 in map(len, fields), "." in pieces
+        # Decimals, ranges and version numbers are no dates.
+        if len(fields) == 2 and (is_dotted or not has_year):
+            return
+        if not has_year and (" " in pieces[2:5] or (is_dotted and 1 in map(len, fields))):
+            return
+    for order in _ORDERS.get(len(fields), ()):
+        for chosen in product(*map(_directives, fields, order)):
+            by_place = dict(zip(places, chosen, strict=True))
+            yield "".join(by_place.get(i, piece) for i, piece in enumerate(pieces))
+
+
+def _candidates(text: str) -> list[str]:
+    """The layouts that one text suggests."""
+    clock = _CLOCK.search(text)
+    if clock is None:
+        return list(_date_layouts(text))
+    layout = ("%I:%M" if clock["half"] else "%H:%M") + ":%S" * bool(clock["seconds"])
+    layout += ".%f" * bool(clock["fraction"])
+    for name, directive in (("half", "%p"), ("offset", "%z")):
+        layout += " " * clock[name].startswith(" ") + directive if clock[name] else ""
+    date = text[: clock.start()]
+    return [start + layout for start in _date_layouts(date)] if date else [layout]
+
+
+def fitting_layouts(texts: Sequence[str]) -> list[str]:
+    """Those that every one of some stripped texts fits. ISO 8601 needs none."""
+    if len(texts[0]) > 60 or ISO_DATE.match(texts[0]):
+        return []
+    return [
+        layout
+        for layout in _candidates(texts[0])
+        if all(parse(some, layout).notna().all() for some in (texts[:20], texts))
+    ]
+
+
+def readings(layouts: Sequence[str], texts: Sequence[str]) -> list[str]:
+    """The different things that distinct texts can mean, given the layouts that they fit.
+
+    One reading is a layout. With several, they are words for a message.
+    """
+    dates = {}
+    for layout in layouts:
+        parsed = parse(texts, layout)
+        is_plausible = np.mean(
+            (parsed.year >= _PLAUSIBLE_YEARS[0]) & (parsed.year <= _PLAUSIBLE_YEARS[1])
+        )
+        # "May" fits both kinds of month name.
+        if is_plausible > 0.5 and layout.replace("%B", "%b") not in dates:
+            dates[layout] = parsed
+    # Few write a short year first. It is ruled out if it would strew the dates over decades.
+    spans = {layout: np.ptp(parsed.year) + 1 for layout, parsed in dates.items()}
+    most = max(15, 3 * min(spans.values(), default=0))
+    found = [layout for layout in dates if not layout.startswith("%y") or spans[layout] <= most]
+    if len(found) == 1 and "%d" not in found[0] and has_date(found[0]):
+        found += _other_meanings(found[0], dates[found[0]])
+    return found
+
+
+def _other_meanings(layout: str, months: pd.DatetimeIndex) -> list[str]:
+    """What else a month and a year may be."""
+    years = months.year % 100
+    if "%y" in layout and "%q" not in layout and 1 <= years.min() <= years.max() <= 31:
+        is_like_days = years.min() <= 7 and years.max() >= 28
+        if is_like_days or layout.startswith("%y") or months.month.nunique() == 1:
+            return ["a day of a month, with no year"]
+    if layout.startswith("%Y") and "%m" in layout and (months.month == years + 1).all():
+        return ["a season that spans two years"]
+    return []
+
+
+def describe_readings(found: Sequence[str]) -> str:
+    return " or ".join(f"format={r!r}" if "%" in r else r for r in found)
