@@ -29,7 +29,9 @@ from .tasks import Supervised
 _MAX_OUTPUTS = 32
 _MAX_REGRESSORS, _MAX_REGRESSED_SERIES = 64, 1000
 # Added before the logarithm, as a share of the series' mean, so that zeros do no harm.
-_FLOOR = 0.1
+_FLOOR = 0.03
+# Of the target's standard deviation: about what float32 resolves.
+_LEAST_SPREAD = 1e-7
 
 
 def _sums(
@@ -67,33 +69,46 @@ def _smoother(grid: Grid, weight: np.ndarray, regressors: np.ndarray) -> Smoothe
     return Smoother(noise if grid.series is None else np.ones(grid.n_cells), periods, centred)
 
 
+def _elasticity(height: np.ndarray, variance: np.ndarray) -> float:
+    """The power of the level, from 0 to 1, that the spread within each series follows."""
+    is_seen = variance > 0
+    x, y = np.log(height), np.log(np.where(is_seen, variance, 1)) / 2
+    x = np.where(is_seen, x - _ratio((x * is_seen).sum(axis=1), is_seen.sum(axis=1))[:, None], 0)
+    return float(np.clip((x * y).sum() / max((x * x).sum(), 1e-12), 0, 1))
+
+
 def _level_and_spread(
     smoother: Smoother,
     weight: np.ndarray,
     total: np.ndarray,
     squares: np.ndarray,
-    zero: float | None,
+    zero: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For one output. If nothing is below ``zero``, the spread may follow the level."""
     means = _ratio(total, weight)
     additive = smoother.smooth(means)
     level, shape = additive.levels, np.ones(means.shape)
     # Each series' mean, above zero.
-    size = _ratio(total.sum(axis=1), weight.sum(axis=1))[:, None] - (zero or 0)
-    if zero is not None and np.nanmin(means) >= zero - 1e-9 and size[0] > 0:
+    size = _ratio(total.sum(axis=1), weight.sum(axis=1))[:, None] - zero
+    is_positive, is_multiplied = np.nanmin(means) >= zero - 1e-9 and size[0] > 0, False
+    if is_positive:
         size = np.fmax(size, 1e-6 * size[0])
         shifted = means - zero + _FLOOR * size
         multiplied = smoother.smooth(np.log(shifted))
         logs = np.log(shifted[smoother.judged(means)])
         jacobian = np.nansum(logs) - np.nanmean(logs, axis=1).sum()
-        if multiplied.log_likelihood - jacobian > additive.log_likelihood:
+        if is_multiplied := multiplied.log_likelihood - jacobian > additive.log_likelihood:
             shape = np.exp(multiplied.levels)
             level = shape + zero - _FLOOR * size
-    errors = np.maximum(squares - 2 * level * total + level**2 * weight, 0) / shape**2
+    errors = np.maximum(squares - 2 * level * total + level**2 * weight, 0)
+    if is_positive and not is_multiplied:
+        height = np.maximum(level - zero, 0) + _FLOOR * size
+        shape = height ** _elasticity(height, _ratio(errors, weight))
+    errors /= shape**2
     relative = np.sqrt(_ratio(errors.sum(axis=1), weight.sum(axis=1)))[:, None]
     # A series that has no training row follows the pool.
     is_empty = np.isnan(relative[:, 0])
-    spread = np.maximum(relative * shape, 1e-4)
+    spread = np.maximum(relative * shape, _LEAST_SPREAD)
     level[is_empty], spread[is_empty] = level[0], spread[0]
     return level, spread
 
@@ -107,8 +122,9 @@ class Level:
     # Both of (n_series, n_cells + 1, n_outputs). The last entry is the mean, for a missing time.
     centres: np.ndarray
     spreads: np.ndarray
-    # The mean of 1 / spread over the training rows.
-    precision: float
+    # A row weighs 1 / (spread + cushion), and the training rows weigh mean_weight on average.
+    cushion: float
+    mean_weight: float
     chunk_width = 2.0
 
     @classmethod
@@ -138,8 +154,11 @@ class Level:
             *(np.stack(c, axis=-1) for c in zip(*curves, strict=True))
         )
         rows = weight[1:] if grid.series else weight
-        precision = np.average(spreads.mean(axis=-1)[-len(rows) :] ** -1, weights=rows)
-        return cls(grid, _with_mean(centres), _with_mean(spreads), float(precision))
+        by_cell = spreads.mean(axis=-1)[-len(rows) :]
+        # Without it, a series that is all zeros would take nearly all of the weight.
+        cushion = float(np.average(by_cell, weights=rows)) / 50
+        mean_weight = float(np.average(1 / (by_cell + cushion), weights=rows))
+        return cls(grid, _with_mean(centres), _with_mean(spreads), cushion, mean_weight)
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         return self.grid.read(reader)
@@ -170,7 +189,7 @@ class Level:
 
     def emphasis(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """Weights that give small series a say in training, though less than large ones."""
-        return inputs["spread"].mean(axis=1) ** -1 / np.float32(self.precision)
+        return 1 / (inputs["spread"].mean(axis=1) + self.cushion) / self.mean_weight
 
 
 def _with_mean(curves: np.ndarray) -> np.ndarray:

@@ -80,8 +80,8 @@ class Supervised(Task, Objective):
         """Values of shape (n_rows, n_outputs) whose mean in time is the target's level."""
 
     @abstractmethod
-    def level_zeros(self) -> list[float | None]:
-        """For each output, the value that stands for nought, if its spread may follow its level."""
+    def level_zeros(self) -> list[float]:
+        """For each output, the value that stands for nought; infinity if it has no such scale."""
 
     def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The level and spread of those values, as a centre and a unit for the outputs."""
@@ -112,7 +112,7 @@ class SquaredError(Supervised):
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(target_of(chunk))
 
-    def level_zeros(self) -> list[float | None]:
+    def level_zeros(self) -> list[float]:
         return (-self.coding.mean / self.coding.scale).tolist()
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
@@ -149,8 +149,8 @@ class LogLoss(Supervised):
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return (self.encode(chunk)[:, None] == np.arange(self.n_outputs)).astype(np.float64)
 
-    def level_zeros(self) -> list[float | None]:
-        return [None] * self.n_outputs
+    def level_zeros(self) -> list[float]:
+        return [math.inf] * self.n_outputs
 
     def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A class that is absent for a while stays possible.

@@ -175,7 +175,9 @@ NUMERICAL_TYPES: dict[str, type[EmbeddingConfig]] = {
 
 @public
 class TemporalEmbeddings(EmbeddingConfig):
-    """``relu(W @ harmonics + b)``, then the trend: width ``d_embedding + 1``.
+    """``relu(W @ harmonics + b)`` plus a curve of the date, then the trend.
+
+    Its width is ``d_embedding + 1``.
 
     Parameters
     ----------

@@ -77,6 +77,22 @@ def test_each_series_of_a_panel_holds_its_own_level(keys):
     assert truth[~past].min() < stranger[0] < truth[~past].max()
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_daily_cycle_grows_with_the_level(noise):
+    hours = np.arange(24 * 200)
+    X = pd.DataFrame({"t": pd.date_range("2024", periods=len(hours), freq="h")})
+    truth = (10 + hours / 24) * (1 + 0.9 * np.sin(2 * np.pi * hours / 24))
+    model = regressor(max_epochs=8).fit(X[:-24], (truth * noisy(np.ones(len(X)), noise))[:-24])
+    assert np.ptp(model.predict(X[-24:])) == pytest.approx(np.ptp(truth[-24:]), rel=0.1)
+
+
+def test_a_series_of_zeros_does_not_drown_the_others():
+    X = pd.DataFrame({"shop": ["closed", "open"]}).merge(DATES, how="cross")
+    truth = (X["shop"] == "open") * np.where(X["date"].dt.day_of_week < 5, 100.0, 20)
+    model = regressor(max_epochs=10).fit(X, truth)
+    np.testing.assert_allclose(model.predict(X), truth, atol=8)
+
+
 def test_a_slow_column_keeps_its_effect():
     price = np.random.default_rng(0).normal(size=len(DAYS)).cumsum()
     price = np.where(PAST, (price - price.mean()) / price.std(), (DAYS - N_DAYS - 3) / 3)

@@ -87,12 +87,19 @@ def _fit_timeline(context: FitContext, j: int, config: TemporalEmbeddings) -> Ti
     return Timeline.of(plan.finish(summary, name), fences if has_far_times else NO_FENCES, *sample)
 
 
+def _caution(timeline: Timeline) -> int:
+    """How many times more years a season is learned from.
+
+    With many rows a day, a network soon learns the weather and mishaps of particular days.
+    """
+    return 3 if timeline.spacing < DAY else 1
+
+
 def _calendar_parts(timeline: Timeline) -> dict[str, float]:
     """The parts that recur often enough to get vectors, and how often each value has recurred."""
     n_years = timeline.span / YEAR
     parts: dict[str, float] = {}
-    # With many rows a day, a vector would soon learn the weather and mishaps of particular days.
-    if n_years < (_MIN_YEARS if timeline.spacing >= DAY else 3 * _MIN_YEARS):
+    if n_years < _MIN_YEARS * _caution(timeline):
         return parts
     if YEAR in timeline.periods:
         parts["month" if timeline.spacing >= 28 * DAY else "week"] = n_years
@@ -229,7 +236,7 @@ class Times(HarmonicTimes):
         varied = {}
         for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
             if timeline.has_history:
-                half_life = max(_HALF_LIFE_YEARS, 12 * timeline.spacing / YEAR)
+                half_life = max(_HALF_LIFE_YEARS * _caution(timeline), 12 * timeline.spacing / YEAR)
                 chance = (_VEILED_SHARE if is_training else 1) * 0.5 ** (
                     inputs[f"age {i}"] / half_life
                 )
