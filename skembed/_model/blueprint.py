@@ -21,7 +21,7 @@ from .network import Network
 from .tasks import Supervised, Task
 
 # So that the level outweighs what else those coordinates hold.
-_LEVEL_GAIN = 3
+_LEVEL_GAIN = 5
 # The training and validation rows, given a function that numbers the runs that stay together.
 Split = Callable[[Callable[[Chunk], np.ndarray] | None], tuple[Dataset, Dataset | None]]
 

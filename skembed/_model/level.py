@@ -29,7 +29,9 @@ from .tasks import Supervised
 _MAX_OUTPUTS = 32
 _MAX_REGRESSORS, _MAX_REGRESSED_SERIES = 64, 1000
 # Added before the logarithm, as a share of the series' mean, so that zeros do no harm.
-_FLOOR = 0.03
+_FLOOR = 0.1
+# As a share of that mean too, so that a level of zero leaves some spread.
+_LEAST_HEIGHT = 0.03
 # Of the target's standard deviation: about what float32 resolves.
 _LEAST_SPREAD = 1e-7
 
@@ -69,12 +71,19 @@ def _smoother(grid: Grid, weight: np.ndarray, regressors: np.ndarray) -> Smoothe
     return Smoother(noise if grid.series is None else np.ones(grid.n_cells), periods, centred)
 
 
-def _elasticity(height: np.ndarray, variance: np.ndarray) -> float:
+def _elasticity(height: np.ndarray, variance: np.ndarray, expected: float) -> float:
     """The power of the level, from 0 to 1, that the spread within each series follows."""
     is_seen = variance > 0
-    x, y = np.log(height), np.log(np.where(is_seen, variance, 1)) / 2
-    x = np.where(is_seen, x - _ratio((x * is_seen).sum(axis=1), is_seen.sum(axis=1))[:, None], 0)
-    return float(np.clip((x * y).sum() / max((x * x).sum(), 1e-12), 0, 1))
+
+    def centred(logs: np.ndarray) -> np.ndarray:
+        means = _ratio((logs * is_seen).sum(axis=1), is_seen.sum(axis=1))
+        return (logs - means[:, None])[is_seen]
+
+    x, y = centred(np.log(height)), centred(np.log(np.where(is_seen, variance, 1)) / 2)
+    # Where the level varies too little to tell, it is the expected power, give or take 0.4.
+    unexplained = y @ y - (x @ y) ** 2 / max(x @ x, 1e-12)
+    doubt = max(unexplained / max(len(y), 1), 1e-12) / 0.4**2
+    return float(np.clip((x @ y + doubt * expected) / (x @ x + doubt), 0, 1))
 
 
 def _level_and_spread(
@@ -98,12 +107,11 @@ def _level_and_spread(
         logs = np.log(shifted[smoother.judged(means)])
         jacobian = np.nansum(logs) - np.nanmean(logs, axis=1).sum()
         if is_multiplied := multiplied.log_likelihood - jacobian > additive.log_likelihood:
-            shape = np.exp(multiplied.levels)
-            level = shape + zero - _FLOOR * size
+            level = np.exp(multiplied.levels) + zero - _FLOOR * size
     errors = np.maximum(squares - 2 * level * total + level**2 * weight, 0)
-    if is_positive and not is_multiplied:
-        height = np.maximum(level - zero, 0) + _FLOOR * size
-        shape = height ** _elasticity(height, _ratio(errors, weight))
+    if is_positive:
+        height = np.maximum(level - zero, 0) + _LEAST_HEIGHT * size
+        shape = height ** _elasticity(height, _ratio(errors, weight), float(is_multiplied))
     errors /= shape**2
     relative = np.sqrt(_ratio(errors.sum(axis=1), weight.sum(axis=1)))[:, None]
     # A series that has no training row follows the pool.

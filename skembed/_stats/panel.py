@@ -16,7 +16,7 @@ from .vocabulary import Vocabulary
 _MAX_CELLS, _MIN_CELLS = 256, 16
 # The most numbers in all curves together.
 _MAX_POINTS = 2**21
-_MAX_SAMPLE = 200_000
+_SAMPLE_CELLS = 2**22
 
 
 @stored_as("level_grid")
@@ -73,7 +73,9 @@ def lay_grid(
         return grid.read(TableReader(schema.view(chunk.table)))
 
     def sample(chunk: Chunk) -> np.ndarray:
-        rows = np.random.default_rng(0).permutation(chunk.table.n_rows)[:_MAX_SAMPLE]
+        rows = np.random.default_rng(0).permutation(chunk.table.n_rows)[
+            : _SAMPLE_CELLS // len(schema)
+        ]
         columns = read(every, chunk.rows(rows))
         elapsed, _ = timeline.settle(NUMPY, columns["elapsed"], columns["wall"])
         return np.c_[elapsed, columns["keys"]][~np.isnan(elapsed)]
