@@ -76,8 +76,10 @@ def harmonic_angles(
     period = ops.constant(np.array(periods)[used, None])
     # Whole periods come off in float64, which is exact for whole seconds.
     phases = (seconds - ops.xp.floor(seconds / period) * period) / period
-    turns = ops.take(phases, ops.constant(np.repeat(np.arange(len(used)), np.array(orders)[used])))
-    turns *= ops.constant(np.concatenate([np.arange(1.0, k + 1) for k in orders])[:, None])
+    # A row for each harmonic, with its multiple in its period's column.
+    multiples = np.repeat(np.eye(len(orders))[:, used], orders, axis=0)
+    multiples *= np.concatenate([np.arange(1.0, k + 1) for k in orders])[:, None]
+    turns = ops.constant(multiples) @ phases
     turns -= ops.xp.round(turns)
     angles = ops.cast(turns, dtype)
     angles *= math.tau

@@ -161,7 +161,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         for rows, chunk in table.chunks(width=1):
             for j, part in enumerate(np.split(output[rows], stops[:-1], axis=1)):
                 write = partial(_write, clocks[j], *clocks[j].read(chunk, j), part)
-                map_blocks(write, chunk.n_rows, clocks[j].n_waves // 4)
+                map_blocks(write, chunk.n_rows, clocks[j].n_waves // 8)
         return output
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
