@@ -191,7 +191,9 @@ def _from_values(
         elif kind == "laid out" and layout:
             part = _parse_laid_out(list(map(str, items)), name, layout)
         elif kind == "instant":
-            part = _seconds(pd.to_datetime(items, utc=True))
+            # pandas 2 would convert a list to nanoseconds, which end in 2262.
+            in_utc = [pd.Timestamp(item).to_datetime64() for item in items]
+            part = _seconds(np.array(in_utc, dtype="datetime64[us]"))
         else:
             part = _parse(list(map(str, items)), name, how)
         if zone == NAIVE and len(zones) > 1 and how.timezone is not None:
