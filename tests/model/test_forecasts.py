@@ -231,3 +231,4 @@ def test_the_time_of_day_is_learned(spell):
     X = pd.DataFrame({"t": [spell(dt.time(*divmod(m, 60))) for m in minutes]})
     y = np.cos(2 * np.pi * minutes / 480)
     assert regressor().fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.95
+    assert TemporalFeaturizer(order="auto").fit(X).order_ == [[0, 0, 0, 12]]
