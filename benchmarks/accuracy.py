@@ -1,9 +1,9 @@
-"""Test loss and fit time of skembed and its peers, as a ratio to boosted trees.
+"""Test loss and fit time of skembed and its peers, as a ratio to a suite's baseline.
 
     python benchmarks/accuracy.py --data DIR [--tables adult churn] [--models skembed catboost]
 
-``DIR`` holds one suite: the main tables, or a folder of forecasts. Each finished fit is appended
-to ``--results``, and a second run skips what is there.
+``DIR`` holds one suite: the main tables, or a folder that is named in ``SUITES``. Each finished fit
+is appended to ``--results``, and a second run skips what is there.
 """
 
 import argparse
@@ -32,10 +32,10 @@ def predictor(task: Task, seed: int, **params: Any) -> Any:
     return model(categorical=task.coded, random_state=seed, **params)
 
 
-def row_then_linear(task: Task, seed: int) -> Any:
+def then_linear(output: str, task: Task, seed: int) -> Any:
     return make_pipeline(
         skembed.TabEmbedPipeline(
-            output="row",
+            output=output,
             categorical=task.coded,
             task="regression" if task.is_regression else "classification",
             random_state=seed,
@@ -45,15 +45,28 @@ def row_then_linear(task: Task, seed: int) -> Any:
 
 
 MODELS: dict[str, Callable[[Task, int], Any]] = {
-    "boosting": peers.boosting,
     "skembed": predictor,
-    "skembed-row": row_then_linear,
+    "skembed-row": partial(then_linear, "row"),
+    "skembed-columns": partial(then_linear, "columns"),
+    "boosting": peers.boosting,
     "catboost": peers.catboost,
     "rtdl-mlp": peers.rtdl_mlp,
+    "realmlp": partial(peers.pytabkit, "RealMLP_TD"),
+    "tabm": partial(peers.pytabkit, "TabM_D"),
     "one-hot-linear": peers.linear,
+    "cv-linear": peers.cross_validated_linear,
+    "one-hot-ridge": peers.one_hot_ridge,
+    "untrained": peers.untrained,
+    "last-season": peers.LastSeason,
 }
-# On forecasts, whose tables give a season, the ratio is to the better of the first two.
-FORECASTERS = ["boosting", "last-season", "skembed", "skembed-row"]
+OURS = ["skembed", "skembed-row"]
+# By folder: the models whose best is the baseline, and the others that run by default.
+SUITES = {
+    "": (["boosting"], [*OURS, "catboost", "rtdl-mlp", "one-hot-linear"]),
+    "forecast": (["boosting", "last-season"], OURS),
+    "small": (["catboost", "cv-linear"], [*OURS, "skembed-columns", "untrained"]),
+    "ids": (["one-hot-ridge"], OURS),
+}
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
     **{name: partial(predictor, embedding_config=name) for name in NUMERICAL_TYPES},
     **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
@@ -88,7 +101,7 @@ def report(
 
 
 def main() -> None:
-    known = MODELS | VARIANTS | {"last-season": peers.LastSeason}
+    known = MODELS | VARIANTS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tables", nargs="+")
@@ -102,9 +115,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     tables = args.tables or list(describe(args.data))
-    is_forecast = "season" in describe(args.data)[tables[0]]
-    chosen = VARIANTS if args.variants else args.models or (FORECASTERS if is_forecast else MODELS)
-    baselines = FORECASTERS[: 2 if is_forecast else 1]
+    baselines, others = SUITES.get(args.data.name, SUITES[""])
+    chosen = VARIANTS if args.variants else args.models or others
     models = list(dict.fromkeys([*baselines, *chosen]))
     args.results.parent.mkdir(parents=True, exist_ok=True)
     args.results.touch()

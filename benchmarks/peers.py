@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -20,6 +20,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 from tables import Task
+
+from skembed import PiecewiseBinner
 
 
 def _calendar(task: Task) -> Any:
@@ -73,10 +75,57 @@ def catboost(task: Task, seed: int) -> Any:
     return make_pipeline(_calendar(task), model(cat_features=task.categorical, **settings))
 
 
+def default_linear(task: Task) -> Any:
+    return Ridge() if task.is_regression else LogisticRegression(max_iter=1000)
+
+
 def linear(task: Task, seed: int) -> Any:
     """A linear model on scaled and one-hot columns."""
-    model = Ridge() if task.is_regression else LogisticRegression(max_iter=1000)
+    columns = _one_hot_beside(task, StandardScaler())
+    return make_pipeline(_calendar(task), columns, default_linear(task))
+
+
+def cross_validated_linear(task: Task, seed: int) -> Any:
+    penalties = np.logspace(-3, 4, 15)
+    model = (
+        RidgeCV(penalties)
+        if task.is_regression
+        else LogisticRegressionCV(Cs=1 / penalties, scoring="neg_log_loss", max_iter=1000)
+    )
     return make_pipeline(_calendar(task), _one_hot_beside(task, StandardScaler()), model)
+
+
+def _every_category_beside(task: Task, numbers: Any) -> Any:
+    one_hot = OneHotEncoder(handle_unknown="ignore")
+    return ColumnTransformer([("one_hot", one_hot, task.categorical)], remainder=numbers)
+
+
+def one_hot_ridge(task: Task, seed: int) -> Any:
+    """For many-valued ids."""
+    columns = _every_category_beside(task, StandardScaler())
+    return make_pipeline(_calendar(task), columns, Ridge(alpha=10))
+
+
+def untrained(task: Task, seed: int) -> Any:
+    """A default linear model on ramps and one-hot columns."""
+    columns = _every_category_beside(task, PiecewiseBinner())
+    return make_pipeline(_calendar(task), columns, default_linear(task))
+
+
+def pytabkit(name: str, task: Task, seed: int) -> Any:
+    """``RealMLP_TD`` or ``TabM_D``, which take no gaps among the numbers."""
+    import pytabkit
+
+    def filled(frame: pd.DataFrame) -> pd.DataFrame:
+        medians = task.X_train.drop(columns=task.categorical).median(numeric_only=True)
+        return frame.fillna(medians).astype(dict.fromkeys(task.categorical, "category"))
+
+    model = getattr(pytabkit, f"{name}_{'Regressor' if task.is_regression else 'Classifier'}")
+    # Its classifiers stop by accuracy, which would handicap them under a log loss.
+    metric = {} if task.is_regression else {"val_metric_name": "cross_entropy"}
+    metric |= {"use_ls": False} if metric and name == "RealMLP_TD" else {}
+    steps = _calendar(task), FunctionTransformer(filled)
+    return make_pipeline(*steps, model(random_state=seed, device="cpu", **metric))
 
 
 class LastSeason(BaseEstimator):

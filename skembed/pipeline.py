@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 _OUTPUT = rules.one_of("columns", "row")
 
 
+def checked_output(pipe: BaseEstimator) -> Output:
+    """``output`` may be set after the fit."""
+    _OUTPUT.check(pipe.output, "output", type(pipe).__name__)
+    return "row" if pipe.output == "row" else "columns"
+
+
 @public
 class TabEmbedPipeline(TransformerMixin, Learner):
     """Turn a raw table into learned embeddings.
@@ -61,8 +67,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         with at most 30 distinct values.
     max_epochs : int or "auto", default="auto"
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
-    patience : int, default=8
-        Stop after this many epochs without a better validation loss.
+    patience : int or "auto", default="auto"
+        Stop after this many epochs without a better validation loss. ``"auto"`` is 8, or up to 24
+        on small tables.
     batch_size : int or "auto", default="auto"
     learning_rate : float, default=0.006
     weight_decay : float, default=0.15
@@ -123,7 +130,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         max_categories: int | None = 10_000,
         task: str = "auto",
         max_epochs: int | str = "auto",
-        patience: int = 8,
+        patience: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float = 6e-3,
         weight_decay: float = 0.15,
@@ -164,18 +171,13 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     def _requested_task(self) -> str:
         return self.task
 
-    def _checked_output(self) -> Output:
-        """``output`` may be set after the fit."""
-        _OUTPUT.check(self.output, "output", type(self).__name__)
-        return "row" if self.output == "row" else "columns"
-
     def _output_dtype(self) -> DTypeLike:
         return np.float32
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""
         model, table = self._read(X)
-        return model.infer(table, self._checked_output())
+        return model.infer(table, checked_output(self))
 
     def transform_tokens(self, X: TableLike) -> np.ndarray:
         """One vector a column, as a float32 array of shape (n_rows, n_columns, d).
@@ -203,13 +205,13 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         require_torch("module_")
         from .nn._layer import trained_module
 
-        return trained_module(model.network.embedding, model.weights)
+        return trained_module(model.network.embedding, model.weights | model.shown)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: ``age_emb0``, ..., ``t_trend``; or ``row0``, ``row1``, ..."""
         model = fitted_state(self)
         inputs = model.schema.input_names(input_features)
-        if self._checked_output() == "row":
+        if checked_output(self) == "row":
             return np.array([f"row{i}" for i in range(model.network.d_hidden)], dtype=object)
         names = []
         for j, width, has_trend in model.network.embedding.columns:

@@ -48,6 +48,7 @@ def small(learner=TabEmbedPipeline, config=None, **params):
     """An estimator that trains in a blink."""
     backbone = MLPBackbone(d_hidden=16, n_members=2)
     defaults = {"max_epochs": 2, "backbone": backbone, "random_state": 0, "device": "cpu"}
+    defaults |= {} if learner is TabEmbedPipeline else {"n_folds": 1}
     return learner(config, **defaults | params)
 
 

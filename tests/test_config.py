@@ -109,7 +109,5 @@ def test_needs_x_train():
 
 @pytest.mark.parametrize("learner", LEARNERS[1:])
 def test_predictors_share_the_pipelines_defaults(learner):
-    assert (
-        learner().get_params() | {"output": "columns", "task": "auto"}
-        == TabEmbedPipeline().get_params()
-    )
+    own, pipelines = learner().get_params(), TabEmbedPipeline().get_params()
+    assert pipelines.items() - own.items() == {("output", "columns"), ("task", "auto")}

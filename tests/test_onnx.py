@@ -72,7 +72,7 @@ def in_torch(estimator, X):
     model = fitted_state(estimator)
     inputs = encode_table(model.encodings, model.schema.read(X, ""))
     arrays = {k: torch.tensor(v) for k, v in (model.weights | model.network.constants()).items()}
-    network = BoundNetwork(model.network, TorchOps(), arrays)
+    network = BoundNetwork(model.network, TorchOps(), arrays, model.linear)
     inputs = {name: torch.tensor(array) for name, array in inputs.items()}
     return network, inputs
 
@@ -121,7 +121,7 @@ def test_three_back_ends_agree(name, tables, data):
     network, inputs = in_torch(estimator, new)
     model = fitted_state(estimator)
     served = model.infer(model.schema.read(new, ""), "row")
-    assert_same(network.row(inputs), served, 1e-4)
+    assert_same(network.row(inputs, model.row_softening), served, 1e-4)
     if isinstance(estimator, TabEmbedPipeline):
         columns = estimator.set_params(output="columns").transform(new)
         assert_same(estimator.module_(*estimator.to_tensors(new)).detach(), columns, 1e-4)

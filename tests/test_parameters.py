@@ -57,9 +57,10 @@ TRAINING = COLUMNS | {
     "random_state": [1],
     "output": ["row"],
     "task": ["regression"],
+    "n_folds": [2],
 }
-# These leave the result alone; training/test_training.py checks what they do.
-ELSEWHERE = {"verbose", "device"}
+# These leave the result alone; the tests in training/ check what they do.
+ELSEWHERE = {"verbose", "device", "n_jobs"}
 PREPROCESSORS = {
     "binner": BINS
     | {

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Generic, Protocol, Self, TypeVar
+from operator import itemgetter
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .holdout import Holdout
 
 Summary = TypeVar("Summary")
+Other = TypeVar("Other", np.ndarray, "Tensor")
 
 
 @dataclass
@@ -26,13 +28,21 @@ class Chunk:
     table: Table
     target: Target | None = None
     weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, table: Table, y: TargetLike | None = None, sample_weight: ArrayLike | None = None
+        cls,
+        table: Table,
+        y: TargetLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
+        if groups is not None and np.shape(groups) != (table.n_rows,):
+            raise ValueError(f"groups has shape {np.shape(groups)}, expected ({table.n_rows},).")
         target = None if y is None else read_target(y, table.n_rows)
-        return cls(table, target, read_weights(sample_weight, table.n_rows))
+        weights = read_weights(sample_weight, table.n_rows)
+        return cls(table, target, weights, None if groups is None else np.asarray(groups))
 
     def rows(self, rows: np.ndarray) -> Self:
         return replace(
@@ -40,6 +50,7 @@ class Chunk:
             table=self.table.rows(rows),
             target=self.target and self.target.rows(rows),
             weights=None if self.weights is None else self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
 
     def reduce(
@@ -91,7 +102,11 @@ class Encoded(Generic[Array]):
     def n_rows(self) -> int:
         return len(next(iter(self.inputs.values())))
 
-    def map(self, function: Callable[[Array], "Tensor"]) -> "Encoded[Tensor]":
+    def slices(self, size: int) -> Iterator["Encoded[Array]"]:
+        starts = range(0, self.n_rows, size)
+        return (self.map(itemgetter(slice(i, i + size))) for i in starts)
+
+    def map(self, function: Callable[[Array], Other]) -> "Encoded[Other]":
         target, weights = (None if a is None else function(a) for a in (self.target, self.weights))
         return Encoded({name: function(a) for name, a in self.inputs.items()}, target, weights)
 
@@ -120,13 +135,21 @@ class Dataset(Source, Protocol):
     @property
     def has_target(self) -> bool: ...
 
+    def weighted(self) -> "Dataset":
+        """Without the rows whose weight is zero."""
+
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
 
-    def split(self, holdout: "Holdout") -> tuple["Dataset", "Dataset | None"]:
-        """The training rows and the validation rows."""
+    def split(self, holdout: "Holdout") -> list["Split"]:
+        """One for each fold."""
 
     def epochs(
         self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
         """A function whose every call yields all rows, encoded, in well-mixed chunks."""
+
+
+class Split(NamedTuple):
+    training: Dataset
+    validation: Dataset | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._table import Table
-from .chunks import Chunk, Encoded, Summary
+from .chunks import Chunk, Encoded, Split, Summary
 from .holdout import Holdout
 
 
@@ -15,6 +15,8 @@ class LoadedData:
     """A ``Dataset`` of one chunk."""
 
     chunk: Chunk
+    # If some rows were dropped, all of them, since a splitter counts by their positions.
+    given: Chunk | None = None
 
     @property
     def header(self) -> Table:
@@ -32,13 +34,34 @@ class LoadedData:
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         return [function(self.chunk)]
 
-    def split(self, holdout: Holdout) -> tuple["LoadedData", "LoadedData | None"]:
-        training, validation = holdout.split(self.chunk)
-        held = LoadedData(self.chunk.rows(validation)) if len(validation) else None
-        return LoadedData(self.chunk.rows(training)), held
+    def weighted(self) -> "LoadedData":
+        weights = self.chunk.weights
+        if weights is None or weights.all():
+            return self
+        return LoadedData(self.chunk.rows(np.flatnonzero(weights)), self.chunk)
+
+    def split(self, holdout: Holdout) -> list[Split]:
+        if isinstance(holdout.validation, str | None):
+            sides = [(np.flatnonzero(~m), np.flatnonzero(m)) for m in holdout.held(self.chunk)]
+            return [_split(self.chunk, *rows) for rows in sides]
+        given = self.given or self.chunk
+        training, validation = holdout.split_by_splitter(given)
+        if given.weights is not None:
+            training, validation = (r[given.weights[r] > 0] for r in (training, validation))
+            if not len(training):
+                raise ValueError(
+                    "Every training row has a sample_weight of zero, after validation rows are "
+                    "set aside."
+                )
+        return [_split(given, training, validation)]
 
     def epochs(
         self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
         encoded = [encode(self.chunk)]
         return lambda: iter(encoded)
+
+
+def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray) -> Split:
+    held = LoadedData(chunk.rows(validation)) if len(validation) else None
+    return Split(LoadedData(chunk.rows(training)), held)

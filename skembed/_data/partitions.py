@@ -13,7 +13,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from .._table import Table, read_table
-from .chunks import Chunk, Encoded, Summary, concatenate
+from .chunks import Chunk, Encoded, Split, Summary, concatenate
 from .holdout import Holdout
 
 # Samples and validation sets hold about this many rows.
@@ -152,7 +152,10 @@ class Partitions:
         """How many rows pass the filters."""
         return sum(_compute_present(self._tasks(lambda chunk: chunk.table.n_rows)))
 
-    def split(self, holdout: Holdout) -> tuple[Self, Self | None]:
+    def weighted(self) -> Self:
+        return self
+
+    def split(self, holdout: Holdout) -> list[Split]:
         if not isinstance(holdout.validation, str | None):
             raise ValueError(
                 "A splitter needs all rows at once. With Dask, validation must be 'auto', "
@@ -170,7 +173,7 @@ class Partitions:
         n_held = validation.count_rows() if size else 0
         if size and holdout.is_lopsided(n_held, size):
             return self.split(replace(holdout, stretches=None))
-        return (training, validation) if 0 < n_held < self._n_rows else (self, None)
+        return [Split(training, validation) if 0 < n_held < self._n_rows else Split(self, None)]
 
     def epochs(
         self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int

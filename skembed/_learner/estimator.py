@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._data.chunks import Chunk, Dataset
+from .._data.chunks import Chunk, Dataset, Split
 from .._data.holdout import VALIDATION, Holdout, Splitter
 from .._data.memory import LoadedData
 from .._estimator import TableEstimator
-from .._model.blueprint import Blueprint, Split, fit_groups, stretches_of, survey
+from .._model.blueprint import Blueprint, SplitsBy, fit_groups, stretches_of, survey
 from .._model.fitted import FittedModel, History
 from .._model.groups.base import FitContext
 from .._model.groups.times import named_times, with_layouts
@@ -24,7 +24,7 @@ from .._model.schedule import Schedule
 from .._model.tasks import Task, choose_task
 from .._stats.census import CENSUS_RULES, Census
 from .._stats.scalers import SCALER, Transformer
-from .._table import Schema, declared_roles, read_table, warn_of_empty_rows
+from .._table import NUMERICAL, Schema, declared_roles, read_table, warn_of_empty_rows
 from .._utils import rules
 from .._utils.torch_needed import require_torch
 from .._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
@@ -56,7 +56,7 @@ class Learner(TableEstimator[FittedModel]):
         "scaler": SCALER,
         **CENSUS_RULES,
         "max_epochs": _AUTO | rules.integer(0),
-        "patience": rules.integer(1),
+        "patience": _AUTO | rules.integer(1),
         "batch_size": _AUTO | rules.integer(1),
         "learning_rate": rules.number(0),
         "weight_decay": rules.number(0, with_low=True),
@@ -72,6 +72,7 @@ class Learner(TableEstimator[FittedModel]):
         "random_state": rules.RANDOM_STATE,
         "verbose": rules.BOOL | rules.integer(0),
     }
+    _predicts: ClassVar[bool] = False
     history_: History
     task_: str | None
 
@@ -88,7 +89,7 @@ class Learner(TableEstimator[FittedModel]):
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
         max_epochs: int | str = "auto",
-        patience: int = 8,
+        patience: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float = 6e-3,
         weight_decay: float = 0.15,
@@ -144,6 +145,9 @@ class Learner(TableEstimator[FittedModel]):
     def _requested_task(self) -> str:
         raise NotImplementedError
 
+    def _count_folds(self, data: Dataset, given: Dataset | None) -> int | str:
+        return 1
+
     def _uses_target(self) -> bool:
         return True
 
@@ -176,7 +180,7 @@ class Learner(TableEstimator[FittedModel]):
             Rows for early stopping, in place of those that ``validation`` would pick.
         """
         self._check_params()
-        chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight)
+        chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight, groups)
         warn_of_empty_rows(chunk.table)
         if (y_val is None) != (y is None or X_val is None):
             raise ValueError("Pass X_val and y_val together, or X_val alone when there is no y.")
@@ -184,38 +188,34 @@ class Learner(TableEstimator[FittedModel]):
         if X_val is not None:
             held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__)
             given = LoadedData(Chunk.of(held, y_val))
-        self._adopt(self._learn(LoadedData(chunk), given, groups))
+        self._adopt(self._learn(LoadedData(chunk), given))
         return self
 
-    def _learn(
-        self, data: Dataset, given: Dataset | None = None, groups: ArrayLike | None = None
-    ) -> FittedModel:
+    def _learn(self, data: Dataset, given: Dataset | None = None) -> FittedModel:
         require_torch(f"Fitting a {type(self).__name__}")
-        from .._training.loop import train
+        from .._training.folds import train_folds
 
         seed = rules.draw_seed(self.random_state)
         schema = Schema.of(data.header, self.missing_values)
-        task = choose_task(data, self._requested_task())
-        holdout = Holdout(self.validation, self.validation_fraction, seed, task.strata, groups)
-        split = partial(_split, data, given, holdout)
-
-        blueprint: Blueprint
-        if self.pretrained is None:
-            blueprint, training, validation = self._design(data, schema, task, split, seed)
-            weights = {}
+        task, data = choose_task(data, self._requested_task()), data.weighted()
+        n_folds = self._count_folds(data, given)
+        holdout = Holdout(self.validation, self.validation_fraction, seed, task.strata, n_folds)
+        splits_by = partial(_splits, data, given, holdout)
+        source = None if self.pretrained is None else pretrained_model(self, data.header)
+        if source is None:
+            folds = self._design(data, schema, task, splits_by, seed)
         else:
-            source = pretrained_model(self, data.header)
             blueprint = source.reused(schema)
-            training, validation = split(stretches_of(blueprint.groups, blueprint.schema))
-            weights = {k: v for k, v in source.weights.items() if not k.startswith("head.")}
-        blueprint = blueprint.aimed_at(task, training)
+            [split] = splits_by(blueprint.schema, stretches_of(blueprint.groups, blueprint.schema))
+            folds = [(blueprint, split)]
+        folds = [(blueprint.aimed_at(task, split.training), split) for blueprint, split in folds]
         schedule = self._schedule(seed, given is None and self.validation == "auto")
-        return train(blueprint, training, validation, schedule, weights)
+        return train_folds(folds, schedule, source, getattr(self, "n_jobs", None))
 
     def _design(
-        self, data: Dataset, schema: Schema, task: Task, split: Split, seed: int
-    ) -> tuple[Blueprint, Dataset, Dataset | None]:
-        """A new model's blueprint, its training rows and its validation rows."""
+        self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, seed: int
+    ) -> list[tuple[Blueprint, Split]]:
+        """A new model's blueprint for each fold, and that fold's rows."""
         config = resolve_embedding(self.embedding_config)
         backbone = built_from(resolve_backbone(self.backbone), BACKBONES)
         times = [*([] if self.time is None else self.time), *(named_times(config, schema) or [])]
@@ -228,10 +228,12 @@ class Learner(TableEstimator[FittedModel]):
         n_present = [column["n_present"] for column in counts]
         missing_shares = [1 - n / counts[0]["n_rows"] for n in n_present]
         context = FitContext(schema, vocabulary, n_present, config, self.scaler, task, seed, data)
-        groups, training, validation = fit_groups(context, split)
-        return Blueprint(schema, groups, task, backbone, missing_shares), training, validation
+        return [
+            (Blueprint(schema, groups, task, backbone, missing_shares), split)
+            for groups, split in fit_groups(context, splits_by)
+        ]
 
-    def _schedule(self, seed: int, rehearses_forecasts: bool) -> Schedule:
+    def _schedule(self, seed: int, is_validation_auto: bool) -> Schedule:
         return Schedule(
             max_epochs=self.max_epochs,
             patience=self.patience,
@@ -242,7 +244,9 @@ class Learner(TableEstimator[FittedModel]):
             device=self.device,
             verbose=self.verbose,
             seed=seed,
-            rehearses_forecasts=rehearses_forecasts,
+            rehearses_forecasts=is_validation_auto,
+            blends=is_validation_auto,
+            calibrates=not self._predicts,
         )
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
@@ -250,13 +254,15 @@ class Learner(TableEstimator[FittedModel]):
         return {**super()._fitted_attributes(fitted), **learned}
 
 
-def _split(
+def _splits(
     data: Dataset,
     given: Dataset | None,
     holdout: Holdout,
+    schema: Schema,
     stretches: Callable[[Chunk], np.ndarray] | None,
-) -> tuple[Dataset, Dataset | None]:
+) -> list[Split]:
     if given is not None:
-        return data, given
-    is_auto = holdout.validation == "auto" and holdout.groups is None
-    return data.split(replace(holdout, stretches=stretches if is_auto else None))
+        return [Split(data, given)]
+    stretches = stretches if holdout.validation == "auto" else None
+    has_numbers = bool(schema.positions(NUMERICAL))
+    return data.split(replace(holdout, stretches=stretches, has_numbers=has_numbers))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.chunks import Chunk, Dataset
+from .._data.chunks import Chunk, Dataset, Split
 from .._stats.census import Census, ColumnCounts
 from .._stats.vocabulary import Vocabulary
 from .._table import CATEGORICAL, NUMERICAL, Schema
@@ -22,8 +22,8 @@ from .tasks import Supervised, Task
 
 # So that the level outweighs what else those coordinates hold.
 _LEVEL_GAIN = 5
-# The training and validation rows, given a function that numbers the runs that stay together.
-Split = Callable[[Callable[[Chunk], np.ndarray] | None], tuple[Dataset, Dataset | None]]
+# Each fold's rows, given a function that numbers the runs that stay together.
+SplitsBy = Callable[[Schema, Callable[[Chunk], np.ndarray] | None], list[Split]]
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,12 @@ class Blueprint:
         padded = np.pad(shown, [(0, 0), (0, d - shown.shape[1])]).astype(np.float32)
         return {f"embedding.{branch.name}.date_level": padded}
 
-    def network_of(self, n_outputs: int) -> Network:
+    def network_of(self, n_outputs: int, has_linear_path: bool) -> Network:
         branches = [branch for group in self.groups for branch in group.branches()]
         embedding = Embedding(tuple(sorted(branches, key=lambda branch: branch.comes_last)))
         context = [b for g in self.groups for b in g.context() if self.backbone.can_memorise]
-        return Network(
-            embedding, Embedding(tuple(context)), self.backbone, n_outputs, bool(self.level)
-        )
+        is_steered = has_linear_path or self.level is not None
+        return Network(embedding, Embedding(tuple(context)), self.backbone, n_outputs, is_steered)
 
 
 def survey(census: Census, data: Dataset) -> tuple[Schema, Vocabulary, list[ColumnCounts]]:
@@ -106,15 +105,19 @@ def stretches_of(
 
 
 def fit_groups(
-    context: FitContext, split: Split
-) -> tuple[tuple[ColumnGroup, ...], Dataset, Dataset | None]:
-    """The groups, the training rows and the validation rows."""
+    context: FitContext, splits_by: SplitsBy
+) -> list[tuple[tuple[ColumnGroup, ...], Split]]:
+    """For each fold, its groups and its rows. Folds share the groups that they can."""
     owners = {j: kind for kind in GROUPS for j in kind.claims(context)}
 
-    def fit(kind: type[ColumnGroup], context: FitContext) -> ColumnGroup:
-        return kind.fit(context, tuple(j for j in sorted(owners) if owners[j] is kind))
+    def fit(kind: type[ColumnGroup], training: Dataset | None) -> ColumnGroup:
+        positions = tuple(j for j in sorted(owners) if owners[j] is kind)
+        return kind.fit(replace(context, training=training), positions)
 
-    early = {kind: fit(kind, context) for kind in GROUPS if not kind.uses_target}
-    training, validation = split(stretches_of(list(early.values()), context.schema))
-    context = replace(context, training=training)
-    return tuple(early.get(kind) or fit(kind, context) for kind in GROUPS), training, validation
+    shared = {kind: fit(kind, None) for kind in GROUPS if not kind.uses_target}
+    folds = []
+    for split in splits_by(context.schema, stretches_of(list(shared.values()), context.schema)):
+        groups = {kind: shared.get(kind) or fit(kind, split.training) for kind in GROUPS}
+        shared = {kind: g for kind, g in groups.items() if not g.follows_target(context)}
+        folds.append((tuple(groups.values()), split))
+    return folds

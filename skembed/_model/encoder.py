@@ -1,7 +1,7 @@
 """From a table to the network's named inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
@@ -39,12 +39,19 @@ class Encoder(Generic[Array]):
     def of(groups: Sequence[Encoding], reader: Reader[Array]) -> "Encoder[Array]":
         return Encoder(reader.ops, [(group, group.read(reader)) for group in groups])
 
+    def each(self, rows: slice | None = None) -> list[dict[str, Array]]:
+        """The inputs that each group gives."""
+        return [
+            group.encode(self.ops, read if rows is None else {k: x[rows] for k, x in read.items()})
+            for group, read in self.read
+        ]
+
     def inputs(self, rows: slice | None = None) -> dict[str, Array]:
-        inputs: dict[str, Array] = {}
-        for group, columns in self.read:
-            block = columns if rows is None else {name: x[rows] for name, x in columns.items()}
-            inputs |= group.encode(self.ops, block)
-        return inputs
+        return merged(self.each(rows))
+
+
+def merged(inputs: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: x for some in inputs for name, x in some.items()}
 
 
 def chunk_width(groups: Sequence[Encoding]) -> int:

@@ -1,9 +1,10 @@
 """All that a fit of a network has learned, as one immutable value."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Generic, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,16 +17,39 @@ from .._utils.parallel import map_blocks
 from .._utils.records import stored_as
 from .._utils.types import Shape
 from .blueprint import Blueprint
-from .encoder import Encoder, chunk_width
+from .encoder import Encoder, Encoding, chunk_width, merged
 from .groups import Categories, ColumnGroup
 from .groups.base import Span, Stages
+from .level import Level
+from .linear_path import LinearPath
 from .network import BoundNetwork, Network
-from .tasks import Supervised
+from .tasks import Supervised, Task
 
 Output = Literal["columns", "tokens", "row", "predictions"]
 History = list[dict[str, float]]
 # The widest layer of a block of rows holds this many numbers, so that it stays in the cache.
 _BLOCK_FLOATS = 2**18
+
+
+@dataclass(frozen=True)
+class Program(Generic[Array]):
+    """How an output is computed: a function of what each of some encodings gives."""
+
+    encodings: list[Encoding]
+    function: Callable[[Sequence[Mapping[str, Array]]], Array]
+
+
+@stored_as("fold")
+@dataclass(frozen=True)
+class Fold:
+    """How another fold's model differs from the first one's."""
+
+    # None for each group that it shares.
+    groups: tuple[ColumnGroup | None, ...]
+    task: Task
+    level: Level | None
+    weights: dict[str, np.ndarray]
+    linear: LinearPath | None
 
 
 @stored_as("model")
@@ -36,13 +60,42 @@ class FittedModel(Blueprint):
     n_outputs: int
     weights: dict[str, np.ndarray]
     history: History
+    linear: LinearPath | None = None
+    # See BoundNetwork.row.
+    row_softening: float | None = None
+    # Weights of the embedding that users see in place of those that feed the backbone.
+    shown: dict[str, np.ndarray] = field(default_factory=dict)
+    # They join in predictions, and in nothing else.
+    other_folds: tuple[Fold, ...] = ()
 
     @classmethod
     def of(
-        cls, blueprint: Blueprint, n_outputs: int, weights: dict[str, np.ndarray], history: History
+        cls,
+        blueprint: Blueprint,
+        n_outputs: int,
+        weights: dict[str, np.ndarray],
+        history: History,
+        linear: LinearPath | None,
     ) -> "FittedModel":
-        settled = {field.name: getattr(blueprint, field.name) for field in fields(Blueprint)}
-        return cls(**settled, n_outputs=n_outputs, weights=weights, history=history)
+        settled = {f.name: getattr(blueprint, f.name) for f in fields(Blueprint)}
+        return cls(**settled, n_outputs=n_outputs, weights=weights, history=history, linear=linear)
+
+    def joined_by(self, others: Sequence["FittedModel"]) -> "FittedModel":
+        def own_groups(other: FittedModel) -> tuple[ColumnGroup | None, ...]:
+            pairs = zip(other.groups, self.groups, strict=True)
+            return tuple(None if own is first else own for own, first in pairs)
+
+        folds = (Fold(own_groups(m), m.task, m.level, m.weights, m.linear) for m in others)
+        return replace(self, other_folds=tuple(folds))
+
+    @cached_property
+    def _others(self) -> list["FittedModel"]:
+        def model_of(fold: Fold) -> FittedModel:
+            groups = tuple(a or b for a, b in zip(fold.groups, self.groups, strict=True))
+            own = replace(fold, groups=groups)
+            return replace(self, **vars(own), other_folds=())
+
+        return list(map(model_of, self.other_folds))
 
     def reused(self, schema: Schema) -> Blueprint:
         """The blueprint for a further fit, on the same columns under ``schema``'s names."""
@@ -53,34 +106,52 @@ class FittedModel(Blueprint):
 
     def __post_init__(self) -> None:
         self.network.check(self.weights)
+        self._others  # noqa: B018 (each checks its own weights)
 
     @cached_property
     def network(self) -> Network:
-        return self.network_of(self.n_outputs)
+        return self.network_of(self.n_outputs, self.linear is not None)
 
     @property
     def supervised(self) -> Supervised:
         assert isinstance(self.task, Supervised)
         return self.task
 
-    def bind(self, ops: Ops[Array]) -> BoundNetwork[Array]:
-        arrays = {**self.weights, **self.network.constants()}
+    def bind(self, ops: Ops[Array], *, as_shown: bool = False) -> BoundNetwork[Array]:
+        arrays = self.weights | self.network.constants() | (self.shown if as_shown else {})
         constants = {name: ops.constant(np.asarray(array)) for name, array in arrays.items()}
-        return BoundNetwork(self.network, ops, constants)
+        return BoundNetwork(self.network, ops, constants, self.linear)
 
     @cached_property
     def _served(self) -> BoundNetwork[np.ndarray]:
-        return self.bind(NUMPY)
+        return self.bind(NUMPY, as_shown=True)
 
-    def function(
-        self, network: BoundNetwork[Array], output: Output
-    ) -> Callable[[Mapping[str, Array]], Array]:
-        """From the inputs to one of the outputs."""
-        if output == "predictions":
-            return lambda inputs: self.supervised.link(network.ops, network.outputs(inputs))
+    def _prediction(self, ops: Ops[Array]) -> Callable[[Mapping[str, Array]], Array]:
+        """That of this fold alone."""
+        network = self.bind(ops)
+        return lambda inputs: self.supervised.link(ops, network.outputs(inputs))
+
+    def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
         if output == "row":
-            return network.row
-        return network.embedding.tokens if output == "tokens" else network.embedding.columns
+            row = self.bind(ops).row
+            return Program(self.encodings, lambda each: row(merged(each), self.row_softening))
+        if output != "predictions":
+            embed = getattr(self.bind(ops, as_shown=True).embedding, output)
+            return Program([*self.active_groups], lambda each: embed(merged(each)))
+        models = [self, *self._others]
+        shared = {id(encoding): encoding for model in models for encoding in model.encodings}
+        places = {key: i for i, key in enumerate(shared)}
+        folds = [(m._prediction(ops), [places[id(e)] for e in m.encodings]) for m in models]
+
+        def average(each: Sequence[Mapping[str, Array]]) -> Array:
+            first, *rest = (predict(merged(each[i] for i in own)) for predict, own in folds)
+            return reduce(add, rest, first) / len(folds) if rest else first
+
+        return Program(list(shared.values()), average)
+
+    @cached_property
+    def _programs(self) -> dict[Output, Program[np.ndarray]]:
+        return {}
 
     def row_shape(self, output: Output) -> Shape:
         if output == "tokens":
@@ -93,20 +164,19 @@ class FittedModel(Blueprint):
         """An output for every row of a table that the schema has read."""
         dtype = np.float64 if output == "predictions" else np.float32
         result = allocate((table.n_rows, *self.row_shape(output)), dtype, "d_embedding")
-        function = self.function(self._served, output)
-        is_deep = output in ("row", "predictions")
-        encodings = self.encodings if is_deep else self.active_groups
-        width = self.network.d_widest(with_backbone=is_deep)
-
+        if output not in self._programs:
+            self._programs[output] = self.program(NUMPY, output)
+        encodings, function = self._programs[output].encodings, self._programs[output].function
+        width = self.network.d_widest(with_backbone=output in ("row", "predictions"))
         size = max(_BLOCK_FLOATS // width, 64)
 
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.
             with np.errstate(over="ignore", invalid="ignore"):
-                inputs, block = encoder.inputs(rows), part[rows]
+                each, block = encoder.each(rows), part[rows]
                 for start in range(0, len(block), size):
                     some = slice(start, start + size)
-                    block[some] = function({name: x[some] for name, x in inputs.items()})
+                    block[some] = function([{k: x[some] for k, x in one.items()} for one in each])
 
         for rows, chunk in table.chunks(chunk_width(encodings)):
             encoder = Encoder.of(encodings, TableReader(chunk))

@@ -13,6 +13,7 @@ from .embedding import BoundEmbedding, Embedding
 from .layers.backbones import Backbone, Shapes
 from .layers.base import Declared, Weight, Weights, dense, dense_weights, filled, prefixed
 from .layers.temporal import TrendGate
+from .linear_path import LinearPath
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Network:
     context: Embedding
     backbone: Backbone
     n_outputs: int
-    # Whether the outputs ride on the inputs "centre" and "spread".
-    has_level: bool
+    # Whether the outputs are more than the head's: they ride on a level, or join a linear path.
+    is_steered: bool
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -51,10 +52,11 @@ class Network:
         declared |= prefixed("backbone", self.backbone.weights(self.shapes))
         for i, gate in self.gates.items():
             declared |= prefixed(f"gates.{i}", gate.weights(self.d_hidden))
-        if self.has_level:
+        if self.is_steered:
             declared["head.inverse"] = filled(
                 self.n_outputs, self.d_hidden, value=0, is_learned=False
             )
+            declared["head.emphasis"] = filled(value=1, is_learned=False)
         return declared | {
             **prefixed("head", dense_weights(self.d_hidden, self.n_outputs)),
             "row_centre": filled(self.d_hidden, value=0, is_learned=False),
@@ -92,11 +94,22 @@ class Network:
         return max(embedding.width, *widths)
 
 
+def on_level(outputs: Array, inputs: Mapping[str, Array]) -> Array:
+    """The outputs as they ride on the level, if the inputs hold one."""
+    return inputs["centre"] + inputs["spread"] * outputs if "centre" in inputs else outputs
+
+
 class BoundNetwork(Generic[Array]):
     """A network with its weights and constants, in one back end."""
 
-    def __init__(self, network: Network, ops: Ops[Array], arrays: Mapping[str, Array]) -> None:
-        self.network = network
+    def __init__(
+        self,
+        network: Network,
+        ops: Ops[Array],
+        arrays: Mapping[str, Array],
+        linear: LinearPath | None = None,
+    ) -> None:
+        self.network, self._linear = network, linear
         self.ops: Ops[Array] = ops
         self.weights: Weights[Array] = Weights(arrays)
         self.embedding: BoundEmbedding[Array] = network.embedding.bind(
@@ -120,23 +133,33 @@ class BoundNetwork(Generic[Array]):
             hidden = gate.adjust(self.ops, self.weights.under(f"gates.{i}"), hidden, parts[i])
         return hidden
 
-    def outputs(self, inputs: Mapping[str, Array]) -> Array:
+    def head(self, inputs: Mapping[str, Array]) -> Array:
         """Shape (n_members, n_rows, n_outputs)."""
-        return self._on_level(
-            dense(self.ops, self.weights.under("head"), self.hidden(inputs)), inputs
-        )
+        return dense(self.ops, self.weights.under("head"), self.hidden(inputs))
 
-    def _on_level(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
-        return inputs["centre"] + inputs["spread"] * outputs if self.network.has_level else outputs
+    def _blend(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
+        if self._linear is None:
+            return outputs
+        return self._linear.mix(self.ops, outputs, self._linear.terms(self.ops, inputs))
+
+    def blended(self, inputs: Mapping[str, Array]) -> Array:
+        return self._blend(self.head(inputs), inputs)
+
+    def outputs(self, inputs: Mapping[str, Array]) -> Array:
+        return on_level(self.blended(inputs), inputs)
 
     def mean_hidden(self, inputs: Mapping[str, Array]) -> Array:
-        """Shape (n_rows, d_hidden), moved so that the head alone gives the level too."""
+        """Shape (n_rows, d_hidden), moved so that the head alone gives the outputs."""
         mean, head = self.ops.xp.mean(self.hidden(inputs), axis=0), self.weights.under("head")
-        if not self.network.has_level:
+        if not self.network.is_steered:
             return mean
         plain = dense(self.ops, head, mean)
-        return self.ops.affine(self._on_level(plain, inputs) - plain, head["inverse"], mean)
+        steered = on_level(self._blend(plain, inputs), inputs)
+        return self.ops.affine(steered * head["emphasis"] - plain, head["inverse"], mean)
 
-    def row(self, inputs: Mapping[str, Array]) -> Array:
-        """That, centred and scaled for a linear model's solver."""
-        return (self.mean_hidden(inputs) - self.weights["row_centre"]) / self.weights["row_scale"]
+    def row(self, inputs: Mapping[str, Array], softening: float | None) -> Array:
+        """That, centred and scaled; with ``softening``, drawn towards a length of 1."""
+        row = (self.mean_hidden(inputs) - self.weights["row_centre"]) / self.weights["row_scale"]
+        if softening is None:
+            return row
+        return row * self.ops.rsqrt(self.ops.xp.sum(row * row, axis=1, keepdims=True) + softening)

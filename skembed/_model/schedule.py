@@ -11,7 +11,7 @@ _ROW_BUDGET = 1_400_000
 @dataclass(frozen=True)
 class Schedule:
     max_epochs: int | str
-    patience: int
+    patience: int | str
     batch_size: int | str
     learning_rate: float
     weight_decay: float
@@ -21,11 +21,20 @@ class Schedule:
     seed: int
     # Whether recent validation rows are judged as a forecast would be, with their date veiled.
     rehearses_forecasts: bool
+    # Whether the validation rows also choose a blend with a linear path.
+    blends: bool
+    # Whether the embeddings are the product, and so are suited to a next step.
+    calibrates: bool
 
     def n_epochs(self, n_rows: int) -> int:
         automatic = np.clip(_ROW_BUDGET // n_rows, 8, 150)
         return int(automatic if self.max_epochs == "auto" else self.max_epochs)
 
+    def n_idle_epochs(self, n_rows: int) -> int:
+        # On few rows an epoch is a few steps, and its validation loss is noisy.
+        automatic = np.clip(24_000 // n_rows, 8, 24)
+        return int(automatic if self.patience == "auto" else self.patience)
+
     def batch_rows(self, n_rows: int) -> int:
-        automatic = np.clip(n_rows // 32, 32, 256 if n_rows < 1_000_000 else 1024)
+        automatic = np.clip(3 * n_rows**0.5, 32, 256 if n_rows < 1_000_000 else 1024)
         return int(automatic if self.batch_size == "auto" else self.batch_size)

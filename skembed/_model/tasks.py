@@ -87,6 +87,22 @@ class Supervised(Task, Objective):
         """The level and spread of those values, as a centre and a unit for the outputs."""
         return level, spread
 
+    def as_numbers(self, target: np.ndarray) -> np.ndarray:
+        """What ``encode`` gave, as values of shape (n_rows, k) that least squares can fit."""
+        return target
+
+    def loss_per_nat(self, mean_loss: float) -> float:
+        """How much summed loss makes one model e times less likely than another."""
+        return max(2 * mean_loss, 1e-30)
+
+    def default_penalty(self, head: np.ndarray) -> float:
+        """What a default ``Ridge`` or its like adds to the summed loss for these coefficients."""
+        return float(np.square(head).sum() / len(head))
+
+    def row_gain(self, loss: float) -> float:
+        """The factor on ``output="row"`` that suits that penalty: more, the less noise there is."""
+        return 0.2 / math.sqrt(max(loss, 0.01))
+
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:
         """What ``predict`` makes of those."""
         return predictions[:, 0] if self.n_outputs == 1 else predictions
@@ -147,7 +163,20 @@ class LogLoss(Supervised):
         return self.coding.encode(target_of(chunk))
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
-        return (self.encode(chunk)[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+        return self.as_numbers(self.encode(chunk))
+
+    def as_numbers(self, target: np.ndarray) -> np.ndarray:
+        return (target[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+
+    def loss_per_nat(self, mean_loss: float) -> float:
+        return 1
+
+    def default_penalty(self, head: np.ndarray) -> float:
+        # For two classes, LogisticRegression has one vector: their difference.
+        return float(np.square(head - head.mean(axis=0)).sum() / (1 if len(head) == 2 else 2))
+
+    def row_gain(self, loss: float) -> float:
+        return 0.3
 
     def level_zeros(self) -> list[float]:
         return [math.inf] * self.n_outputs

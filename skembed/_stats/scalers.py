@@ -52,6 +52,8 @@ class Scaler(ABC):
     is_bounded = True
     # Why it cannot be exported, if prepare changes the numbers.
     export_obstacle: str | None = None
+    # The b of a last step x / sqrt(1 + b * x**2).
+    bend = 0.0
 
     def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
         """The step that only NumPy can take, and that may refuse a column by name."""
@@ -125,6 +127,7 @@ class Robust(Scaler):
     median: np.ndarray
     # The interquartile range, or half the range where that is zero.
     spread: np.ndarray
+    bend = 1 / _CLIP**2
 
     @classmethod
     def fit(cls, source: Source, seed: int) -> Self:
@@ -147,7 +150,7 @@ class Robust(Scaler):
     def scale(self, ops: Ops[Array], numbers: Array) -> Array:
         scores = ops.cast(standardise(ops, numbers, self.median, self.spread, _LIMIT), np.float32)
         stretch = scores * scores
-        stretch *= 1 / _CLIP**2
+        stretch *= self.bend
         stretch += 1
         scores /= ops.xp.sqrt(stretch)
         return scores

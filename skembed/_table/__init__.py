@@ -1,6 +1,6 @@
 """Tables in, typed columns out: the only code that knows the input containers."""
 
-from .cells import Key, Markers, category_key
+from .cells import Column, Key, Markers, category_key, distinct
 from .containers import read_table
 from .roles import (
     CATEGORICAL,
@@ -22,6 +22,7 @@ __all__ = [
     "NUMERICAL",
     "TIME",
     "UNITS_PER_SECOND",
+    "Column",
     "ColumnSpec",
     "Key",
     "Markers",
@@ -32,6 +33,7 @@ __all__ = [
     "Times",
     "category_key",
     "declared_roles",
+    "distinct",
     "find_column",
     "infer_role",
     "merge_roles",

@@ -1,11 +1,15 @@
-"""What training hides at random: cells of the table, and entries of hidden layers."""
+"""The cells of the table that training hides at random."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from .._data.chunks import Encoded
 from .._model.groups import ColumnGroup
+
+# A row that loses this many times the usual share of its cells counts half.
+_HALVING = 2.5
 
 
 class Masker:
@@ -16,46 +20,39 @@ class Masker:
     ) -> None:
         self._groups, self._generator, self._device = groups, generator, device
 
+    def _uniform(self, *shape: int) -> Tensor:
+        draws = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
+        return draws.to(self._device)
+
     def hide(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        """The inputs with a share of cells hidden, and each group's mask of those cells."""
+        """The inputs with a share of cells hidden, and each group's mask of those cells.
+
+        Further cells that are hidden for their rarity are not in the masks.
+        """
         hidden, masks = dict(inputs), []
         for group in self._groups:
-            draws = _uniform((n_rows, len(group.positions)), self._generator).to(self._device)
-            masks.append(draws < rate + (1 - rate) * (group.rarity(inputs) if by_rarity else 0))
-            hidden |= group.hide(inputs, masks[-1])
+            draws = self._uniform(n_rows, len(group.positions))
+            masks.append(draws < rate)
+            rarity = group.rarity(inputs) if by_rarity else 0
+            hidden |= group.hide(inputs, draws < rate + (1 - rate) * rarity)
         return hidden, masks
+
+    def drop_tokens(self, rows: Encoded[Tensor], rate: float) -> Encoded[Tensor]:
+        """Rows that lose much count for little, or their large errors would drown the others'.
+
+        Under Adam the [UNK] vectors, which only such rows reach, learn as fast as before.
+        """
+        inputs, masks = self.hide(rows.inputs, rows.n_rows, rate, by_rarity=True)
+        trust = 1 / (1 + torch.cat(masks, dim=1).float().mean(dim=1) / (_HALVING * rate))
+        trust /= trust.mean()
+        return Encoded(inputs, rows.target, trust if rows.weights is None else trust * rows.weights)
 
     def vary(
         self, inputs: Mapping[str, Tensor], n_rows: int, *, is_training: bool
     ) -> dict[str, Tensor]:
         varied = dict(inputs)
         for group in self._groups:
-            varied |= group.vary(
-                inputs, lambda: _uniform((n_rows, 1), self._generator).to(self._device), is_training
-            )
+            varied |= group.vary(inputs, lambda: self._uniform(n_rows, 1), is_training)
         return varied
-
-
-class PooledDropout:
-    """Dropout whose masks are windows on one random sequence for each site.
-
-    On a CPU, drawing a new mask costs more than the layer that it follows.
-    """
-
-    def __init__(self, seeds: Mapping[str, int]) -> None:
-        self._generators = {site: torch.Generator().manual_seed(s) for site, s in seeds.items()}
-        self._pools: dict[str, Tensor] = {}
-
-    def __call__(self, x: Tensor, rate: float, site: str) -> Tensor:
-        generator, size = self._generators[site], x.numel()
-        if site not in self._pools or len(self._pools[site]) < 2 * size:
-            self._pools[site] = (_uniform((2 * size,), generator) >= rate).to(x) / (1 - rate)
-        pool = self._pools[site]
-        start = int(torch.randint(len(pool) - size, (), generator=generator, device="cpu"))
-        return x * pool[start : start + size].view(x.shape)
-
-
-def _uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")

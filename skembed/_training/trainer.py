@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
 
 import numpy as np
 import torch
@@ -15,10 +14,13 @@ from .._model.network import BoundNetwork, Network
 from .._model.schedule import Schedule
 from .._model.tasks import Objective
 from ..nn._ops import TorchDraws, TorchOps
-from .masking import Masker, PooledDropout
+from .kernels import TrainingOps, hidden_dtype
+from .masking import Masker
+from .optimiser import Optimiser
 from .reconstruction import HiddenCells
 
-_AVERAGED_EPOCHS = 3
+_AVERAGED_EPOCHS = 6
+_HEAD_START = 0.1
 
 
 def _resolve_device(name: str) -> torch.device:
@@ -41,10 +43,6 @@ def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], 
     return weights, seeds
 
 
-def _slices(rows: Encoded[Tensor], size: int) -> Iterator[Encoded[Tensor]]:
-    return (rows.map(itemgetter(slice(i, i + size))) for i in range(0, rows.n_rows, size))
-
-
 def _weighted(losses: Tensor, rows: Encoded[Tensor]) -> Tensor:
     return losses if rows.weights is None else losses * rows.weights
 
@@ -58,19 +56,22 @@ class Trainer:
         schedule: Schedule,
         n_rows: int,
         pretrained: Mapping[str, np.ndarray],
+        constant: np.ndarray,
     ) -> None:
+        """The outputs start near ``constant``."""
         self._network, self._objective, self._schedule = network, objective, schedule
         self._device = device = _resolve_device(str(schedule.device))
         weights, seeds = _first_weights(network, schedule.seed)
-        self.average = {
-            k: torch.tensor(v, device=device) for k, v in {**weights, **pretrained}.items()
-        }
-        self._current = {name: tensor.clone() for name, tensor in self.average.items()}
+        weights |= {"head.weight": weights["head.weight"] * _HEAD_START, "head.bias": constant}
+        weights |= pretrained
+        self.average = {k: torch.tensor(v, device=device) for k, v in weights.items()}
+        self._batch_rows = schedule.batch_rows(n_rows)
+        horizon = min(max(_AVERAGED_EPOCHS * n_rows / self._batch_rows, 20), 2000)
+        self._optimiser = Optimiser(self.average, network.stored(), schedule, horizon)
         self._constants = {
             k: torch.tensor(v, device=device) for k, v in network.constants().items()
         }
-        self._ops = TorchOps(is_training=True, masks=PooledDropout(seeds))
-        self._optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
+        self._ops = TrainingOps(seeds, hidden_dtype(device))
         self._generator = torch.Generator().manual_seed(schedule.seed)
         self._masker = Masker(groups, self._generator, device)
         # For each lookup, which of its rows training has met.
@@ -79,20 +80,8 @@ class Trainer:
             for group in groups
             for lookup in group.lookups()
         ]
-        self._batch_rows, self._n_steps = schedule.batch_rows(n_rows), 0
-        self._horizon = min(max(_AVERAGED_EPOCHS * n_rows / self._batch_rows, 20), 2000)
         # So that the widest layer stays in the cache.
-        self._block_rows = min(max(2**20 // network.d_widest(with_backbone=True), 16), 2048)
-
-    def _parameter_groups(self) -> list[dict[str, object]]:
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, weight in self._network.stored().items():
-            if weight.is_learned:
-                is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
-                rate = float(self._schedule.learning_rate) * weight.pace
-                decay = float(self._schedule.weight_decay) * is_decayed
-                groups.setdefault((rate, decay), []).append(self._current[name].requires_grad_())
-        return [{"params": p, "lr": lr, "weight_decay": decay} for (lr, decay), p in groups.items()]
+        self._block_rows = min(max(2**18 // network.d_widest(with_backbone=True), 16), 2048)
 
     def _averaged(self) -> BoundNetwork[Tensor]:
         return BoundNetwork(self._network, TorchOps(), self.average | self._constants)
@@ -116,11 +105,10 @@ class Trainer:
         )
         rows = self.pose(rows.map(lambda tensor: tensor.index_select(0, order)), is_training=True)
         if rate := float(self._schedule.token_dropout):
-            inputs, _ = self._masker.hide(rows.inputs, rows.n_rows, rate, by_rarity=True)
-            rows = Encoded(inputs, rows.target, rows.weights)
+            rows = self._masker.drop_tokens(rows, rate)
         # Equal batches, since a last one of a few rows would take a wild step.
         n_batches = math.ceil(rows.n_rows / self._batch_rows)
-        return _slices(rows, math.ceil(rows.n_rows / n_batches))
+        return rows.slices(math.ceil(rows.n_rows / n_batches))
 
     def run_epoch(self, chunks: Iterable[Encoded[np.ndarray]]) -> float:
         total, n_rows = torch.zeros((), device=self._device), 0
@@ -132,17 +120,10 @@ class Trainer:
 
     def _step(self, batch: Encoded[Tensor]) -> Tensor:
         assert batch.target is not None
-        network = BoundNetwork(self._network, self._ops, self._current | self._constants)
+        network = BoundNetwork(self._network, self._ops, self._optimiser.current | self._constants)
         losses = self._objective.member_loss(network.outputs(batch.inputs), batch.target)
         loss = _weighted(losses, batch).mean()
-        self._optimizer.zero_grad()
-        loss.backward()
-        self._optimizer.step()
-        self._n_steps += 1
-        pace = max(1 / self._horizon, 9 / (self._n_steps + 8))
-        with torch.no_grad():
-            for name, average in self.average.items():
-                average.lerp_(self._current[name], pace)
+        self._optimiser.step(loss)
         return loss.detach()
 
     def _forget_unmet_rows(self) -> None:
@@ -153,29 +134,12 @@ class Trainer:
 
     def evaluate(self, rows: Encoded[Tensor]) -> float:
         network, total = self._averaged(), torch.zeros((), device=self._device)
-        for block in _slices(rows, self._block_rows):
+        for block in rows.slices(self._block_rows):
             assert block.target is not None
             losses = self._objective.ensemble_loss(network.outputs(block.inputs), block.target)
             total += _weighted(losses, block).sum()
         return float(total / (rows.n_rows if rows.weights is None else rows.weights.sum()))
 
-    def calibrate_rows(self, rows: Encoded[Tensor]) -> None:
-        """Centre ``output="row"``, and give it the spread of the network's own outputs.
-
-        At that scale a linear model's default penalty is mild enough to match the network, and
-        strong enough for its solver to converge.
-        """
-        network, weights = self._averaged(), self.average
-        if self._network.has_level:
-            # Moves that the head can hardly see would have to be huge, and are left out.
-            weights["head.inverse"].copy_(torch.linalg.pinv(weights["head.weight"].T, rtol=1e-3))
-        blocks = _slices(rows, self._block_rows)
-        hidden = torch.cat([network.mean_hidden(block.inputs) for block in blocks])
-        weights["row_centre"].copy_(hidden.double().mean(dim=0))
-        centred = hidden - weights["row_centre"]
-        spread, wanted = (
-            float(layer.double().square().mean(dim=0).sum().sqrt())
-            for layer in (centred, centred @ weights["head.weight"].T)
-        )
-        # Faint outputs do not shrink it below a spread of 1, and rounding noise is never blown up.
-        weights["row_scale"].fill_(min(spread / wanted, max(spread, 1)) if wanted > 0 else 1)
+    def head_outputs(self, rows: Encoded[Tensor]) -> Tensor:
+        network = self._averaged()
+        return torch.cat([network.head(b.inputs) for b in rows.slices(self._block_rows)], dim=1)

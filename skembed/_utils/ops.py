@@ -124,6 +124,17 @@ class Ops(Generic[Array]):
             return x
         return self.xp.tanh(x) if name == "tanh" else x - self.xp.tanh(x)
 
+    def for_members(self, x: Array, scales: Array) -> Array:
+        """(n_rows, d) times each of (n_members, d), as (n_members, n_rows, d)."""
+        return x * scales[:, None, :]
+
+    def hidden_layer(
+        self, weight: Array, bias: Array, dropout: float, site: str
+    ) -> Callable[[Array], Array]:
+        """relu(x @ weight + bias), times the share of it that training's ``dropout`` keeps."""
+        weight, bias = weight * (1 - dropout), bias * (1 - dropout)
+        return lambda x: self.activate(self.affine(x, weight, bias), "relu")
+
     def rsqrt(self, x: Array) -> Array:
         return 1 / self.xp.sqrt(x)
 

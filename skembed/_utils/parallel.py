@@ -28,7 +28,7 @@ def _n_threads() -> int:
 
 
 @contextmanager
-def _serial_blas() -> Iterator[None]:
+def serial_blas() -> Iterator[None]:
     """Our threads use the cores already. Only one caller sets the limit, so it is put back."""
     if not _LIMITING.acquire(blocking=False):
         yield
@@ -48,7 +48,7 @@ def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int
     # Neighbouring items go to one thread, so that threads write to different pages.
     size = -(-len(items) // n_threads)
     shares = [items[start : start + size] for start in range(0, len(items), size)]
-    with _serial_blas(), ThreadPoolExecutor(n_threads) as pool:
+    with serial_blas(), ThreadPoolExecutor(n_threads) as pool:
         done = pool.map(lambda share: [work(item) for item in share], shares)
         return [result for share in done for result in share]
 

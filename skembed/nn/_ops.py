@@ -1,7 +1,6 @@
 """torch as a back end for the layers' arithmetic, and as the source of their first weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -23,10 +22,6 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: module() for name, module in ACTIVATION_MODULES.items()},
     "relu": torch.relu_,
 }
-
-
-class DropoutMasks(Protocol):
-    def __call__(self, x: Tensor, rate: float, site: str) -> Tensor: ...
 
 
 class TorchDraws:
@@ -54,10 +49,9 @@ class TorchOps(Ops[Tensor]):
     def __init__(
         self,
         is_training: bool = False,
-        masks: DropoutMasks | None = None,
         activations: Mapping[str, Callable[[Tensor], Tensor]] | None = None,
     ) -> None:
-        self.is_training, self._masks = is_training, masks
+        self.is_training = is_training
         self._activations = activations or _ACTIVATIONS
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
@@ -130,9 +124,6 @@ class TorchOps(Ops[Tensor]):
 
     def softmax(self, x: Tensor) -> Tensor:
         return x.softmax(-1)
-
-    def dropout(self, x: Tensor, rate: float, site: str) -> Tensor:
-        return self._masks(x, rate, site) if self._masks and rate else x
 
     @torch.no_grad()
     def track(self, statistic: Tensor, value: Tensor, pace: float) -> None:

@@ -8,7 +8,7 @@ from .._estimator import fitted_state
 from .._learner.estimator import Learner
 from .._model.encoder import Encoder
 from .._table import CATEGORICAL, TIME, TimeFormat
-from ..pipeline import TabEmbedPipeline
+from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
 from ._reader import GraphReader
 
@@ -48,11 +48,11 @@ def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
 
 def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     model = fitted_state(learner)
-    inputs, network = Encoder.of(model.encodings, reader).inputs(), model.bind(reader.ops)
-    if isinstance(learner, TabEmbedPipeline):
-        output = model.function(network, "row" if learner.output == "row" else "columns")
-        return {"features": output(inputs)}
-    values = model.function(network, "predictions")(inputs)
+    is_pipeline = isinstance(learner, TabEmbedPipeline)
+    program = model.program(reader.ops, checked_output(learner) if is_pipeline else "predictions")
+    values = program.function(Encoder.of(program.encodings, reader).each())
+    if is_pipeline:
+        return {"features": values}
     decided = model.supervised.decide(reader.ops, values)
     if is_classifier(learner):
         return {"label": decided, "probabilities": values}

@@ -264,7 +264,7 @@ def test_a_failed_fit_leaves_no_half_fitted_estimator(learner, monkeypatch):
 
     earlier = fit(small(learner), X, y)
     expected = output(earlier, X)
-    monkeypatch.setattr(torch.Tensor, "backward", interrupt)
+    monkeypatch.setattr(torch.autograd, "grad", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit(earlier, X[["age"]], y)
     assert_same(output(earlier, X), expected, 0)

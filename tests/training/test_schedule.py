@@ -7,6 +7,7 @@ import torch
 from helpers import NUMBERS, TYPES, assert_same, mixed_table, small
 
 from skembed import MLPBackbone, TemporalEmbeddings
+from skembed._estimator import fitted_state
 
 X, Y = mixed_table()
 ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
@@ -14,13 +15,14 @@ ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
 
 def weights_before_and_after_a_step(config, **params):
     pipes = (small(config=config, max_epochs=n, **ONE_STEP, **params).fit(X, Y) for n in (0, 1))
-    return [pipe.module_.state_dict() for pipe in pipes]
+    stored = (fitted_state(pipe).weights for pipe in pipes)
+    return [{k.removeprefix("embedding."): v for k, v in w.items()} for w in stored]
 
 
 @pytest.mark.parametrize(("name", "pace"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)])
 def test_adams_first_step_is_the_learning_rate_at_the_weights_pace(name, pace):
     before, after = weights_before_and_after_a_step(name, weight_decay=0)
-    steps = {key: float((after[key] - before[key]).abs().max()) for key in before}
+    steps = {key: np.abs(after[key] - before[key]).max() for key in before if "numer" in key}
     assert steps["numerical.weight"] == pytest.approx(0.01 * pace, rel=1e-3)
     assert steps["numerical.bias"] == pytest.approx(0.01, rel=1e-3)
 
@@ -40,7 +42,7 @@ def test_automatic_epochs(n_rows, n_epochs):
     assert len(pipe.set_params(max_epochs="auto").fit(x, x[:, 0]).history_) == n_epochs
 
 
-@pytest.mark.parametrize(("n_rows", "size"), [(200, 32), (3200, 100), (10_000, 256)])
+@pytest.mark.parametrize(("n_rows", "size"), [(100, 32), (1600, 120), (10_000, 256)])
 def test_automatic_batches(n_rows, size):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     auto, fixed = (
@@ -62,11 +64,12 @@ def test_the_automatic_scaler(name):
 
 def test_dropout_acts_in_training_alone():
     plain, dropped = (MLPBackbone(d_hidden=16, dropout=rate) for rate in (0, 0.9))
-    rows = [
-        small(backbone=b, output="row", max_epochs=0).fit_transform(X, Y) for b in (plain, dropped)
-    ]
-    assert_same(*rows, 0)
-    calm, noisy = (small(backbone=b).fit(X, Y).history_[-1]["train_loss"] for b in (plain, dropped))
+    pipe = small(backbone=dropped, output="row").fit(X, Y)
+    assert_same(pipe.transform(X), pipe.transform(X), 0)
+    calm, noisy = (
+        small(backbone=b, max_epochs=20).fit(X, Y).history_[-1]["train_loss"]
+        for b in (plain, dropped)
+    )
     assert noisy > calm
 
 

@@ -15,6 +15,7 @@ from ..._table import Schema
 from ..._utils.ops import Array, Ops
 from ...config import EmbeddingLayer
 from ..embedding import Branch
+from ..linear_path import LinearInput
 from ..network import BoundNetwork
 from ..tasks import Task
 
@@ -98,6 +99,10 @@ class ColumnGroup(ABC):
     @abstractmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self: ...
 
+    def follows_target(self, context: FitContext) -> bool:
+        """Whether it is so closely fitted to the target that each fold needs its own."""
+        return False
+
     @abstractmethod
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         """The group's columns, by any names of its own, each with a row on its first axis."""
@@ -130,6 +135,10 @@ class ColumnGroup(ABC):
         """Vectors of about unit size, with their column's position, whose effects on the target
         are to be kept out of its level in time."""
         return iter(())
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        """The inputs that the linear path takes."""
+        return {}
 
     def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages | None:
         """The group's ``i``-th column swept over ``span``, if its values have an order."""

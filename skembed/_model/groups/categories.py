@@ -15,6 +15,7 @@ from ..._utils.records import stored_as
 from ..embedding import Branch
 from ..layers.base import Layer
 from ..layers.categorical import TokenVectors
+from ..linear_path import LinearInput
 from ..network import BoundNetwork
 from .base import Cells, ColumnGroup, FitContext, Lookup
 
@@ -75,6 +76,9 @@ class Categories(ColumnGroup):
             by_frequency = np.argsort(-self.vocabulary.columns[j].counts, kind="stable")
             for token in self.vocabulary.offsets[j] + by_frequency[:_N_REGRESSORS]:
                 yield j, tokens == token
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        return {"tokens": LinearInput(len(self.vocabulary.owners))}
 
     def vectors(self, network: BoundNetwork[np.ndarray], j: int) -> np.ndarray:
         """A row for each category of the column at position ``j``, then one for its [UNK]."""

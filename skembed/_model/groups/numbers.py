@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..._data.chunks import Selection
+from ..._data.chunks import Chunk, Selection
+from ..._data.copies import identities
 from ..._stats.bins import SUBSAMPLE, BinPlan, Bins, bins_by_column
 from ..._stats.moments import mean_and_scale, merge_moments, moments_of
 from ..._stats.ramps import RampLayout
 from ..._stats.readers import Reader, TableReader
 from ..._stats.sample import between
 from ..._stats.scalers import Scaler, Unscaled, fit_scaler
+from ..._stats.spikes import spiky_values
 from ..._stats.target import fit_coding
-from ..._table import NUMERICAL, read_table
+from ..._table import NUMERICAL, TIME, read_table
 from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
@@ -23,12 +25,17 @@ from ..._utils.rules import draw_seed
 from ...config import PiecewiseLinearEmbeddings
 from ..embedding import Branch
 from ..layers.base import Layer, built_from
+from ..layers.categorical import TokenVectors
 from ..layers.numerical import NUMERICAL_LAYERS, LayerNorm, NumericalLayer, Piecewise
+from ..linear_path import LinearInput
 from ..network import BoundNetwork
+from ..tasks import Supervised
 from .base import N_POINTS, Cells, ColumnGroup, FitContext, Span, Stages
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_D_EXACT, _MAX_SPIKED_OUTPUTS = 8, 32
 
 
 def numerical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
@@ -50,6 +57,28 @@ def _fit_bins(
     return plan.finish(plan.summarise(Selection(source, context.schema, positions)))
 
 
+def _find_spikes(
+    context: FitContext, positions: tuple[int, ...], bins: Bins
+) -> tuple[tuple[int, np.ndarray], ...]:
+    schema, training = context.schema, context.training
+    # Beside a time column, an exact value such as a temperature mostly betrays its day.
+    if training is None or not isinstance(context.task, Supervised) or schema.positions(TIME):
+        return ()
+    task = context.task.fitted_on(training)
+    if task.n_outputs > _MAX_SPIKED_OUTPUTS:
+        return ()
+
+    def sample(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        some = chunk.rows(np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE))
+        # A row's copies would make each of its values look like a spike.
+        some = some.rows(np.unique(identities(some, True), return_index=True)[1])
+        return schema.view(some.table).numbers(positions), task.level_values(some)
+
+    numbers, target = map(np.concatenate, zip(*training.gather(sample), strict=True))
+    found = (spiky_values(x, target, 2 * n) for x, n in zip(numbers.T, bins.counts, strict=True))
+    return tuple((i, values) for i, values in enumerate(found) if values is not None)
+
+
 @stored_as("numbers")
 @dataclass(frozen=True)
 class Numbers(ColumnGroup):
@@ -61,6 +90,8 @@ class Numbers(ColumnGroup):
     # The minimum, mean and maximum of each column, for plots.
     extent: np.ndarray
     layer: NumericalLayer
+    # Columns, counted within the group, whose exact values the backbone sees too, and those values.
+    spikes: tuple[tuple[int, np.ndarray], ...] = ()
     uses_target = True
 
     @classmethod
@@ -96,7 +127,11 @@ class Numbers(ColumnGroup):
         )
         moments = source.reduce(lambda chunk: moments_of(chunk.table.numbers()), merge_moments)
         extent = np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]])
-        return cls(positions, scaler, bins, extent, layer)
+        spikes = _find_spikes(context, positions, bins) if bins else ()
+        return cls(positions, scaler, bins, extent, layer, spikes)
+
+    def follows_target(self, context: FitContext) -> bool:
+        return self.bins is not None and getattr(context.config.num, "strategy", None) == "tree"
 
     @property
     def is_bounded(self) -> bool:  # type: ignore[override]
@@ -118,7 +153,22 @@ class Numbers(ColumnGroup):
                 "bins": bins,
                 "fractions": ops.cast(fractions, np.float32),
             }
-        return inputs
+        tokens, first = [], 1
+        for i, values in self.spikes:
+            position, is_known = ops.find(values, columns["raw"][:, i])
+            tokens.append(ops.fill(position + first, ~is_known, 0)[:, None])
+            first += len(values)
+        return inputs | {"exact": ops.concat(tokens, 1)} if tokens else inputs
+
+    @property
+    def _n_exact(self) -> int:
+        """Token 0 is for all other values."""
+        return 1 + sum(len(values) for _, values in self.spikes)
+
+    def context(self) -> list[Branch]:
+        positions = tuple(self.positions[i] for i, _ in self.spikes)
+        layer = TokenVectors(self._n_exact, _D_EXACT)
+        return [Branch("exact", layer, positions, ("exact",))] if positions else []
 
     def branches(self) -> list[Branch]:
         return [numerical_branch(self.layer, self.positions)]
@@ -130,6 +180,10 @@ class Numbers(ColumnGroup):
         for power in (1, 2):
             for j, column in zip(self.positions, inputs["numbers"].T, strict=True):
                 yield j, np.nan_to_num(column.astype(np.float64)).clip(-5, 5) ** power
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        exact = {"exact": LinearInput(self._n_exact)} if self.spikes else {}
+        return {"numbers": LinearInput(bend=self.scaler.bend), **exact}
 
     def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
         """The other numerical columns are held at their means."""
@@ -157,7 +211,12 @@ class Numbers(ColumnGroup):
         return stages
 
     def hide(self, inputs: Mapping[str, "Tensor"], is_hidden: "Tensor") -> dict[str, "Tensor"]:
-        return {"numbers": inputs["numbers"].masked_fill(is_hidden, math.nan)}
+        hidden = {"numbers": inputs["numbers"].masked_fill(is_hidden, math.nan)}
+        if self.spikes:
+            hidden["exact"] = inputs["exact"].masked_fill(
+                is_hidden[:, [i for i, _ in self.spikes]], 0
+            )
+        return hidden
 
     def cells(self) -> Cells:
         columns = np.arange(len(self.positions))

@@ -74,7 +74,7 @@ class NoBackbone(Backbone):
 @stored_as("batch_ensemble")
 @dataclass(frozen=True)
 class BatchEnsemble(Backbone):
-    """MLPs that share matrices, whose rows and columns each rescales (TabM; Gorishniy et al.)."""
+    """MLPs that share matrices, whose rows and columns each rescales. Format 1 stores these."""
 
     n_layers: int
     d_hidden: int
@@ -120,6 +120,53 @@ class BatchEnsemble(Backbone):
             for matrices, bias in layers:
                 hidden = ops.activate(ops.affine(hidden, matrices, bias), "relu")
                 hidden = ops.dropout(hidden, self.dropout, weights.prefix + "dropout")
+            return hidden
+
+        return forward
+
+
+@stored_as("shared_mlp")
+@dataclass(frozen=True)
+class SharedMLP(BatchEnsemble):
+    """Members that differ only in how they scale the input (TabM-mini; Gorishniy et al.).
+
+    So each layer is one plain matrix product.
+    """
+
+    def d_widest(self, shapes: Shapes) -> int:
+        return self.n_members * max(self.d_hidden, sum(n * width for n, width in shapes))
+
+    def weights(self, shapes: Shapes) -> Declared:
+        widths = [width for n_columns, width in shapes for _ in range(n_columns)]
+        k, declared = self.n_members, Declared()
+        for i, d_in in enumerate([sum(widths)] + [self.d_hidden] * (self.n_layers - 1)):
+            layer = {
+                "weight": uniform(d_in, self.d_hidden, fan=d_in),
+                "bias": uniform(self.d_hidden, fan=d_in),
+            }
+            declared |= prefixed(f"layers.{i}", layer)
+        # The members differ at first by how they weigh each column.
+        scales = Weight(
+            (k, sum(widths)), lambda d: np.repeat(d.normal((k, len(widths))), widths, 1)
+        )
+        if k == 1:
+            scales = filled(1, sum(widths), value=1)
+        return declared | {"input_scale": scales, "dropout": DropoutSite()}
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        layers = [
+            ops.hidden_layer(
+                layer["weight"], layer["bias"], self.dropout, weights.prefix + "dropout"
+            )
+            for layer in (weights.under(f"layers.{i}") for i in range(self.n_layers))
+        ]
+
+        def forward(parts: list[Array]) -> Array:
+            hidden = ops.for_members(join(ops, parts, shapes), weights["input_scale"])
+            for layer in layers:
+                hidden = layer(hidden)
             return hidden
 
         return forward
@@ -228,6 +275,6 @@ class Transformer(Backbone):
 
 BACKBONES: dict[type, type[Backbone]] = {
     LinearBackbone: NoBackbone,
-    MLPBackbone: BatchEnsemble,
+    MLPBackbone: SharedMLP,
     TransformerBackbone: Transformer,
 }

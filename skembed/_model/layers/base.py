@@ -107,6 +107,10 @@ class Layer(ABC):
         """A vector that the layer adds to every cell of the table that has no number."""
         return None
 
+    def shown_gains(self) -> dict[str, float]:
+        """Factors on its weights that widen its output to suit a linear model's default penalty."""
+        return {}
+
     @property
     def d_widest(self) -> int:
         """How many numbers it holds at once for each cell."""

@@ -18,5 +18,8 @@ class TokenVectors(Layer):
         # Small, so that a rare category starts out as an ordinary one.
         return {"weight": normal(self.n_tokens, self.d_embedding, spread=0.03)}
 
+    def shown_gains(self) -> dict[str, float]:
+        return {"weight": 2}
+
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))

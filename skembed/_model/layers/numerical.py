@@ -158,6 +158,9 @@ class Piecewise(NumericalLayer):
         slope: Declared = {"slope": vectors} if self.version == "B" else {}
         return {"weight": weight, "bias": vectors, **slope}
 
+    def shown_gains(self) -> dict[str, float]:
+        return dict.fromkeys(self.weights(), 2) if self.activation in ("identity", "relu") else {}
+
     def constants(self) -> dict[str, np.ndarray]:
         return {
             "edges": padded_edges(self.bin_edges),

@@ -1,0 +1,83 @@
+"""Suits ``output="row"`` to the estimator that comes next."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from .._data.chunks import Encoded
+from .._model.fitted import FittedModel
+from .._model.tasks import Supervised
+from .._utils.ops import NUMPY
+from .linear import summed_loss
+
+_MAX_ROWS, _BLOCK_FLOATS = 4096, 2**18
+# A next step may enlarge the outputs this much, since dropout leaves them a little small.
+_SLACK = 1.05
+# As a share of the mean squared length of an unsupervised row.
+_SOFTENING = 0.1
+
+
+def _in_blocks(
+    model: FittedModel,
+    function: Callable[[Mapping[str, np.ndarray]], np.ndarray],
+    rows: Encoded[np.ndarray],
+    axis: int = 0,
+) -> np.ndarray:
+    size = max(_BLOCK_FLOATS // model.network.d_widest(with_backbone=True), 16)
+    return np.concatenate([function(block.inputs) for block in rows.slices(size)], axis)
+
+
+def with_calibrated_rows(
+    model: FittedModel, sample: Encoded[np.ndarray], n_rows: int
+) -> FittedModel:
+    """``output="row"`` centred, and scaled for a linear model's default penalty.
+
+    ``sample`` is drawn from the ``n_rows`` that were trained on.
+    """
+    head, weights = model.weights["head.weight"], dict(model.weights)
+    if model.network.is_steered:
+        # Moves that the head can hardly see would have to be huge, and are left out.
+        weights["head.inverse"] = inverse = np.linalg.pinv(head.T, 1e-3)
+        model = replace(model, weights=dict(weights))
+    rows = next(sample.slices(min(_MAX_ROWS, max(2**24 // model.network.d_hidden, 64))))
+    hidden = _in_blocks(model, model.bind(NUMPY).mean_hidden, rows)
+    centre = hidden.mean(axis=0, dtype=np.float64)
+    spread, wanted = (
+        float(np.sqrt(x.var(axis=0, dtype=np.float64).sum())) for x in (hidden, hidden @ head.T)
+    )
+    # It gets the spread of the network's own outputs. Faint ones do not shrink it below a spread
+    # of 1, and rounding noise is never blown up.
+    scale = min(spread / wanted, max(spread, 1)) if wanted > 0 and spread > 0 else 1
+    softening = None
+    if model.history and isinstance(model.task, Supervised):
+        loss = min(epoch.get("validation_loss", epoch["train_loss"]) for epoch in model.history)
+        usual = model.task.row_gain(loss)
+        gain = min(usual, _trust(model, rows, n_rows, head * scale))
+        scale /= gain
+        if model.network.is_steered:
+            # The more is memorised, the less of the row is left beside the outputs themselves.
+            emphasis = usual / gain
+            weights["head.emphasis"] = np.array(emphasis, np.float32)
+            mean_outputs = centre @ head.T + weights["head.bias"]
+            centre, scale = centre + (emphasis - 1) * mean_outputs @ inverse, scale * emphasis
+    elif model.history and spread > 0:
+        softening = _SOFTENING * (spread / scale) ** 2
+    weights |= {"row_centre": centre.astype(np.float32), "row_scale": np.array(scale, np.float32)}
+    return replace(model, weights=weights, row_softening=softening)
+
+
+def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.ndarray) -> float:
+    """The factor on the row at which a default linear model is as sure as the network.
+
+    That model is fitted on rows that the network has partly memorised, where larger outputs would
+    lower the loss. Its penalty must pull back just as hard.
+    """
+    task = model.supervised
+    outputs = torch.as_tensor(_in_blocks(model, model.bind(NUMPY).blended, rows, 1))
+    gain, centre = torch.tensor(_SLACK, requires_grad=True), outputs.mean(dim=1, keepdim=True)
+    [slope] = torch.autograd.grad(summed_loss(task, rows)(centre + gain * (outputs - centre)), gain)
+    pull, penalty = -float(slope) * n_rows / rows.n_rows, task.default_penalty(head)
+    return math.sqrt(2 * penalty / pull) if pull > 0 and penalty > 0 else math.inf

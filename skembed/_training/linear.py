@@ -1,0 +1,158 @@
+"""Fits the linear path, and scores its blends with a trained network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+from torch import Tensor
+
+from .._data.chunks import Encoded, concatenate
+from .._model.linear_path import Blend, LinearInput, LinearPath, number_features
+from .._model.network import on_level
+from .._model.tasks import Objective, Supervised, Task
+from .._utils.ops import NUMPY
+from .._utils.parallel import serial_blas
+
+# Of the sum of squared coefficients, beside the summed loss: tried in turn while they help.
+_PENALTIES = (300, 100, 30, 10, 3, 1, 0.1)
+_MAX_ITERATIONS = 30
+BLENDS = [
+    Blend(gain * share / 10, gain * (1 - share / 10))
+    for gain in (1, 1.1, 0.9, 1.25, 0.75, 0.5, 0.25, 0)
+    for share in range(10, -1, -1)
+]
+# From outputs of shape (n_members, n_rows, n_outputs), their rows' summed loss.
+Loss = Callable[[Tensor], Tensor]
+
+
+def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
+    """Of outputs that do not ride on the level yet."""
+    tensors = rows.map(torch.as_tensor)
+
+    def loss(outputs: Tensor) -> Tensor:
+        assert tensors.target is not None
+        losses = objective.ensemble_loss(on_level(outputs, tensors.inputs), tensors.target)
+        return (losses if tensors.weights is None else losses * tensors.weights).sum()
+
+    return loss
+
+
+def _minimise(
+    loss: Loss, design: sparse.csr_array, offset: np.ndarray, start: np.ndarray, penalty: float
+) -> np.ndarray:
+    """The coefficients, of which the first row is not penalised."""
+    penalties = np.r_[0, np.full(len(start) - 1, penalty)][:, None]
+    # In these units all coefficients curve about alike, so that few iterations are needed.
+    units = (design.power(2).sum(axis=0)[:, None] + 2 * penalties) ** -0.5
+
+    def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        coefficients = flat.reshape(start.shape) * units
+        outputs = torch.from_numpy((design @ coefficients + offset)[None]).requires_grad_()
+        value = loss(outputs)
+        slopes = design.T @ torch.autograd.grad(value, outputs)[0][0].numpy()
+        total = value.item() + (penalties * coefficients**2).sum()
+        return total, ((slopes + 2 * penalties * coefficients) * units).ravel()
+
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-6}
+    with serial_blas():
+        found = optimize.minimize(
+            value_and_gradient,
+            (start / units).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            options=options,
+        )
+    return found.x.reshape(start.shape) * units
+
+
+def best_constant(loss: Loss, n_rows: int, n_outputs: int) -> np.ndarray:
+    ones = sparse.csr_array(np.ones((n_rows, 1)))
+    return _minimise(loss, ones, np.zeros(1), np.zeros((1, n_outputs)), 0)[0].astype(np.float32)
+
+
+def _one_hot(tokens: np.ndarray, n_tokens: int) -> sparse.csr_array:
+    starts = np.arange(0, tokens.size + 1, tokens.shape[1])
+    return sparse.csr_array((np.ones(tokens.size), tokens.ravel(), starts), (len(tokens), n_tokens))
+
+
+class _Ridge:
+    """Ridge fits on the leading rows of one design."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, LinearInput],
+        objective: Objective,
+        constant: np.ndarray,
+        rows: Encoded[np.ndarray],
+    ) -> None:
+        self._objective, self._constant, self._rows = objective, constant, rows
+        self._inputs, self._means, self._scales = inputs, {}, {}
+        blocks = {"": sparse.csr_array(np.ones((rows.n_rows, 1)))}
+        for name, (n_tokens, bend) in inputs.items():
+            x = rows.inputs[name]
+            if n_tokens:
+                blocks[name] = _one_hot(x, n_tokens)
+                continue
+            n_present = np.maximum((~np.isnan(x)).sum(axis=0), 1)
+            means = (np.nansum(x, axis=0, dtype=np.float64) / n_present).astype(np.float32)
+            features = number_features(NUMPY, x, means, bend).astype(np.float64)
+            spreads = features[:, : x.shape[1]].std(axis=0)
+            # Flags stay as they are, like the tokens.
+            scales = np.r_[np.where(spreads > 1e-6, spreads, 1), np.ones(x.shape[1])]
+            blocks[name] = sparse.csr_array(features / scales)
+            self._means[name], self._scales[name] = means, scales[:, None]
+        self._design = sparse.hstack(list(blocks.values()), format="csr")
+        self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
+        self.zeros = np.zeros((self._stops[-1], len(constant)))
+
+    def solve(self, n_rows: int, penalty: float, start: np.ndarray) -> np.ndarray:
+        loss = summed_loss(self._objective, next(self._rows.slices(n_rows)))
+        return _minimise(loss, self._design[:n_rows], self._constant, start, penalty)
+
+    def path(self, coefficients: np.ndarray) -> LinearPath:
+        parts = dict(zip(self._names, np.split(coefficients, self._stops), strict=False))
+        parts = {k: (v / self._scales.get(k, 1)).astype(np.float32) for k, v in parts.items()}
+        slopes = {name: parts.pop(name) for name in self._means}
+        bends = {name: self._inputs[name].bend for name in slopes}
+        return LinearPath(self._constant, parts.pop("")[0], self._means, slopes, bends, parts)
+
+
+def fit_linear_path(
+    inputs: Mapping[str, LinearInput],
+    objective: Objective,
+    constant: np.ndarray,
+    training: Encoded[np.ndarray],
+    held: Encoded[np.ndarray],
+    outputs: np.ndarray,
+) -> tuple[LinearPath, np.ndarray]:
+    """The path, and the summed loss on the ``held`` rows of each of its BLENDS with ``outputs``.
+
+    Once they have chosen the penalty and scored the blends, the held rows join the fit.
+    """
+    ridge = _Ridge(inputs, objective, constant, concatenate([training, held]))
+    held_loss = summed_loss(objective, held)
+
+    def score(path: LinearPath, blends: Sequence[Blend]) -> list[float]:
+        terms = path.terms(NUMPY, held.inputs)
+        mixes = (path.blended(blend).mix(NUMPY, outputs, terms) for blend in blends)
+        return [float(held_loss(torch.as_tensor(mixed))) for mixed in mixes]
+
+    found, tried = ridge.zeros, []
+    for penalty in _PENALTIES:
+        found = ridge.solve(training.n_rows, penalty, found)
+        tried.append((score(ridge.path(found), [Blend(0, 1)])[0], penalty, found))
+        if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
+            break
+    _, penalty, found = min(tried, key=itemgetter(0))
+    refitted = ridge.solve(training.n_rows + held.n_rows, penalty, found)
+    return ridge.path(refitted), np.array(score(ridge.path(found), BLENDS))
+
+
+def likely_blend(task: Task, losses: np.ndarray, n_rows: int) -> Blend:
+    """The mean of BLENDS by their likelihood, since on few rows the best one is mostly lucky."""
+    assert isinstance(task, Supervised)
+    least = losses.min()
+    odds = np.exp((least - losses) / task.loss_per_nat(least / n_rows))
+    return Blend(*np.average(BLENDS, axis=0, weights=odds).tolist())
