@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = -m pip install --quiet
+INSTALL = -m pip install
 INTEGRATIONS ?= $(VENV)/.has-integrations
 
-.PHONY: demo test examples lint docs test-oldest test-without-torch
+.PHONY: demo test examples lint docs test-oldest test-without-torch FORCE
+.NOTPARALLEL:
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/quickstart.py
@@ -27,23 +28,35 @@ docs: $(VENV)/.has-docs
 
 # The suite on the oldest supported libraries, whose pickles must then load on the newest.
 test-oldest: $(VENV)/.has-test
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=.venv-oldest/.has-serve
 	rm -rf build/oldest-models
 	.venv-oldest/bin/python tests/stored_models.py write build/oldest-models
 	$(BIN)/python tests/stored_models.py check build/oldest-models
 
+# The oldest ONNX libraries are tested here, since they need NumPy 2.
 test-without-torch:
-	$(PYTHON) -m venv .venv-no-torch
-	.venv-no-torch/bin/python $(INSTALL) -c constraints.txt scikit-learn pandas narwhals pytest
+	$(PYTHON) -m venv --clear .venv-no-torch
+	.venv-no-torch/bin/python $(INSTALL) scikit-learn pandas narwhals pytest \
+		$(shell grep onnx constraints-oldest.txt) $(shell grep -E '^(scikit-learn|pandas|numpy)=' constraints.txt)
 	.venv-no-torch/bin/python $(INSTALL) --no-deps -e .
 	.venv-no-torch/bin/python tests/without_torch.py
 
 CONSTRAINTS ?= constraints.txt
+TOO_OLD = skembed needs Python 3.11+. Name one, as in: make PYTHON=python3.12
+IS_SUPPORTED = -c 'import sys, pip; sys.exit(sys.version_info < (3, 11))'
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# Checked on every run. An environment that is broken, half made or too old is made again.
+$(VENV)/.is-made: FORCE
+	@test -f $@ && $(BIN)/python $(IS_SUPPORTED) 2>/dev/null || { \
+		$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("$(TOO_OLD)")' \
+		&& $(PYTHON) -m venv --clear $(VENV) && touch $@; }
 
-# .has-NAME records that the extra NAME is installed.
-$(VENV)/.has-%: setup.cfg $(CONSTRAINTS) | $(BIN)/python
+# .has-NAME records that the extra NAME is installed. pip cannot mend a package that it was
+# interrupted in, so the environment counts as made only before and after.
+$(VENV)/.has-%: setup.cfg $(CONSTRAINTS) $(VENV)/.is-made
+	@mv $(VENV)/.is-made $(VENV)/.is-installing
 	$(BIN)/python $(INSTALL) -c $(CONSTRAINTS) -e ".[$*]"
+	@mv $(VENV)/.is-installing $(VENV)/.is-made
 	touch $@
+
+FORCE:

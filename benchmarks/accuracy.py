@@ -11,6 +11,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from skembed.config._embeddings import NUMERICAL_TYPES
 
 def predictor(task: Task, seed: int, **params: Any) -> Any:
     model = skembed.TabEmbedRegressor if task.is_regression else skembed.TabEmbedClassifier
-    return model(categorical=task.coded, random_state=seed, **params)
+    return model(categorical=task.coded, random_state=seed, **task.objective, **params)
 
 
 def then_linear(output: str, task: Task, seed: int) -> Any:
@@ -48,6 +49,8 @@ MODELS: dict[str, Callable[[Task, int], Any]] = {
     "skembed": predictor,
     "skembed-row": partial(then_linear, "row"),
     "skembed-columns": partial(then_linear, "columns"),
+    "skembed-no-text": partial(predictor, text=None),
+    "skrub": peers.skrub,
     "boosting": peers.boosting,
     "catboost": peers.catboost,
     "rtdl-mlp": peers.rtdl_mlp,
@@ -66,7 +69,10 @@ SUITES = {
     "forecast": (["boosting", "last-season"], OURS),
     "small": (["catboost", "cv-linear"], [*OURS, "skembed-columns", "untrained"]),
     "ids": (["one-hot-ridge"], OURS),
+    "counts": (["boosting"], ["skembed"]),
+    "text": (["skrub"], ["skembed", "skembed-no-text"]),
 }
+OBJECTIVES = {"poisson": {"loss": "poisson"}, "0.9": {"loss": "quantile", "quantile": 0.9}}
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
     **{name: partial(predictor, embedding_config=name) for name in NUMERICAL_TYPES},
     **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
@@ -93,7 +99,7 @@ def report(
     loss = by_table("loss")
     ratio = loss.div(loss[baselines].min(axis=1), axis=0)
     ratio.loc["geometric mean"] = np.exp(np.log(ratio).mean())
-    print("RMSE or log loss", loss.to_string(float_format="{:.5g}".format), sep="\n")
+    print("Loss", loss.to_string(float_format="{:.5g}".format), sep="\n")
     print(f"\nRatio to the best of {baselines}", ratio.round(3).to_string(), sep="\n")
     print("\nSeconds to fit", by_table("seconds").round(1).to_string(), sep="\n")
     stalled = results[~results["converged"]]
@@ -115,6 +121,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     tables = args.tables or list(describe(args.data))
+    if args.data.name == "counts":
+        tables = [f"{table}:{objective}" for objective in OBJECTIVES for table in tables]
     baselines, others = SUITES.get(args.data.name, SUITES[""])
     chosen = VARIANTS if args.variants else args.models or others
     models = list(dict.fromkeys([*baselines, *chosen]))
@@ -123,7 +131,8 @@ def main() -> None:
     done = [json.loads(line) for line in args.results.read_text().splitlines()]
     rows = []
     for table in tables:
-        task = load(args.data, table, args.split)
+        file, _, objective = table.partition(":")
+        task = replace(load(args.data, file, args.split), objective=OBJECTIVES.get(objective, {}))
         if args.rows:
             task = task.with_rows(task.shuffled_rows()[: args.rows])
         for name in models:
@@ -133,8 +142,8 @@ def main() -> None:
                 row = next((row for row in done if key.items() <= row.items()), None)
                 if row is None:
                     row = key | measure(known[name](task, seed), task)
-                    with args.results.open("a") as file:
-                        print(json.dumps(row), file=file)
+                    with args.results.open("a") as results:
+                        print(json.dumps(row), file=results)
                     print(row, flush=True)
                 rows.append(row)
     report(pd.DataFrame(rows), tables, models, baselines)

@@ -64,7 +64,9 @@ def boosting(task: Task, seed: int) -> Any:
         )
 
     model = HistGradientBoostingRegressor if task.is_regression else HistGradientBoostingClassifier
-    return make_pipeline(_calendar(task), FunctionTransformer(native), model(random_state=seed))
+    stopped = {"early_stopping": True, "max_iter": 1000} if task.objective else {}
+    trees = model(random_state=seed, **task.objective, **stopped)
+    return make_pipeline(_calendar(task), FunctionTransformer(native), trees)
 
 
 def catboost(task: Task, seed: int) -> Any:
@@ -73,6 +75,14 @@ def catboost(task: Task, seed: int) -> Any:
     model = CatBoostRegressor if task.is_regression else CatBoostClassifier
     settings = {"random_seed": seed, "verbose": False, "allow_writing_files": False}
     return make_pipeline(_calendar(task), model(cat_features=task.categorical, **settings))
+
+
+def skrub(task: Task, seed: int) -> Any:
+    from skrub import tabular_pipeline
+
+    model = tabular_pipeline("regressor" if task.is_regression else "classifier")
+    seeds = [name for name in model.get_params() if name.endswith("random_state")]
+    return model.set_params(**dict.fromkeys(seeds, seed))
 
 
 def default_linear(task: Task) -> Any:

@@ -22,7 +22,8 @@ from dask.distributed import Client
 from tables import Task, load
 
 import skembed.dask
-from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline, _partitions
+from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline
+from skembed._data import partitions
 
 ROWS_PER_FILE = 66_000
 
@@ -77,7 +78,7 @@ def accuracy(task: Task, frame: dd.DataFrame) -> None:
     model = TabEmbedClassifier(categorical=task.coded, random_state=0)
     in_memory = task.loss(model.fit(task.X_train, task.y_train))
     # flights would fit the training buffer whole; a quarter of it makes this a true stream.
-    _partitions._BUFFER_CELLS = task.X_train.size // 4
+    partitions._BUFFER_CELLS = task.X_train.size // 4
     streamed = task.loss(skembed.dask.fit(model, frame.drop(columns="target"), frame["target"]))
     print(f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}")
 

@@ -1,13 +1,18 @@
 """The benchmark tables: a folder of Parquet files described by ``datasets.json``."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.metrics import (
+    log_loss,
+    mean_pinball_loss,
+    mean_poisson_deviance,
+    root_mean_squared_error,
+)
 
 
 @dataclass
@@ -24,6 +29,8 @@ class Task:
     # For a forecast: the column that names the series, and a cycle's length in dates.
     series: str | None = None
     season: int | None = None
+    # The regressors' ``loss`` and ``quantile``, if they are not the default.
+    objective: dict[str, Any] = field(default_factory=dict)
 
     @property
     def categorical(self) -> list[str]:
@@ -38,7 +45,12 @@ class Task:
         return replace(self, X_train=self.X_train.iloc[rows], y_train=self.y_train.iloc[rows])
 
     def loss(self, model: Any) -> float:
-        """RMSE or log loss of a fitted model on the held-out rows."""
+        """The objective, or else RMSE or log loss, of a fitted model on the held-out rows."""
+        if "quantile" in self.objective:
+            alpha = self.objective["quantile"]
+            return float(mean_pinball_loss(self.y_test, model.predict(self.X_test), alpha=alpha))
+        if self.objective:
+            return float(mean_poisson_deviance(self.y_test, model.predict(self.X_test)))
         if self.is_regression:
             return float(root_mean_squared_error(self.y_test, model.predict(self.X_test)))
         probabilities = model.predict_proba(self.X_test)

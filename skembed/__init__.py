@@ -1,5 +1,6 @@
 """Learned embeddings for raw tables, behind scikit-learn's ``fit`` and ``transform``."""
 
+from ._utils.messages import InputWarning
 from .config import (
     BatchNormEmbeddings,
     EmbeddingLayer,
@@ -24,6 +25,7 @@ __all__ = [
     "EmbeddingLayer",
     "FeatureVocabulary",
     "IdentityEmbedding",
+    "InputWarning",
     "LayerNormEmbeddings",
     "LinearEmbeddings",
     "MLPBackbone",

@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 from ._data.partitions import Partitions
+from ._data.survey import by_name
 from ._estimator import TableEstimator, fitted_state
 from ._utils.ops import NUMPY
 
@@ -85,14 +86,16 @@ def _map(
     # As one task of the graph, the estimator reaches each worker once. The copy keeps a later
     # fit from changing a result that has not been computed yet.
     shared = dask.delayed(copy.copy(estimator), traverse=False)
-    return X.map_partitions(function, shared, _Empty(meta), meta=meta, enforce_metadata=False)
+    return X.map_partitions(
+        function, shared, _Empty(meta, X.columns), meta=meta, enforce_metadata=False
+    )
 
 
 class _Empty:
-    """An output with no rows, wrapped so that Dask does not align it with the partitions."""
+    """An output with no rows, and the input's columns, wrapped so that Dask leaves them alone."""
 
-    def __init__(self, output: Output) -> None:
-        self.output = output
+    def __init__(self, output: Output, columns: pd.Index) -> None:
+        self.output, self.columns = output, columns
 
 
 def _transform_partition(
@@ -100,14 +103,14 @@ def _transform_partition(
 ) -> pd.DataFrame:
     if not len(partition):
         return empty.output
-    values = np.asarray(estimator.transform(partition))
+    values = np.asarray(estimator.transform(by_name(partition, empty.columns)))
     return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
 
 
 def _predict_partition(partition: pd.DataFrame, estimator: BaseEstimator, empty: _Empty) -> Output:
     if not len(partition):
         return empty.output
-    values = estimator.predict(partition)
+    values = estimator.predict(by_name(partition, empty.columns))
     if values.ndim == 2:
         return pd.DataFrame(values, partition.index, empty.output.columns)
     return pd.Series(values, partition.index, empty.output.dtype, empty.output.name)

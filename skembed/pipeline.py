@@ -4,18 +4,23 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from ._data.chunks import Dataset
 from ._data.holdout import Splitter
+from ._data.memory import LoadedData
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
+from ._model.classification import LogLoss
 from ._model.encoder import encode_table
 from ._model.fitted import Output
+from ._model.regression import SquaredError
+from ._model.tasks import Reconstruction, Task
 from ._persistence.state import public
-from ._stats.scalers import Transformer
+from ._stats.own_scaler import Transformer
+from ._stats.target import ClassCodes, find_classes
 from ._utils import rules
 from ._utils.torch_needed import require_torch
 from ._utils.types import ColumnList, MissingValues, RandomState, TableLike
@@ -125,6 +130,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         numerical: ColumnList | None = None,
         categorical: ColumnList | None = None,
         time: ColumnList | None = None,
+        text: ColumnList | str | None = "auto",
         missing_values: MissingValues | None = None,
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
@@ -149,6 +155,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             numerical=numerical,
             categorical=categorical,
             time=time,
+            text=text,
             missing_values=missing_values,
             min_frequency=min_frequency,
             max_categories=max_categories,
@@ -168,8 +175,14 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         self.output = output
         self.task = task
 
-    def _requested_task(self) -> str:
-        return self.task
+    def _choose_task(self, data: Dataset) -> Task:
+        if not data.has_target:
+            return Reconstruction()
+        classes = find_classes(data.sampled(), self.task)
+        if classes is not None and not isinstance(data, LoadedData):
+            # The sample may lack some.
+            classes = find_classes(data.distinct_targets(), self.task)
+        return SquaredError() if classes is None else LogLoss(ClassCodes(classes))
 
     def _output_dtype(self) -> DTypeLike:
         return np.float32
@@ -218,21 +231,6 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             names += [f"{inputs[j]}_emb{i}" for i in range(width)]
             names += [f"{inputs[j]}_trend"] * has_trend
         return np.array(names, dtype=object)
-
-    def describe_columns(self) -> pd.DataFrame:
-        """A frame with a row for each input column.
-
-        It gives the ``role``, the ``missing_share`` at fit, ``n_bins``, ``n_categories``, and
-        the ``output_slice`` of the ``"columns"`` output.
-        """
-        return fitted_state(self).describe_columns()
-
-    def category_embeddings(self, column: str | int) -> pd.DataFrame:
-        """The vectors of a categorical column, by name or position, with a row for each category.
-
-        The last row, ``"[UNK]"``, is for missing, unseen and rare values.
-        """
-        return fitted_state(self).category_vectors(column)[0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,8 +13,8 @@ from sklearn.decomposition import PCA
 
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
+from ._model.fitted import best_epoch
 from ._model.groups.base import Span
-from .pipeline import TabEmbedPipeline
 
 __all__ = ["plot_categories", "plot_embedding", "plot_history"]
 
@@ -24,9 +24,7 @@ _MAX_LABEL_LENGTH = 30
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def plot_embedding(
-    pipe: TabEmbedPipeline, column: str | int, *, span: Span | None = None
-) -> Figure:
+def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None) -> Figure:
     """Draw a numerical or time column's stages side by side, in the column's own units.
 
     The panels are the value as the network sees it, the basis functions (left out for the types
@@ -34,7 +32,7 @@ def plot_embedding(
 
     Parameters
     ----------
-    pipe : fitted TabEmbedPipeline
+    pipe : fitted TabEmbedPipeline, TabEmbedRegressor or TabEmbedClassifier
     column : str or int
         The column's name or position.
     span : (low, high), optional
@@ -79,13 +77,13 @@ def plot_embedding(
 
 
 def plot_categories(
-    pipe: TabEmbedPipeline, column: str | int, *, max_labels: int = 30, ax: Axes | None = None
+    pipe: Learner, column: str | int, *, max_labels: int = 30, ax: Axes | None = None
 ) -> Axes:
     """Draw a categorical column's vectors on their first two principal components.
 
     Parameters
     ----------
-    pipe : fitted TabEmbedPipeline
+    pipe : fitted TabEmbedPipeline, TabEmbedRegressor or TabEmbedClassifier
     column : str or int
         The column's name or position.
     max_labels : int, default=30
@@ -113,8 +111,9 @@ def plot_categories(
 
 def _label(ax: Axes, points: np.ndarray, texts: list[str]) -> None:
     """Put each text at the nearest place that covers no point and no earlier text."""
-    figure = ax.get_figure(root=True)
-    assert figure is not None
+    assert ax.figure is not None
+    # A subfigure's figure is the whole one, and so is that one's.
+    figure: Any = ax.figure.figure
     figure.draw_without_rendering()
     frame, pixels = ax.get_window_extent(), ax.transData.transform(points)
     angles = np.radians([0, 180, 90, 270, 45, 135, 315, 225])
@@ -161,8 +160,7 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
         if key in model.history[0]:
             ax.plot(epochs, [entry[key] for entry in model.history], marker=".", label=label)
     if "validation_loss" in model.history[0]:
-        best = min(model.history, key=lambda entry: entry["validation_loss"])
-        ax.axvline(best["epoch"], color="0.5", linestyle=":", label="weights kept")
+        ax.axvline(best_epoch(model.history), color="0.5", linestyle=":", label="weights kept")
     ax.set(xlabel="epoch", ylabel=model.task.loss_name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()

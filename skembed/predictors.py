@@ -1,25 +1,33 @@
 """The network of ``TabEmbedPipeline``, used as a regressor or a classifier."""
 
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, column_or_1d
 
-from ._data.chunks import Dataset
+from ._data.chunks import Chunk, Dataset
 from ._data.holdout import Splitter
 from ._data.memory import LoadedData
+from ._estimator import fitted_state
 from ._learner.estimator import Learner
+from ._learner.scoring import SCORING, Judge, Scoring
+from ._model.classification import LogLoss
 from ._model.fitted import FittedModel
-from ._model.tasks import LogLoss
+from ._model.regression import LOSSES, Pinball
+from ._model.tasks import Task
 from ._persistence.state import public
-from ._stats.scalers import Transformer
-from ._stats.target import CLASSIFICATION, REGRESSION
+from ._stats.class_weights import CLASS_WEIGHT, class_weigher
+from ._stats.own_scaler import Transformer
+from ._stats.target import ClassCodes
 from ._utils import rules
-from ._utils.ops import NUMPY
 from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
 from .config._forms import BackboneLike, EmbeddingLike
+
+_QUANTILE = rules.number(0, 1)
 
 
 class _Predictor(Learner):
@@ -30,6 +38,7 @@ class _Predictor(Learner):
             "an integer other than 0", lambda v: isinstance(v, Integral) and v != 0
         )
         | rules.NONE,
+        "scoring": SCORING,
     }
     _predicts = True
 
@@ -42,6 +51,7 @@ class _Predictor(Learner):
         numerical: ColumnList | None = None,
         categorical: ColumnList | None = None,
         time: ColumnList | None = None,
+        text: ColumnList | str | None = "auto",
         missing_values: MissingValues | None = None,
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
@@ -59,6 +69,7 @@ class _Predictor(Learner):
         verbose: bool = False,
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
+        scoring: Scoring = "loss",
     ) -> None:
         super().__init__(
             embedding_config,
@@ -67,6 +78,7 @@ class _Predictor(Learner):
             numerical=numerical,
             categorical=categorical,
             time=time,
+            text=text,
             missing_values=missing_values,
             min_frequency=min_frequency,
             max_categories=max_categories,
@@ -85,6 +97,20 @@ class _Predictor(Learner):
         )
         self.n_folds = n_folds
         self.n_jobs = n_jobs
+        self.scoring = scoring
+
+    def _judge(self) -> Judge | None:
+        if self.scoring == "loss":
+            return None
+        from sklearn.metrics import check_scoring
+
+        return Judge(check_scoring(self, self.scoring), self._with_model)
+
+    def _with_model(self, model: FittedModel) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = vars(self).copy()
+        other._adopt(model)
+        return other
 
     def _count_folds(self, data: Dataset, given: Dataset | None) -> int | str:
         obstacles = {
@@ -110,11 +136,15 @@ class _Predictor(Learner):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. To "
                 "learn without one, use TabEmbedPipeline."
             )
+        shape = np.asarray(y).shape
+        is_column = shape[1:] == (1,) or (len(shape) == 2 and is_classifier(self))
+        if is_column and not self.__sklearn_tags__().target_tags.multi_output:
+            return column_or_1d(y, warn=True)
         return y
 
     def _decide(self, X: TableLike) -> np.ndarray:
         model, table = self._read(X)
-        return model.supervised.decide(NUMPY, model.infer(table, "predictions"))
+        return model.decide(table)
 
 
 @public
@@ -138,16 +168,107 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     True
     """
 
-    def _requested_task(self) -> str:
-        return REGRESSION
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        **_Predictor._rules,
+        "loss": rules.one_of(*LOSSES),
+        "quantile": _QUANTILE
+        | rules.Rule(
+            "a list of different ones",
+            lambda v: (
+                rules.is_list(v) and all(map(_QUANTILE.accepts, v)) and len(set(v)) == len(v) > 0
+            ),
+        )
+        | rules.NONE,
+    }
+
+    def __init__(
+        self,
+        embedding_config: EmbeddingLike = None,
+        *,
+        backbone: BackboneLike = "mlp",
+        scaler: str | Transformer | None = "auto",
+        numerical: ColumnList | None = None,
+        categorical: ColumnList | None = None,
+        time: ColumnList | None = None,
+        text: ColumnList | str | None = "auto",
+        missing_values: MissingValues | None = None,
+        min_frequency: float = 2,
+        max_categories: int | None = 10_000,
+        max_epochs: int | str = "auto",
+        patience: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float = 6e-3,
+        weight_decay: float = 0.15,
+        validation: str | Splitter | None = "auto",
+        validation_fraction: float = 0.1,
+        token_dropout: float = 0.01,
+        pretrained: BaseEstimator | None = None,
+        device: str = "auto",
+        random_state: RandomState | None = None,
+        verbose: bool = False,
+        n_folds: int | str = "auto",
+        n_jobs: int | None = None,
+        scoring: Scoring = "loss",
+        loss: str = "squared_error",
+        quantile: float | Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(
+            embedding_config,
+            backbone=backbone,
+            scaler=scaler,
+            numerical=numerical,
+            categorical=categorical,
+            time=time,
+            text=text,
+            missing_values=missing_values,
+            min_frequency=min_frequency,
+            max_categories=max_categories,
+            max_epochs=max_epochs,
+            patience=patience,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            validation=validation,
+            validation_fraction=validation_fraction,
+            token_dropout=token_dropout,
+            pretrained=pretrained,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            n_folds=n_folds,
+            n_jobs=n_jobs,
+            scoring=scoring,
+        )
+        self.loss = loss
+        self.quantile = quantile
+
+    def _choose_task(self, data: Dataset) -> Task:
+        if self.loss != "quantile":
+            return LOSSES[self.loss]()
+        if self.quantile is None:
+            raise ValueError("loss='quantile' needs quantile=, such as 0.9 or [0.05, 0.95].")
+        return Pinball(quantile=np.asarray(self.quantile, np.float64).tolist())
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """Predictions of shape (n_rows,), or (n_rows, n_targets) for several targets."""
+        """Predictions of shape (n_rows,), (n_rows, n_targets) or (n_rows, n_quantiles)."""
         return self._decide(X)
+
+    def score(self, X: TableLike, y: TargetLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², or for a list of quantiles their mean D² pinball score."""
+        from sklearn.metrics import d2_pinball_score
+
+        quantiles = getattr(fitted_state(self).task, "quantile", None)
+        if not isinstance(quantiles, list):
+            return super().score(X, y, sample_weight)
+        pairs = zip(self.predict(X).T, quantiles, strict=True)
+        scores = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        # Every loss takes several targets, but to scikit-learn the tag promises negative ones too.
+        tags.target_tags.multi_output = not tags.target_tags.positive_only
         return tags
 
 
@@ -172,14 +293,76 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     ['cold']
     """
 
+    _rules: ClassVar[dict[str, rules.Rule]] = {**_Predictor._rules, "class_weight": CLASS_WEIGHT}
     classes_: np.ndarray
 
-    def _requested_task(self) -> str:
-        return CLASSIFICATION
+    def __init__(
+        self,
+        embedding_config: EmbeddingLike = None,
+        *,
+        backbone: BackboneLike = "mlp",
+        scaler: str | Transformer | None = "auto",
+        numerical: ColumnList | None = None,
+        categorical: ColumnList | None = None,
+        time: ColumnList | None = None,
+        text: ColumnList | str | None = "auto",
+        missing_values: MissingValues | None = None,
+        min_frequency: float = 2,
+        max_categories: int | None = 10_000,
+        max_epochs: int | str = "auto",
+        patience: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float = 6e-3,
+        weight_decay: float = 0.15,
+        validation: str | Splitter | None = "auto",
+        validation_fraction: float = 0.1,
+        token_dropout: float = 0.01,
+        pretrained: BaseEstimator | None = None,
+        device: str = "auto",
+        random_state: RandomState | None = None,
+        verbose: bool = False,
+        n_folds: int | str = "auto",
+        n_jobs: int | None = None,
+        scoring: Scoring = "loss",
+        class_weight: str | Mapping[Any, float] | None = None,
+    ) -> None:
+        super().__init__(
+            embedding_config,
+            backbone=backbone,
+            scaler=scaler,
+            numerical=numerical,
+            categorical=categorical,
+            time=time,
+            text=text,
+            missing_values=missing_values,
+            min_frequency=min_frequency,
+            max_categories=max_categories,
+            max_epochs=max_epochs,
+            patience=patience,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            validation=validation,
+            validation_fraction=validation_fraction,
+            token_dropout=token_dropout,
+            pretrained=pretrained,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            n_folds=n_folds,
+            n_jobs=n_jobs,
+            scoring=scoring,
+        )
+        self.class_weight = class_weight
 
-    def _check_target(self, y: TargetLike | None) -> TargetLike | None:
-        y = super()._check_target(y)
-        return column_or_1d(y, warn=True) if np.asarray(y).ndim == 2 else y
+    def _choose_task(self, data: Dataset) -> Task:
+        return LogLoss(ClassCodes.fit(data.distinct_targets()))
+
+    def _weigher(self, task: Task, data: Dataset) -> Callable[[Chunk], np.ndarray] | None:
+        assert isinstance(task, LogLoss)
+        if self.class_weight is None:
+            return None
+        return class_weigher(self.class_weight, task.coding, data)
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
         assert isinstance(fitted.task, LogLoss)

@@ -80,6 +80,7 @@ def table_for(name, n=120, seed=0):
 
 def fit(estimator, X, y=None):
     y = np.arange(len(X)) % 7 * 0.5 if y is None else y
+    y = np.exp(y) if getattr(estimator, "loss", None) in ("poisson", "gamma") else y
     return estimator.fit(X, y > 1 if is_classifier(estimator) else y)
 
 
@@ -104,3 +105,29 @@ def run_python(code, *args):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def job_titles(n=400, seed=0):
+    """Titles made of a rank, a field and a job, and a pay that each part adds to."""
+    parts = [
+        {"Junior": 0, "Senior": 2, "Chief": 4, "Acting": 1},
+        {"Police": 1, "Library": -1, "Transit": 0, "Health": 2, "Housing": -2},
+        {"Officer": 0, "Clerk": -2, "Engineer": 2, "Inspector": 1},
+        {"I": 0, "II": 0, "III": 0},
+    ]
+    rng = np.random.default_rng(seed)
+    words = np.transpose([rng.choice(list(part), n) for part in parts])
+    pay = [sum(part[w] for part, w in zip(parts, row, strict=True)) for row in words]
+    X = pd.DataFrame({"title": list(map(" ".join, words)), "age": rng.uniform(20, 60, n)})
+    return X, pay + rng.normal(0, 0.1, n)
+
+
+def feed(column, kind):
+    """A column for an ONNX input, as docs/production.md says."""
+    if column.dtype.kind == "M":
+        column = (column - pd.Timestamp("1970", tz=column.dt.tz and "UTC")).dt.total_seconds()
+    if kind == "tensor(string)":
+        return column.astype(object).where(column.notna(), "[UNK]").map(str).to_numpy(object)
+    if kind == "tensor(int64)":
+        return column.to_numpy(np.int64)
+    return pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)

@@ -139,6 +139,9 @@ def more_estimators():
         "additive": (small(TabEmbedRegressor, narrow, backbone="linear"), MIXED),
         "tuned": (small(TabEmbedRegressor, pretrained=FrozenEstimator(source)), MIXED),
     }
+    for loss in ("absolute_error", "poisson", "gamma"):
+        models[loss] = small(TabEmbedRegressor, "identity", loss=loss), NUMBERS
+    own = {"age": {"embedding_type": "piecewise", "bins": 4}}
     streamed = PiecewiseBinner(3, strategy="tree").partial_fit(X[NUMBERS], labels)
     return {name: fit_on(*model) for name, model in models.items()} | {
         "binner_streamed": streamed,
@@ -147,6 +150,11 @@ def more_estimators():
         "panel": small(TabEmbedRegressor).fit(*monthly_panel()),
         "two_targets": small(TabEmbedRegressor, narrow).fit(X[MIXED], np.c_[y, 1e6 - y]),
         "three_classes": small(TabEmbedClassifier, narrow).fit(X[MIXED], labels),
+        "spelled": fit_on(small(config=narrow | {"by_column": own}, text=["city"]), MIXED),
+        "folded": fit_on(small(TabEmbedClassifier, narrow, n_folds=2), MIXED),
+        "interval": small(TabEmbedRegressor, narrow, loss="quantile", quantile=[0.9, 0.1]).fit(
+            X[MIXED], y
+        ),
         "as_frame": fit_on(small(config=narrow).set_output(transform="pandas"), MIXED),
     }
 

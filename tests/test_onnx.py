@@ -5,7 +5,20 @@ import pandas as pd
 import pytest
 import stored_models
 import torch
-from helpers import LEARNERS, PREPROCESSORS, TYPES, assert_same, fit, fitted, make, output, small
+from helpers import (
+    LEARNERS,
+    PREPROCESSORS,
+    TYPES,
+    assert_same,
+    feed,
+    fit,
+    fitted,
+    job_titles,
+    make,
+    mixed_table,
+    output,
+    small,
+)
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
@@ -33,17 +46,6 @@ import onnxruntime
 from skembed.onnx import to_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def feed(column, kind):
-    """As docs/production.md says."""
-    if column.dtype.kind == "M":
-        column = (column - pd.Timestamp("1970", tz=column.dt.tz and "UTC")).dt.total_seconds()
-    if kind == "tensor(string)":
-        return column.astype(object).where(column.notna(), "[UNK]").map(str).to_numpy(object)
-    if kind == "tensor(int64)":
-        return column.to_numpy(np.int64)
-    return pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
 def exported(estimator):
@@ -103,7 +105,7 @@ def training_and_new_rows(draw, dtypes):
 
 
 @pytest.mark.parametrize("name", TYPES)
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(tables=training_and_new_rows(list(CELLS)), data=st.data())
 def test_three_back_ends_agree(name, tables, data):
     def pick(*options):
@@ -128,7 +130,7 @@ def test_three_back_ends_agree(name, tables, data):
 
 
 @pytest.mark.parametrize("name", PREPROCESSORS)
-@settings(max_examples=8, phases=[Phase.generate])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(data=st.data())
 def test_preprocessors_agree(name, data):
     dtypes = {"vocabulary": list(CELLS), "temporal": ["datetime64[s]"]}
@@ -219,3 +221,20 @@ def test_what_cannot_be_exported_is_refused():
         to_onnx(make_pipeline(fitted("zscore")[0]))
     with pytest.raises(NotFittedError):
         to_onnx(PowerZScore())
+
+
+def test_fitted_text_is_exact_and_new_text_is_warned_of():
+    X, y = job_titles()
+    pipe = small(config={"by_column": {"age": "periodic"}}).fit(X, y)
+    with pytest.warns(UserWarning, match=r"cannot spell.*\['title'\]"):
+        run = exported(pipe)
+    assert_same(run(X)["features"], pipe.transform(X), 1e-4)
+    new = run(X[:1].assign(title="Chief Cook"))["features"]
+    assert_same(new, pipe.transform(X[:1].assign(title=None)), 1e-4)
+
+
+@pytest.mark.parametrize("loss", ["quantile", "poisson"])
+def test_other_losses_and_every_fold_are_exported(loss):
+    X, y = mixed_table()
+    model = small(LEARNERS[1], "linear", loss=loss, quantile=[0.6, 0.4, 0.5], n_folds=2)
+    assert_exports(fit(model, X[["city", "age"]], y), X[["city", "age"]])

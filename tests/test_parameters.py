@@ -58,6 +58,11 @@ TRAINING = COLUMNS | {
     "output": ["row"],
     "task": ["regression"],
     "n_folds": [2],
+    "loss": ["absolute_error"],
+    "quantile": [0.9, {"loss": "quantile", "quantile": 0.5}],
+    "class_weight": [{True: 5}],
+    "scoring": [lambda model, X, y: -model.score(X, y), {"max_epochs": 6, "validation": "last"}],
+    "text": [["city"]],
 }
 # These leave the result alone; the tests in training/ check what they do.
 ELSEWHERE = {"verbose", "device", "n_jobs"}
@@ -91,6 +96,7 @@ CONFIGS = TIMES | BINS | {
     "index": [["posix"]],
     "num": [LinearEmbeddings()],
     "temp": [TemporalEmbeddings(None, 1)],
+    "by_column": [{"age": "linear"}],
     "n_layers": [1],
     "d_hidden": [8],
     "dropout": [0.5],

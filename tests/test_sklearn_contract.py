@@ -31,6 +31,10 @@ ESTIMATORS = [
     small(),
     small(output="row"),
     small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02),
+    *(
+        small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02, loss=loss, quantile=0.5)
+        for loss in ("absolute_error", "poisson", "gamma", "quantile")
+    ),
     small(TabEmbedClassifier, max_epochs=15, learning_rate=0.02),
 ]
 TRANSFORMER_CHECKS = [

@@ -1,5 +1,6 @@
 """Where training rows come from: one table in memory, or (in ``skembed.dask``) many."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -43,6 +44,11 @@ class Chunk:
         target = None if y is None else read_target(y, table.n_rows)
         weights = read_weights(sample_weight, table.n_rows)
         return cls(table, target, weights, None if groups is None else np.asarray(groups))
+
+    def weighed_by(self, weigh: Callable[["Chunk"], np.ndarray] | None) -> Self:
+        if weigh is None:
+            return self
+        return replace(self, weights=weigh(self) * (1 if self.weights is None else self.weights))
 
     def rows(self, rows: np.ndarray) -> Self:
         return replace(
@@ -102,6 +108,11 @@ class Encoded(Generic[Array]):
     def n_rows(self) -> int:
         return len(next(iter(self.inputs.values())))
 
+    @property
+    def width(self) -> int:
+        """How many numbers a row's inputs hold."""
+        return max(sum(math.prod(x.shape[1:]) for x in self.inputs.values()), 1)
+
     def slices(self, size: int) -> Iterator["Encoded[Array]"]:
         starts = range(0, self.n_rows, size)
         return (self.map(itemgetter(slice(i, i + size))) for i in starts)
@@ -125,8 +136,13 @@ def concatenate(pieces: list[Encoded[np.ndarray]]) -> Encoded[np.ndarray]:
     )
 
 
-class Dataset(Source, Protocol):
-    """A source that a network can be trained on."""
+class Sampled(Protocol):
+    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
+
+
+class Dataset(Source, Sampled, Protocol):
+    """A source that a network can be trained on. Only ``reduce`` and an epoch read all of it."""
 
     @property
     def header(self) -> Table:
@@ -135,21 +151,31 @@ class Dataset(Source, Protocol):
     @property
     def has_target(self) -> bool: ...
 
-    def weighted(self) -> "Dataset":
-        """Without the rows whose weight is zero."""
+    @property
+    def n_rows(self) -> int:
+        """Exact, or estimated from the sample."""
 
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
+    def sampled(self) -> Source:
+        """The chunks that ``gather`` sees."""
+
+    def distinct_targets(self) -> Source:
+        """Chunks whose targets hold every value; their tables mean nothing."""
+
+    def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "Dataset":
+        """With each row's weight times what ``weigh`` gives, less the rows where that is zero."""
 
     def split(self, holdout: "Holdout") -> list["Split"]:
         """One for each fold."""
 
     def epochs(
-        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
+        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int, width: int
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
-        """A function whose every call yields all rows, encoded, in well-mixed chunks."""
+        """A function whose every call yields all rows, encoded, in well-mixed chunks.
+
+        An encoded row holds ``width`` numbers.
+        """
 
 
 class Split(NamedTuple):
     training: Dataset
-    validation: Dataset | None
+    validation: Sampled | None

@@ -103,17 +103,17 @@ class Holdout:
         stretches = self.stretches(chunk)
         return np.where(stretches == np.inf, -1, _numbered(stretches, np.isnan(stretches)))
 
-    def holds(self, size: int, n_rows: int, chunk: Chunk, start: int) -> np.ndarray:
+    def holds(self, size: int, n_rows: int, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
         """Which rows of a chunk are among about ``size`` held out of a table of ``n_rows``.
 
         A row's side follows from its cells, since a Dask partition may come in any order.
         """
         if self.validation == "last":
-            return start + np.arange(chunk.table.n_rows) >= n_rows - size
+            return positions >= n_rows - size
         stretches = self.stretches(chunk) if self.stretches else np.full(chunk.table.n_rows, np.nan)
         hashes, is_undated = pd.util.hash_array(stretches), np.isnan(stretches)
         if is_undated.any():
-            hashes = np.where(is_undated, identities(chunk, self.has_numbers, start), hashes)
+            hashes = np.where(is_undated, identities(chunk, self.has_numbers, positions[0]), hashes)
         return (mix(hashes, self.seed) / 2**64 < size / n_rows) & (stretches != np.inf)
 
     def is_lopsided(self, n_held: int, size: int) -> bool:

@@ -26,6 +26,16 @@ class LoadedData:
     def has_target(self) -> bool:
         return self.chunk.target is not None
 
+    @property
+    def n_rows(self) -> int:
+        return self.chunk.table.n_rows
+
+    def sampled(self) -> Chunk:
+        return self.chunk
+
+    def distinct_targets(self) -> Chunk:
+        return self.chunk
+
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
@@ -34,11 +44,13 @@ class LoadedData:
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         return [function(self.chunk)]
 
-    def weighted(self) -> "LoadedData":
-        weights = self.chunk.weights
-        if weights is None or weights.all():
-            return self
-        return LoadedData(self.chunk.rows(np.flatnonzero(weights)), self.chunk)
+    def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
+        chunk = self.chunk.weighed_by(weigh)
+        if chunk.weights is None or chunk.weights.all():
+            return LoadedData(chunk)
+        if not chunk.weights.any():
+            raise ValueError("Every row has a weight of zero, by class_weight or sample_weight.")
+        return LoadedData(chunk.rows(np.flatnonzero(chunk.weights)), chunk)
 
     def split(self, holdout: Holdout) -> list[Split]:
         if isinstance(holdout.validation, str | None):
@@ -56,7 +68,7 @@ class LoadedData:
         return [_split(given, training, validation)]
 
     def epochs(
-        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
+        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int, width: int
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
         encoded = [encode(self.chunk)]
         return lambda: iter(encoded)

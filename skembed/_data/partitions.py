@@ -3,86 +3,98 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple, Self
 
 import dask
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 from dask.delayed import Delayed
 
 from .._table import Table, read_table
-from .chunks import Chunk, Encoded, Split, Summary, concatenate
+from .chunks import Chunk, Encoded, Source, Split, Summary, concatenate
 from .holdout import Holdout
+from .survey import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, survey_of
 
-# Samples and validation sets hold about this many rows.
-_SAMPLE_ROWS = 50_000
-# Training holds a buffer of about this many cells, cut from several partitions, so that sorted
-# data does not pull the network towards whichever partition came last.
+# Training holds a buffer of about this many cells, from several partitions, so that sorted data
+# does not pull the network towards whichever partition came last.
 _BUFFER_CELLS = 2**23
-_PIECES_PER_BUFFER = 8
+# The numbers that a cell is encoded as, unless it is text or a time.
+_CELL_WIDTH = 4
 
-# Picks rows of a chunk, given the position of its first row in the whole table.
-RowFilter = Callable[[Chunk, int], np.ndarray]
-
-
-def _apply(
-    function: Callable[[Chunk], Summary],
-    X: pd.DataFrame,
-    y: pd.Series | pd.DataFrame | None,
-    start: int,
-    filters: tuple[RowFilter, ...],
-) -> Summary | None:
-    chunk = Chunk.of(read_table(X), y)
-    for choose in filters:
-        chunk = chunk.rows(np.flatnonzero(choose(chunk, start)))
-        if not chunk.table.n_rows:
-            return None
-    return function(chunk)
+# Picks rows of a chunk, given their positions in the whole table.
+RowFilter = Callable[[Chunk, np.ndarray], np.ndarray]
 
 
-def _compute_present(tasks: list[Delayed]) -> list[Summary]:
-    return [result for result in dask.compute(*tasks) if result is not None]
+@dataclass(frozen=True)
+class _Reading:
+    """Which rows of a partition count, and for how much."""
+
+    filters: tuple[RowFilter, ...] = ()
+    weigh: Callable[[Chunk], np.ndarray] | None = None
+
+    def only(self, row_filter: RowFilter) -> Self:
+        return replace(self, filters=(*self.filters, row_filter))
+
+    def chunk(self, pair: Pair, positions: np.ndarray) -> Chunk | None:
+        chunk = Chunk.of(read_table(pair[0]), pair[1]).weighed_by(self.weigh)
+        masks = [choose(chunk, positions) for choose in self.filters]
+        masks += [] if chunk.weights is None else [chunk.weights > 0]
+        chunk = chunk.rows(np.flatnonzero(np.all(masks, axis=0))) if masks else chunk
+        return chunk if chunk.table.n_rows else None
+
+    def apply(self, function: Callable[[Chunk], Summary], pair: Pair, start: int) -> list[Summary]:
+        """A list of the result, which is empty if no row counts."""
+        chunk = self.chunk(pair, start + np.arange(len(pair[0])))
+        return [] if chunk is None else [function(chunk)]
 
 
 def _merge_present(
-    merge: Callable[[Summary, Summary], Summary],
-    first: tuple[Summary] | None,
-    second: tuple[Summary] | None,
-) -> tuple[Summary] | None:
-    return (merge(first[0], second[0]),) if first and second else first or second
+    merge: Callable[[Summary, Summary], Summary], first: list[Summary], second: list[Summary]
+) -> list[Summary]:
+    return [merge(first[0], second[0])] if first and second else first or second
 
 
-def _boxed(function: Callable[[Chunk], Summary], chunk: Chunk) -> tuple[Summary]:
-    """A summary may be None itself, so None cannot also stand for "no rows"."""
-    return (function(chunk),)
+def _flat(results: list[list[Summary]]) -> list[Summary]:
+    return [result for some in results for result in some]
 
 
-def _in_sample(share: float, chunk: Chunk, start: int) -> np.ndarray:
-    return np.random.default_rng([start, 1]).random(chunk.table.n_rows) < share
+def _in_stripe(stripe: int, n_stripes: int, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
+    return positions % n_stripes == stripe
 
 
-def _in_stripe(stripe: int, n_stripes: int, chunk: Chunk, start: int) -> np.ndarray:
-    return np.asarray(np.arange(chunk.table.n_rows) % n_stripes == stripe)
-
-
-def _on_side(is_held: bool, holds: RowFilter, chunk: Chunk, start: int) -> np.ndarray:
-    return np.asarray(holds(chunk, start) == is_held)
-
-
-def _aligned_length(X: pd.DataFrame, y: pd.Series | pd.DataFrame | None) -> int:
-    if y is not None and not X.index.equals(y.index):
-        raise ValueError("X and y differ in their rows. Take both from the same Dask DataFrame.")
-    return len(X)
+def _on_side(is_held: bool, holds: RowFilter, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
+    return np.asarray(holds(chunk, positions) == is_held)
 
 
 class _Partition(NamedTuple):
-    X: Delayed
-    y: Delayed | None
+    pair: Delayed
     # Its first row's position in the whole table.
     start: int
     length: int
+
+
+@dataclass
+class _Loaded:
+    """Chunks in this process. Any that are ``pending`` come along with the next pass."""
+
+    chunks: list[Chunk]
+    pending: tuple[Delayed, ...] = ()
+
+    def load_beside(self, task: Delayed | None) -> Summary:  # type: ignore[type-var]
+        result, *loaded = dask.compute(task, *self.pending)
+        self.chunks, self.pending = self.chunks + _flat(loaded), ()
+        return result
+
+    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        if self.pending:
+            self.load_beside(None)
+        return list(map(function, self.chunks))
+
+    def reduce(
+        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return reduce(merge, map(summarise, self.chunks))
 
 
 @dataclass(frozen=True)
@@ -93,9 +105,12 @@ class Partitions:
     has_target: bool
     # Those that have rows.
     parts: list[_Partition]
-    filters: tuple[RowFilter, ...] = ()
-    # About what share of the rows passes the filters.
-    share: float = 1.0
+    # Pieces of the partitions, with their rows' positions.
+    sample: list[tuple[Pair, np.ndarray]]
+    targets: list[Chunk] | None
+    reading: _Reading = _Reading()
+    # The validation rows, if these are the training rows.
+    held: _Loaded | None = None
 
     @staticmethod
     def header_of(X: dd.DataFrame) -> Table:
@@ -103,57 +118,51 @@ class Partitions:
 
     @classmethod
     def of(cls, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None) -> Self:
-        if y is not None and not isinstance(y, dd.Series | dd.DataFrame):
-            raise TypeError(f"y must be a Dask Series or DataFrame, got {type(y).__name__}.")
-        if y is not None and y.npartitions != X.npartitions:
-            raise ValueError(
-                f"X has {X.npartitions} partitions but y has {y.npartitions}. Take both from the "
-                "same Dask DataFrame."
-            )
-        # Optimised apart, X and y could have their partitions fused differently.
-        features = X.to_delayed(optimize_graph=False)
-        targets = [None] * len(features) if y is None else y.to_delayed(optimize_graph=False)
-        lengths = dask.compute(*map(dask.delayed(_aligned_length), features, targets))
+        header, pairs = cls.header_of(X), pairs_of(X, y)
+        lengths, drawn, distinct = survey_of(pairs)
         if not sum(lengths):
             raise ValueError("Found a table with 0 sample(s), while a minimum of 1 is required.")
         starts = (np.cumsum(lengths) - lengths).tolist()
-        parts = map(_Partition, features, targets, starts, lengths)
-        return cls(cls.header_of(X), y is not None, [part for part in parts if part.length])
+        parts = [part for part in map(_Partition, pairs, starts, lengths) if part.length]
+        sample = [(some.pair, starts[some.partition] + some.positions) for some in drawn]
+        targets = distinct and [Chunk.of(read_table(np.zeros((len(t), 1))), t) for t in distinct]
+        return cls(header, y is not None, parts, sample, targets)
 
     @property
-    def _n_rows(self) -> int:
+    def _length(self) -> int:
         return sum(part.length for part in self.parts)
 
-    def _task(self, function: Callable[[Chunk], object], index: int, *more: RowFilter) -> Delayed:
-        X, y, start, _ = self.parts[index]
-        return dask.delayed(_apply)(function, X, y, start, (*self.filters, *more))
+    @cached_property
+    def _sampled(self) -> _Loaded:
+        return _Loaded([chunk for piece in self.sample if (chunk := self.reading.chunk(*piece))])
 
-    def _tasks(self, function: Callable[[Chunk], object], *more: RowFilter) -> list[Delayed]:
-        shared = dask.delayed(function, traverse=False)
-        return [self._task(shared, index, *more) for index in range(len(self.parts))]
+    @property
+    def n_rows(self) -> int:
+        n_kept = sum(self.gather(lambda chunk: chunk.table.n_rows))
+        return round(self._length * n_kept / sum(len(positions) for _, positions in self.sample))
+
+    def sampled(self) -> Source:
+        return self._sampled
+
+    def distinct_targets(self) -> Source:
+        return _Loaded(self.targets) if self.targets else self
+
+    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        return self._sampled.gather(function)
+
+    def _tasks(self, function: Callable[[Chunk], object], reading: _Reading) -> list[Delayed]:
+        shared = dask.delayed(partial(reading.apply, function), traverse=False)
+        return [shared(part.pair, part.start) for part in self.parts]
 
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        level = self._tasks(partial(_boxed, summarise))
-        shared = dask.delayed(merge, traverse=False)
-        while len(level) > 1:
-            pairs = zip(level[::2], level[1::2], strict=False)
-            merged = [dask.delayed(_merge_present)(shared, *pair) for pair in pairs]
-            level = merged + level[2 * len(merged) :]
-        summary: Summary = level[0].compute()[0]
-        return summary
+        task = merged_in_pairs(self._tasks(summarise, self.reading), partial(_merge_present, merge))
+        found: list[Summary] = (self.held or _Loaded([])).load_beside(task)
+        return found[0]
 
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        sample = partial(_in_sample, _SAMPLE_ROWS / (self._n_rows * self.share))
-        return _compute_present(self._tasks(function, sample))
-
-    def count_rows(self) -> int:
-        """How many rows pass the filters."""
-        return sum(_compute_present(self._tasks(lambda chunk: chunk.table.n_rows)))
-
-    def weighted(self) -> Self:
-        return self
+    def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> Self:
+        return self if weigh is None else replace(self, reading=replace(self.reading, weigh=weigh))
 
     def split(self, holdout: Holdout) -> list[Split]:
         if not isinstance(holdout.validation, str | None):
@@ -161,41 +170,41 @@ class Partitions:
                 "A splitter needs all rows at once. With Dask, validation must be 'auto', "
                 "'random', 'last' or None."
             )
-        size = min(holdout.size(self._n_rows), _SAMPLE_ROWS)
-        if size < holdout.size(self._n_rows):
+        size = min(holdout.size(self._length), SAMPLE_ROWS)
+        if not size:
+            return [Split(self, None)]
+        if size < holdout.size(self._length):
             # So small a share would be only a few stretches of time.
             holdout = replace(holdout, stretches=None)
-        holds = partial(holdout.holds, size, self._n_rows)
-        training, validation = (
-            replace(self, filters=(partial(_on_side, is_held, holds),), share=n_rows / self._n_rows)
-            for is_held, n_rows in ((False, self._n_rows - size), (True, size))
-        )
-        n_held = validation.count_rows() if size else 0
-        if size and holdout.is_lopsided(n_held, size):
+        holds = partial(holdout.holds, size, self._length)
+        trains, validates = (self.reading.only(partial(_on_side, b, holds)) for b in (False, True))
+        held = _Loaded([], tuple(self._tasks(replace, validates)))
+        training = replace(self, reading=trains, held=held)
+        n_held = self.n_rows - training.n_rows
+        if holdout.is_lopsided(n_held, size):
             return self.split(replace(holdout, stretches=None))
-        return [Split(training, validation) if 0 < n_held < self._n_rows else Split(self, None)]
+        has_both = training.n_rows and (n_held or size == SAMPLE_ROWS)
+        return [Split(training, held) if has_both else Split(self, None)]
 
     def epochs(
-        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int
+        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int, width: int
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
-        buffer_rows = max(_BUFFER_CELLS // self.header.n_columns, 1)
-        if self._n_rows <= buffer_rows:
-            encoded = [concatenate(_compute_present(self._tasks(encode)))]
-            return lambda: iter(encoded)
-        pieces = []
-        for index, part in enumerate(self.parts):
-            n_stripes = math.ceil(part.length * _PIECES_PER_BUFFER / buffer_rows)
-            pieces += [(index, partial(_in_stripe, i, n_stripes)) for i in range(n_stripes)]
-        rng, shared = np.random.default_rng(seed), dask.delayed(encode, traverse=False)
-        n_buffers = math.ceil(self._n_rows / buffer_rows)
-
-        def load(chosen: np.ndarray) -> Encoded[np.ndarray] | None:
-            present: list[Encoded[np.ndarray]] = _compute_present(
-                [self._task(shared, *pieces[i]) for i in chosen]
-            )
+        def load(tasks: list[Delayed]) -> Encoded[np.ndarray] | None:
+            present: list[Encoded[np.ndarray]] = _flat(dask.compute(*tasks))
             return concatenate(present) if present else None
 
+        buffer_rows = max(_BUFFER_CELLS // max(self.header.n_columns, width // _CELL_WIDTH), 1)
+        if self._length <= buffer_rows:
+            encoded = [load(self._tasks(encode, self.reading))]
+            return lambda: filter(None, encoded)
+        # A partition is read once an epoch, unless it alone would fill the buffer.
+        n_stripes = math.ceil(max(part.length for part in self.parts) / buffer_rows)
+        stripes = (self.reading.only(partial(_in_stripe, i, n_stripes)) for i in range(n_stripes))
+        pieces = [task for reading in stripes for task in self._tasks(encode, reading)]
+        rng, n_buffers = np.random.default_rng(seed), math.ceil(self._length / buffer_rows)
+
         def epoch() -> Iterator[Encoded[np.ndarray]]:
-            return filter(None, map(load, np.array_split(rng.permutation(len(pieces)), n_buffers)))
+            buffers = np.array_split(rng.permutation(len(pieces)), n_buffers)
+            return filter(None, (load([pieces[i] for i in chosen]) for chosen in buffers))
 
         return epoch

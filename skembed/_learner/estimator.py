@@ -7,24 +7,26 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._data.chunks import Chunk, Dataset, Split
 from .._data.holdout import VALIDATION, Holdout, Splitter
 from .._data.memory import LoadedData
-from .._estimator import TableEstimator
-from .._model.blueprint import Blueprint, SplitsBy, fit_groups, stretches_of, survey
+from .._estimator import TableEstimator, fitted_state
+from .._model.blueprint import Blueprint, SplitsBy, fit_groups, missing_shares, stretches_of, survey
 from .._model.fitted import FittedModel, History
 from .._model.groups.base import FitContext
 from .._model.groups.times import named_times, with_layouts
 from .._model.layers.backbones import BACKBONES
 from .._model.layers.base import built_from
 from .._model.schedule import Schedule
-from .._model.tasks import Task, choose_task
+from .._model.tasks import Task
 from .._stats.census import CENSUS_RULES, Census
-from .._stats.scalers import SCALER, Transformer
-from .._table import NUMERICAL, Schema, declared_roles, read_table, warn_of_empty_rows
+from .._stats.own_scaler import SCALER, Transformer
+from .._stats.written import settle_numbers
+from .._table import NUMERICAL, Schema, declared_roles, read_table, warn_of_file_faults
 from .._utils import rules
 from .._utils.torch_needed import require_torch
 from .._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
@@ -38,8 +40,11 @@ from ..config._forms import (
     with_backbone_params,
     with_embedding_params,
 )
-from .pretrained import pretrained_model, unwrap
+from .pretrained import inherited, pretrained_model, unwrap, without_ancestors
+from .scoring import Judge
 
+# At the full rate, a few labelled rows soon erase what was learned without a target.
+_FINE_TUNING_PACE = 1 / 3
 _AUTO = rules.one_of("auto")
 _NESTED: dict[str, Callable[..., object]] = {
     "embedding_config": with_embedding_params,
@@ -55,6 +60,7 @@ class Learner(TableEstimator[FittedModel]):
         "backbone": BACKBONE,
         "scaler": SCALER,
         **CENSUS_RULES,
+        "text": _AUTO | rules.COLUMNS,
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),
         "batch_size": _AUTO | rules.integer(1),
@@ -64,7 +70,9 @@ class Learner(TableEstimator[FittedModel]):
         "validation_fraction": rules.number(0, 1),
         "token_dropout": rules.number(0, 1, with_low=True),
         "pretrained": rules.NONE
-        | rules.Rule("a fitted TabEmbedPipeline", lambda v: isinstance(unwrap(v), Learner)),
+        | rules.Rule(
+            "a fitted TabEmbedPipeline or predictor", lambda v: isinstance(unwrap(v), Learner)
+        ),
         "device": rules.Rule(
             "'auto', 'cpu', 'cuda' or 'cuda:N'",
             lambda v: re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(v)) is not None,
@@ -74,6 +82,7 @@ class Learner(TableEstimator[FittedModel]):
     }
     _predicts: ClassVar[bool] = False
     history_: History
+    n_iter_: int
     task_: str | None
 
     def __init__(
@@ -85,6 +94,7 @@ class Learner(TableEstimator[FittedModel]):
         numerical: ColumnList | None = None,
         categorical: ColumnList | None = None,
         time: ColumnList | None = None,
+        text: ColumnList | str | None = "auto",
         missing_values: MissingValues | None = None,
         min_frequency: float = 2,
         max_categories: int | None = 10_000,
@@ -107,6 +117,7 @@ class Learner(TableEstimator[FittedModel]):
         self.numerical = numerical
         self.categorical = categorical
         self.time = time
+        self.text = text
         self.missing_values = missing_values
         self.min_frequency = min_frequency
         self.max_categories = max_categories
@@ -142,8 +153,14 @@ class Learner(TableEstimator[FittedModel]):
             setattr(self, name, _NESTED[name](getattr(self, name), inner_params))
         return self
 
-    def _requested_task(self) -> str:
+    def _choose_task(self, data: Dataset) -> Task:
         raise NotImplementedError
+
+    def _weigher(self, task: Task, data: Dataset) -> Callable[[Chunk], np.ndarray] | None:
+        return None
+
+    def _judge(self) -> Judge | None:
+        return None
 
     def _count_folds(self, data: Dataset, given: Dataset | None) -> int | str:
         return 1
@@ -181,7 +198,7 @@ class Learner(TableEstimator[FittedModel]):
         """
         self._check_params()
         chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight, groups)
-        warn_of_empty_rows(chunk.table)
+        warn_of_file_faults(chunk.table)
         if (y_val is None) != (y is None or X_val is None):
             raise ValueError("Pass X_val and y_val together, or X_val alone when there is no y.")
         given = None
@@ -196,21 +213,52 @@ class Learner(TableEstimator[FittedModel]):
         from .._training.folds import train_folds
 
         seed = rules.draw_seed(self.random_state)
-        schema = Schema.of(data.header, self.missing_values)
-        task, data = choose_task(data, self._requested_task()), data.weighted()
+        schema, task = Schema.of(data.header, self.missing_values), self._choose_task(data)
+        for rows in filter(None, (data, given)):
+            task.check(rows)
+        data = data.weighted(self._weigher(task, data))
         n_folds = self._count_folds(data, given)
         holdout = Holdout(self.validation, self.validation_fraction, seed, task.strata, n_folds)
         splits_by = partial(_splits, data, given, holdout)
-        source = None if self.pretrained is None else pretrained_model(self, data.header)
-        if source is None:
-            folds = self._design(data, schema, task, splits_by, seed)
-        else:
-            blueprint = source.reused(schema)
-            [split] = splits_by(blueprint.schema, stretches_of(blueprint.groups, blueprint.schema))
-            folds = [(blueprint, split)]
-        folds = [(blueprint.aimed_at(task, split.training), split) for blueprint, split in folds]
         schedule = self._schedule(seed, given is None and self.validation == "auto")
-        return train_folds(folds, schedule, source, getattr(self, "n_jobs", None))
+        if self.pretrained is not None:
+            return self._retrain(data, schema, task, splits_by, schedule)
+        folds = self._design(data, schema, task, splits_by, seed)
+        folds = [(blueprint.aimed_at(task, split.training), split) for blueprint, split in folds]
+        return train_folds(folds, schedule, getattr(self, "n_jobs", None))
+
+    def _retrain(
+        self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, schedule: Schedule
+    ) -> FittedModel:
+        from .._training.loop import train
+
+        source = pretrained_model(self, data.header)
+        blueprint, task = source.reused(schema), task.fitted_on(data.sampled())
+        schema, is_untrained = blueprint.schema, self.max_epochs == 0
+        keeps_head = self._predicts and unwrap(self.pretrained)._predicts
+        keeps_head = keeps_head and task.continues(source.task)
+        if keeps_head and is_untrained:
+            return replace(source, schema=schema, history=[], other_folds=())
+        start = {k: v for k, v in source.weights.items() if not k.startswith("head.")}
+        start |= {k: source.weights[k] for k in ("head.weight", "head.bias") if keeps_head}
+        if is_untrained:
+            schedule = replace(schedule, calibrates=False)
+        else:
+            limits = (inherited(self, name) for name in ("min_frequency", "max_categories"))
+            census = Census(schema, [column.role for column in schema.columns], *limits)
+            counts = census.summarise(data, schema.blank)
+            vocabulary, config = census.extend(source.vocabulary, counts), resolve_embedding(None)
+            context = FitContext(
+                schema, vocabulary, counts, config, None, task, schedule.seed, data
+            )
+            blueprint, start = blueprint.renewed(context, start)
+        if source.task.name is None and task.name is not None:
+            schedule = replace(schedule, learning_rate=self.learning_rate * _FINE_TUNING_PACE)
+        [split] = splits_by(schema, stretches_of(blueprint.groups, schema))
+        model = train(blueprint.aimed_at(task, split.training), split, schedule, start).model
+        if is_untrained:
+            return replace(model, row_softening=source.row_softening, shown=source.shown)
+        return model
 
     def _design(
         self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, seed: int
@@ -219,17 +267,20 @@ class Learner(TableEstimator[FittedModel]):
         config = resolve_embedding(self.embedding_config)
         backbone = built_from(resolve_backbone(self.backbone), BACKBONES)
         times = [*([] if self.time is None else self.time), *(named_times(config, schema) or [])]
+        is_text_auto = isinstance(self.text, str)
+        named_text = () if is_text_auto or self.text is None else self.text
+        text = [schema.position(column, "text") for column in named_text]
+        categorical = [*([] if self.categorical is None else self.categorical), *text]
         declared = declared_roles(
-            schema.names, numerical=self.numerical, categorical=self.categorical, time=times
+            schema.names, numerical=self.numerical, categorical=categorical, time=times
         )
         schema = with_layouts(schema, declared, config, data)
+        schema = settle_numbers(schema, data.sampled(), declared)
         census = Census(schema, declared, self.min_frequency, self.max_categories)
-        schema, vocabulary, counts = survey(census, data)
-        n_present = [column["n_present"] for column in counts]
-        missing_shares = [1 - n / counts[0]["n_rows"] for n in n_present]
-        context = FitContext(schema, vocabulary, n_present, config, self.scaler, task, seed, data)
+        schema, vocabulary, counts = survey(census, data, None if is_text_auto else text)
+        context = FitContext(schema, vocabulary, counts, config, self.scaler, task, seed, data)
         return [
-            (Blueprint(schema, groups, task, backbone, missing_shares), split)
+            (Blueprint(schema, groups, task, backbone, missing_shares(counts)), split)
             for groups, split in fit_groups(context, splits_by)
         ]
 
@@ -247,11 +298,35 @@ class Learner(TableEstimator[FittedModel]):
             rehearses_forecasts=is_validation_auto,
             blends=is_validation_auto,
             calibrates=not self._predicts,
+            judge=self._judge(),
         )
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
-        learned = {"history_": fitted.history, "task_": fitted.task.name}
+        learned = {
+            "history_": fitted.history,
+            "task_": fitted.task.name,
+            "n_iter_": len(fitted.history),
+        }
         return {**super()._fitted_attributes(fitted), **learned}
+
+    def _split_state(self) -> tuple[dict[str, object], object]:
+        attributes, record = super()._split_state()
+        return attributes | {"pretrained": without_ancestors(self.pretrained)}, record
+
+    def describe_columns(self) -> pd.DataFrame:
+        """A frame with a row for each input column.
+
+        It gives the ``role``, the ``missing_share`` at fit, ``n_bins``, ``n_categories``, the
+        ``output_slice`` of the ``"columns"`` output, and whether it is spelled as ``text``.
+        """
+        return fitted_state(self).describe_columns()
+
+    def category_embeddings(self, column: str | int) -> pd.DataFrame:
+        """The vectors of a categorical column, by name or position, with a row for each category.
+
+        The last row, ``"[UNK]"``, is for missing, unseen and rare values.
+        """
+        return fitted_state(self).category_vectors(column)[0]
 
 
 def _splits(

@@ -1,6 +1,6 @@
 """All of a model that is settled before its network trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.chunks import Chunk, Dataset, Split
 from .._stats.census import Census, ColumnCounts
+from .._stats.text import is_text
 from .._stats.vocabulary import Vocabulary
 from .._table import CATEGORICAL, NUMERICAL, Schema
 from .._utils.messages import warn
@@ -45,16 +46,31 @@ class Blueprint:
         """What gives the whole network's inputs."""
         return [*self.active_groups, self.level] if self.level else [*self.active_groups]
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return next(group.vocabulary for group in self.groups if isinstance(group, Categories))
+
+    def renewed(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple["Blueprint", dict[str, np.ndarray]]:
+        """Extended to the data of a further fit, with the weights to start that from."""
+        groups, start = list(self.groups), dict(weights)
+        for i, group in enumerate(groups):
+            if group.positions:
+                groups[i], changed = group.renewed(context, weights)
+                start |= changed
+        shares = missing_shares(context.counts)
+        return replace(self, groups=tuple(groups), missing_shares=shares), start
+
     def aimed_at(self, task: Task, training: Dataset) -> "Blueprint":
         """With what is fitted from the training rows' target."""
-        task, level = task.fitted_on(training), None
+        task, level = task.fitted_on(training.sampled()), None
         dated = [
             pair for group in self.groups if isinstance(group, Times) for pair in group.histories
         ]
         if dated and isinstance(task, Supervised):
-            [vocabulary] = (g.vocabulary for g in self.groups if isinstance(g, Categories))
             level = Level.fit(
-                *dated[0], self.schema, vocabulary, self.active_groups, task, training
+                *dated[0], self.schema, self.vocabulary, self.active_groups, task, training
             )
         return replace(self, task=task, level=level)
 
@@ -66,7 +82,7 @@ class Blueprint:
             b for b in network.embedding.branches if b.positions == (self.level.grid.position,)
         )
         d = branch.layer.d_embedding
-        shown = _LEVEL_GAIN * self.level.pooled_at(self.level.grid.timeline.date_edges)[:, :d]
+        shown = _LEVEL_GAIN * self.level.pooled()[:, :d]
         padded = np.pad(shown, [(0, 0), (0, d - shown.shape[1])]).astype(np.float32)
         return {f"embedding.{branch.name}.date_level": padded}
 
@@ -78,28 +94,40 @@ class Blueprint:
         return Network(embedding, Embedding(tuple(context)), self.backbone, n_outputs, is_steered)
 
 
-def survey(census: Census, data: Dataset) -> tuple[Schema, Vocabulary, list[ColumnCounts]]:
-    """The schema with every column's role, the vocabulary, and each column's counts."""
+def missing_shares(counts: list[ColumnCounts]) -> list[float]:
+    return [1 - column["n_present"] / column["n_rows"] for column in counts]
+
+
+def survey(
+    census: Census, data: Dataset, text: Collection[int] | None
+) -> tuple[Schema, Vocabulary, list[ColumnCounts]]:
+    """The schema with every column's role, the vocabulary, and each column's counts.
+
+    ``text`` gives the columns to be spelled; None leaves the choice to their values.
+    """
     summary = census.summarise(data)
     schema, vocabulary = census.finish(summary)
+    columns = list(vocabulary.columns)
     for j in schema.positions(CATEGORICAL):
-        _warn_of_identifiers(schema.names[j], summary[j], vocabulary.columns[j].unseen_share)
+        if is_text(summary[j]["values"], summary[j]["n_present"]) if text is None else j in text:
+            columns[j] = replace(columns[j], is_spelled=True)
+        else:
+            _warn_of_identifiers(schema.names[j], summary[j], columns[j].unseen_share)
     # A column that was empty at fit counts as numerical, unless it was declared otherwise.
     schema = schema.with_roles(column.role or NUMERICAL for column in schema.columns)
-    return schema, vocabulary, summary
+    return schema, Vocabulary(tuple(columns)), summary
 
 
 def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -> None:
     if column["n_present"] >= 20 and unseen_share * column["n_rows"] > 0.9 * column["n_present"]:
         warn(
-            f"Column {name!r} is unique or rare in nearly every row, like an identifier or free "
-            "text, so little can be learned from it. Drop it, or give it to a text encoder in a "
-            "ColumnTransformer."
+            f"Column {name!r} is unique or rare in nearly every row, like an identifier, so little "
+            f"can be learned from it. Drop it, or if its spelling matters, pass text={[name]}."
         )
 
 
 def stretches_of(
-    groups: Sequence[ColumnGroup], schema: Schema
+    groups: Iterable[ColumnGroup], schema: Schema
 ) -> Callable[[Chunk], np.ndarray] | None:
     return next(filter(None, (group.stretches(schema) for group in groups)), None)
 
@@ -110,14 +138,19 @@ def fit_groups(
     """For each fold, its groups and its rows. Folds share the groups that they can."""
     owners = {j: kind for kind in GROUPS for j in kind.claims(context)}
 
-    def fit(kind: type[ColumnGroup], training: Dataset | None) -> ColumnGroup:
-        positions = tuple(j for j in sorted(owners) if owners[j] is kind)
-        return kind.fit(replace(context, training=training), positions)
-
-    shared = {kind: fit(kind, None) for kind in GROUPS if not kind.uses_target}
+    plans = [
+        (kind, *arguments)
+        for kind in GROUPS
+        for arguments in kind.divide(context, tuple(j for j in sorted(owners) if owners[j] is kind))
+    ]
+    shared = [None if kind.uses_target else kind.fit(own, js) for kind, own, js in plans]
     folds = []
-    for split in splits_by(context.schema, stretches_of(list(shared.values()), context.schema)):
-        groups = {kind: shared.get(kind) or fit(kind, split.training) for kind in GROUPS}
-        shared = {kind: g for kind, g in groups.items() if not g.follows_target(context)}
-        folds.append((tuple(groups.values()), split))
+    for split in splits_by(context.schema, stretches_of(filter(None, shared), context.schema)):
+        groups = tuple(
+            group or kind.fit(replace(own, training=split.training), positions)
+            for group, (kind, own, positions) in zip(shared, plans, strict=True)
+        )
+        pairs = zip(groups, plans, strict=True)
+        shared = [None if group.follows_target(own) else group for group, (_, own, _) in pairs]
+        folds.append((groups, split))
     return folds

@@ -27,7 +27,7 @@ class Branch:
     span: tuple[int, int] | None = None
     # Its columns follow all others in the output.
     comes_last: bool = False
-    # Its cells hold no number, so they get any layer's ``valueless`` vector.
+    # Its cells hold no number, so they get the first layer's ``valueless`` vector.
     is_valueless: bool = False
     gate: TrendGate | None = None
     # Further inputs that it takes when it feeds a backbone that can memorise.
@@ -133,12 +133,13 @@ class Embedding:
         return constants
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> "BoundEmbedding[Array]":
-        offsets = (b.layer.valueless(ops, weights.under(b.name)) for b in self.all_branches)
+        # The main numerical layer, which comes first, sets the vector of valueless cells.
+        offsets = (b.layer.valueless(ops, weights.under(b.name)) for b in self.all_branches[:1])
         return BoundEmbedding(
             self,
             ops,
             {b.name: b.layer.bind(ops, weights.under(b.name)) for b in self.branches},
-            next((offset for offset in offsets if offset is not None), None),
+            next(offsets, None),
             None if self.is_in_order else weights["order"],
         )
 

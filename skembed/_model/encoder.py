@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol
 
 import numpy as np
@@ -62,15 +63,16 @@ def encode_table(
     groups: Sequence[Encoding], table: Table, *, quiet: bool = False
 ) -> dict[str, np.ndarray]:
     """New arrays of the inputs for all rows; ``quiet`` skips warnings of unseen values."""
-    encoder = Encoder.of(groups, TableReader(table, quiet))
-    inputs = {
-        name: np.empty((table.n_rows, *first.shape[1:]), _STORED.get(name, first.dtype))
-        for name, first in encoder.inputs(slice(1)).items()
-    }
+    inputs: dict[str, np.ndarray] = {}
 
-    def encode(rows: slice) -> None:
+    def encode(encoder: Encoder[np.ndarray], part: slice, rows: slice) -> None:
         for name, block in encoder.inputs(rows).items():
-            inputs[name][rows] = block
+            inputs[name][part][rows] = block
 
-    map_blocks(encode, table.n_rows, chunk_width(groups))
+    for part, chunk in table.chunks(chunk_width(groups)):
+        encoder = Encoder.of(groups, TableReader(chunk, quiet))
+        for name, first in () if inputs else encoder.inputs(slice(1)).items():
+            dtype = _STORED.get(name.split("_")[0], first.dtype)
+            inputs[name] = np.empty((table.n_rows, *first.shape[1:]), dtype)
+        map_blocks(partial(encode, encoder, part), chunk.n_rows, chunk_width(groups))
     return inputs

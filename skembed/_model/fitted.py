@@ -1,5 +1,6 @@
 """All that a fit of a network has learned, as one immutable value."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, reduce
@@ -27,8 +28,16 @@ from .tasks import Supervised, Task
 
 Output = Literal["columns", "tokens", "row", "predictions"]
 History = list[dict[str, float]]
-# The widest layer of a block of rows holds this many numbers, so that it stays in the cache.
-_BLOCK_FLOATS = 2**18
+
+
+def best_epoch(history: History) -> int:
+    """The first with the highest validation score, if any, and among those the lowest loss."""
+
+    def rank(entry: dict[str, float]) -> tuple[float, float]:
+        score = entry.get("validation_score", 0)
+        return math.inf if math.isnan(score) else -score, entry["validation_loss"]
+
+    return int(min(history, key=rank)["epoch"])
 
 
 @dataclass(frozen=True)
@@ -163,12 +172,14 @@ class FittedModel(Blueprint):
     def infer(self, table: Table, output: Output) -> np.ndarray:
         """An output for every row of a table that the schema has read."""
         dtype = np.float64 if output == "predictions" else np.float32
-        result = allocate((table.n_rows, *self.row_shape(output)), dtype, "d_embedding")
+        parameter = {"predictions": None, "row": "the backbone's width"}.get(output, "d_embedding")
+        result = allocate((table.n_rows, *self.row_shape(output)), dtype, parameter)
         if output not in self._programs:
             self._programs[output] = self.program(NUMPY, output)
         encodings, function = self._programs[output].encodings, self._programs[output].function
-        width = self.network.d_widest(with_backbone=output in ("row", "predictions"))
-        size = max(_BLOCK_FLOATS // width, 64)
+        with_backbone = output in ("row", "predictions")
+        width = self.network.d_widest(with_backbone=with_backbone)
+        size = self.network.block_rows(with_backbone=with_backbone)
 
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.
@@ -186,6 +197,15 @@ class FittedModel(Blueprint):
             _refuse_overflow(result)
         return result
 
+    def decide(self, table: Table) -> np.ndarray:
+        """What ``predict`` gives. Many classes' probabilities are never all held at once."""
+        parts = (self.infer(chunk, "predictions") for _, chunk in table.chunks(self.n_outputs))
+        return NUMPY.concat([self.supervised.decide(NUMPY, part) for part in parts], 0)
+
+    @property
+    def spelled(self) -> list[int]:
+        return [j for group in self.groups if isinstance(group, Categories) for j in group.spellers]
+
     def describe_columns(self) -> pd.DataFrame:
         entries: dict[str, dict[int, int]] = {"n_bins": {}, "n_categories": {}}
         for group in self.groups:
@@ -197,6 +217,7 @@ class FittedModel(Blueprint):
             "missing_share": self.missing_shares,
             **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
             "output_slice": [self.network.embedding.slices[j] for j in positions],
+            "text": [j in self.spelled for j in positions],
         }
         return pd.DataFrame(columns, index=pd.Index(self.schema.names, name="column"))
 

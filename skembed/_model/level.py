@@ -185,10 +185,9 @@ class Level:
 
         return {"centre": at_rows(self.centres), "spread": at_rows(self.spreads)}
 
-    def pooled_at(self, trends: np.ndarray) -> np.ndarray:
-        """The level of all series together about its mean, of shape (len(trends), n_outputs)."""
-        clock = self.grid.timeline.clock
-        cells = self.grid.cells_of(NUMPY, np.interp(trends, clock.trend_range, clock.extent))
+    def pooled(self) -> np.ndarray:
+        """The level of all series together about its mean, of shape (n_date_edges, n_outputs)."""
+        cells = self.grid.cells_of(NUMPY, self.grid.timeline.edge_times)
         *curve, mean = self.centres[0]
         return (
             np.transpose([np.interp(cells, np.arange(len(c)), c) for c in np.transpose(curve)])

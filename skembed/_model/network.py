@@ -15,6 +15,8 @@ from .layers.base import Declared, Weight, Weights, dense, dense_weights, filled
 from .layers.temporal import TrendGate
 from .linear_path import LinearPath
 
+_CACHED_FLOATS, _BOUNDED_FLOATS = 2**18, 2**23
+
 
 @dataclass(frozen=True)
 class Network:
@@ -90,8 +92,22 @@ class Network:
         """About how many numbers a row takes up in the widest layer."""
         embedding = self.embedding
         widths = [len(branch.positions) * branch.layer.d_widest for branch in embedding.branches]
-        widths += [self.backbone.d_widest(self.shapes), self.n_outputs] * with_backbone
+        widths += [self.backbone.d_widest(self.shapes), self.n_member_outputs] * with_backbone
         return max(embedding.width, *widths)
+
+    def block_rows(self, *, with_backbone: bool) -> int:
+        """So many rows at a time keep the widest layer in the cache, or at least in bounds."""
+        width = self.d_widest(with_backbone=with_backbone)
+        return max(_CACHED_FLOATS // width, min(_BOUNDED_FLOATS // width, 64), 1)
+
+    @property
+    def n_member_outputs(self) -> int:
+        return getattr(self.backbone, "n_members", 1) * self.n_outputs
+
+    @property
+    def n_activations(self) -> int:
+        """The fewest numbers that a training step holds for each row."""
+        return 2 * self.d_widest(with_backbone=False) + self.backbone.n_activations(self.shapes)
 
 
 def on_level(outputs: Array, inputs: Mapping[str, Array]) -> Array:

@@ -1,8 +1,12 @@
 """The parameters of training, and what "auto" means for each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+from .._data.chunks import Chunk
+from .fitted import FittedModel
 
 # max_epochs="auto" shows the network about this many rows at most.
 _ROW_BUDGET = 1_400_000
@@ -25,6 +29,8 @@ class Schedule:
     blends: bool
     # Whether the embeddings are the product, and so are suited to a next step.
     calibrates: bool
+    # From the validation rows, what scores a model on them; None if the loss does.
+    judge: Callable[[list[Chunk]], Callable[[FittedModel], float]] | None = None
 
     def n_epochs(self, n_rows: int) -> int:
         automatic = np.clip(_ROW_BUDGET // n_rows, 8, 150)

@@ -48,7 +48,7 @@ class Stored(BaseEstimator):
             )
         for step in range(version, FORMAT_VERSION):
             state = MIGRATIONS[step](state)
-        self.__dict__.update(_defaults(type(self)) | state["attributes"])
+        self.__dict__.update(parameter_defaults(type(self)) | state["attributes"])
         if state["fitted"] is None:
             return
         try:
@@ -60,7 +60,7 @@ class Stored(BaseEstimator):
             ) from None
 
 
-def _defaults(cls: type) -> dict[str, object]:
+def parameter_defaults(cls: type) -> dict[str, object]:
     """A parameter that is newer than a pickle takes its default."""
     return {
         name: parameter.default

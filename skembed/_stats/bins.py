@@ -36,7 +36,7 @@ BINS = rules.integer(1) | rules.Rule(
 )
 STRATEGY = rules.one_of("quantile", "uniform", "tree")
 SUBSAMPLE = 200_000
-_DEFAULT_BINS = 32
+_DEFAULT_BINS, _ADDED_BINS = 32, 48
 _STORED_SAMPLE = 256
 _MIN_MERGED_SAMPLE = 20_000
 
@@ -78,6 +78,17 @@ class Bins:
     @cached_property
     def _locator(self) -> BinLocator:
         return BinLocator(self.edges, self.medians)
+
+    def widened(self, sample: np.ndarray, is_moved: np.ndarray) -> "Bins":
+        """With further bins where those columns of a block of numbers reach beyond the edges."""
+        edges = list(self.edges)
+        for i in np.flatnonzero(is_moved):
+            new = place_edges(draw_sample(sample[:, i], SUBSAMPLE, 0), _ADDED_BINS, "quantile")
+            joined = np.union1d(edges[i], new[(new < edges[i][0]) | (new > edges[i][-1])])
+            # A column that moves at every refit must not grow for ever.
+            n_kept = min(len(joined), max(len(edges[i]), 2 * _ADDED_BINS + 1))
+            edges[i] = joined[np.linspace(0, len(joined) - 1, n_kept).round().astype(np.intp)]
+        return Bins(edges, self.medians)
 
     def locate(self, ops: Ops[Array], numbers: Array, extrapolate: bool) -> tuple[Array, Array]:
         """The int64 bin of each cell of a block, and the float64 fraction along that bin."""

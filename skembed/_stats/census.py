@@ -1,7 +1,7 @@
 """One pass over a table that finds each column's role and counts its categories."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TypedDict
 
@@ -72,8 +72,8 @@ class Census:
     min_frequency: float
     max_categories: int | None
 
-    def summarise(self, source: Source) -> list[ColumnCounts]:
-        everything = Selection(source, self.schema.with_blank(()))
+    def summarise(self, source: Source, blank: Iterable[int] = ()) -> list[ColumnCounts]:
+        everything = Selection(source, self.schema.with_blank(blank))
         return everything.reduce(self._summarise_chunk, self.merge)
 
     def _summarise_chunk(self, chunk: Chunk) -> list[ColumnCounts]:
@@ -130,6 +130,28 @@ class Census:
         blank = [j for j, column in enumerate(summary) if column["role"] is None]
         vocabulary = Vocabulary(tuple(map(self._tokens, summary)))
         return self.schema.with_roles(roles).with_blank(blank), vocabulary
+
+    def extend(self, vocabulary: Vocabulary, summary: list[ColumnCounts]) -> Vocabulary:
+        """With the new categories last. If there is no room, those that are gone make way."""
+
+        def extended(old: ColumnTokens, column: ColumnCounts) -> ColumnTokens:
+            if old.is_valued or not column["n_present"]:
+                return old
+            new, before = self._tokens(column), dict(zip(old.categories, old.counts, strict=True))
+            values, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
+            now = dict(zip(column["values"], column["counts"], strict=True))
+            counts = np.array(
+                [[side.get(v, 0) for v in values] for side in (before, now)], np.int64
+            )
+            kept = np.sort(np.lexsort(-counts)[: self.max_categories])
+            return replace(
+                old,
+                categories=values[kept],
+                counts=counts.max(axis=0)[kept],
+                unseen_share=new.unseen_share,
+            )
+
+        return Vocabulary(tuple(map(extended, vocabulary.columns, summary)))
 
     def _tokens(self, column: ColumnCounts) -> ColumnTokens:
         is_count = isinstance(self.min_frequency, Integral)

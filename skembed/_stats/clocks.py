@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self, TypedDict
 
@@ -117,6 +117,13 @@ class Clock:
         trends = standardise(NUMPY, np.array(self.extent), *self._mean_and_scale)
         low, high = np.nan_to_num(trends).astype(np.float32).tolist()
         return low, high
+
+    @property
+    def plan(self) -> "ClockPlan":
+        return ClockPlan(self.how, self.periods, self.orders, self.trend, self.trend_clip)
+
+    def widened(self, more: ColumnTimes, name: str) -> Self:
+        return replace(self, summary=merge_times(self.summary, more, name))
 
     def read(self, table: Table, j: int) -> tuple[np.ndarray, np.ndarray]:
         """Column ``j`` as elapsed seconds, and as seconds on the fitted wall clock."""

@@ -24,24 +24,17 @@ def _thinned(texts: list[str]) -> list[str]:
     return texts[:: len(texts) // _N_KEPT + 1]
 
 
-def _texts(table: Table, j: int) -> list[str] | None:
-    """A column's distinct stripped texts; None if it holds anything else."""
-    keys = [key for key in table.categories(j)[1] if key is not None]
-    texts = [key.strip() for key in keys if isinstance(key, str)]
-    return list(dict.fromkeys(filter(None, texts))) if len(texts) == len(keys) else None
-
-
 def _evidence(table: Table, j: int) -> _Evidence:
     column = table.column(j)
     if column.dtype.kind not in "OUT" or column.dtype.name == "category":
         return _Evidence([], [])
     # Most columns are ruled out by their first cells.
     for some in (table.rows(slice(FEW_CELLS)), table):
-        texts = _texts(some, j)
-        layouts = fitting_layouts(texts) if texts else []
-        if texts is None or (texts and not layouts):
+        texts, is_all_text = some.texts(j)
+        layouts = fitting_layouts(texts) if texts and is_all_text else []
+        if not is_all_text or (texts and not layouts):
             return _Evidence([], ["not a time"])
-    return _Evidence(layouts, _thinned(texts or []))
+    return _Evidence(layouts, _thinned(texts))
 
 
 def _merge(a: _Evidence, b: _Evidence) -> _Evidence:
@@ -72,8 +65,9 @@ def settle_layouts(
         elif found and j in required:
             raise ValueError(
                 f"Column {schema.names[j]!r} is a time column, but text such as "
-                f"{column.texts[0]!r} can be read as {describe_readings(found)}. Set format= to "
-                "the layout that is meant."
+                f"{column.texts[0]!r} can be read as {describe_readings(found)}. Give the layout "
+                f"that is meant, as format={found[0]!r}; for an estimator that trains, as in "
+                f"embedding_config={{'temporal': {{'format': {found[0]!r}}}, ...}}."
             )
     return schema.with_layouts(layouts)
 

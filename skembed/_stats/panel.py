@@ -84,14 +84,16 @@ def lay_grid(
     candidates = {
         j: v for j, v in zip(categorical + numerical, values, strict=True) if not (v % 1).any()
     }
-    keys = find_keys(times, candidates, len(times) / timeline.clock.summary["elapsed"]["count"][0])
+    keys = find_keys(times, candidates, max(len(times), 1) / data.n_rows)
     grid, n_series = plain, 1
     if keys:
         by_role = (
             tuple(j for j in keys if j in categorical),
             tuple(j for j in keys if j in numerical),
         )
-        keyed = replace(plain, keys=by_role, vocabulary=vocabulary if by_role[0] else None)
+        keyed = replace(
+            plain, keys=by_role, vocabulary=vocabulary.only(keys) if by_role[0] else None
+        )
         seen = data.reduce(
             lambda chunk: np.unique(np.nan_to_num(read(keyed, chunk)["keys"]), axis=0),
             lambda a, b: np.unique(np.concatenate([a, b]), axis=0),

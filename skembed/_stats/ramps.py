@@ -120,3 +120,10 @@ class RampLayout:
             names += [name] if self.is_ordinal else [f"{name}_bin{t}" for t in range(width)]
             names += [f"{name}_missing"] * (j in self.flagged)
         return names
+
+
+def carried_steps(steps: np.ndarray, edges: np.ndarray, new_edges: np.ndarray) -> np.ndarray:
+    """Weights of shape (n_bins, d) for ramps on ``new_edges`` that draw the same curves."""
+    heights = np.pad(np.cumsum(steps[: len(edges) - 1], axis=0), [(1, 0), (0, 0)])
+    curves = np.transpose([np.interp(new_edges, edges, height) for height in heights.T])
+    return np.diff(curves, axis=0).astype(np.float32)

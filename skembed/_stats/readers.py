@@ -10,6 +10,7 @@ from .._table import Table
 from .._utils.ops import NUMPY, Array, Ops
 from .clocks import Clock
 from .scalers import Scaler
+from .text import Speller
 from .vocabulary import Vocabulary
 
 
@@ -29,6 +30,9 @@ class Reader(Protocol[Array]):
         self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
     ) -> Array:
         """int64 of shape (n_rows, len(positions)); ``quiet`` if they are read twice."""
+
+    def spellings(self, position: int, speller: Speller, vocabulary: Vocabulary) -> Array:
+        """float32 of shape (n_rows, D_SPELLING)."""
 
     def seconds(self, position: int, clock: Clock) -> tuple[Array, Array]:
         """As ``Clock.read``."""
@@ -56,6 +60,10 @@ class TableReader:
         for i, j in enumerate(positions):
             tokens[:, i] = vocabulary.tokens(self.table, j, quiet=quiet or self.quiet)
         return tokens
+
+    def spellings(self, position: int, speller: Speller, vocabulary: Vocabulary) -> np.ndarray:
+        codes, keys = self.table.categories(position)
+        return speller.spell(keys)[codes]
 
     def seconds(self, position: int, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
         if position not in self._seconds:

@@ -1,17 +1,15 @@
 """The ways to bring numbers to a size that a network can take. Gaps stay NaN."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from .._data.chunks import Chunk, Source
-from .._utils import rules
+from .._table import read_table
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.parallel import map_blocks
 from .._utils.records import stored_as
@@ -25,24 +23,11 @@ from .moments import (
 )
 from .sample import Sample, draw_sample, merge_samples, quantiles
 
-SCALER = (
-    rules.one_of("auto", "power", "zscore", "robust")
-    | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
-    | rules.NONE
-)
 _SAMPLE_SIZE = 100_000
 _CLIP = 3.0
 # Scaled outliers stop here, so that their squares stay finite in float32.
-_LIMIT = 1e15
-_RAW_LIMIT = float(np.finfo(np.float32).max)
-
-
-class Transformer(Protocol):
-    """A scaler of the user's."""
-
-    def fit(self, X: np.ndarray, /) -> object: ...
-
-    def transform(self, X: np.ndarray, /) -> np.ndarray: ...
+LIMIT = 1e15
+_RAW_MAX = float(np.finfo(np.float32).max)
 
 
 class Scaler(ABC):
@@ -62,6 +47,10 @@ class Scaler(ABC):
     @abstractmethod
     def scale(self, ops: Ops[Array], numbers: Array) -> Array: ...
 
+    def renewed(self, sample: np.ndarray, is_moved: np.ndarray) -> Self:
+        """Fitted anew on a block of numbers, at least for the columns that have moved."""
+        return self
+
 
 @stored_as("unscaled")
 @dataclass(frozen=True)
@@ -69,7 +58,7 @@ class Unscaled(Scaler):
     is_bounded = False
 
     def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        if (too_large := np.abs(numbers) > _RAW_LIMIT).any():
+        if (too_large := np.abs(numbers) > _RAW_MAX).any():
             raise ValueError(
                 f"Column {names[np.argwhere(too_large)[0, 1]]!r} holds {numbers[too_large][0]:g}, "
                 "which float32 cannot hold. Use a scaler, such as scaler='robust'."
@@ -112,7 +101,12 @@ class ZScore(Scaler):
         return standardise(ops, tamed, self.mean, self.deviation)
 
     def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        return ops.clip(self.scores(ops, numbers), -_LIMIT, _LIMIT)
+        return ops.clip(self.scores(ops, numbers), -LIMIT, LIMIT)
+
+    def renewed(self, sample: np.ndarray, is_moved: np.ndarray) -> Self:
+        new = self.of(self.summarise(Chunk(read_table(sample)), self.is_power), self.is_power)
+        mean, deviation = np.where(is_moved, [new.mean, new.deviation], [self.mean, self.deviation])
+        return replace(self, mean=mean, deviation=deviation)
 
     def invert(self, scores: np.ndarray) -> np.ndarray:
         values = unstandardise(NUMPY, scores, self.mean, self.deviation)
@@ -148,65 +142,13 @@ class Robust(Scaler):
         return cls(middle, np.where(spread > 0, spread, 1.0))
 
     def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        scores = ops.cast(standardise(ops, numbers, self.median, self.spread, _LIMIT), np.float32)
+        scores = ops.cast(standardise(ops, numbers, self.median, self.spread, LIMIT), np.float32)
         stretch = scores * scores
         stretch *= self.bend
         stretch += 1
         scores /= ops.xp.sqrt(stretch)
         return scores
 
-
-@stored_as("own_scaler")
-@dataclass(frozen=True)
-class OwnScaler(Scaler):
-    transformer: Transformer
-
-    export_obstacle = (
-        "its scaler is a transformer of your own, whose arithmetic skembed cannot see. Fit with "
-        "scaler='robust', 'zscore', 'power' or None"
-    )
-
-    @classmethod
-    def fit(cls, transformer: Transformer, sample: np.ndarray) -> Self:
-        # Imported here, since a server that only loads models does not need them.
-        from sklearn.impute import SimpleImputer
-        from sklearn.pipeline import make_pipeline
-
-        own = clone(transformer, safe=False)
-        if not (hasattr(own, "__sklearn_tags__") and get_tags(own).input_tags.allow_nan):
-            own = make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), own)
-        own.fit(np.array(sample))
-        return cls(own)
-
-    def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        # A copy, since the scaler may work in place and the block may be the caller's.
-        scaled = self.transformer.transform(np.array(numbers))
-        if np.shape(scaled) != numbers.shape:
-            raise ValueError(
-                f"scaler must give one output for each column, but it turned shape "
-                f"{numbers.shape} into {np.shape(scaled)}."
-            )
-        scaled, missing = np.asarray(scaled, dtype=np.float64), np.isnan(numbers)
-        if (broken := ~np.isfinite(scaled) & ~missing).any():
-            raise ValueError(
-                f"scaler turned {numbers[broken][0]:g} in column "
-                f"{names[np.argwhere(broken)[0, 1]]!r} into {scaled[broken][0]}. Use a scaler that "
-                "is defined for all of the column."
-            )
-        return np.where(missing, np.nan, scaled).clip(-_LIMIT, _LIMIT)
-
-    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        return numbers
-
-
-def fit_scaler(
-    scaler: str | Transformer | None, source: Source, sample: Callable[[], np.ndarray], seed: int
-) -> Scaler:
-    """The ``scaler`` parameter, fitted. A user's own is fitted on ``sample()``."""
-    if scaler is None:
-        return Unscaled()
-    if not isinstance(scaler, str):
-        return OwnScaler.fit(scaler, sample())
-    if scaler == "robust":
-        return Robust.fit(source, seed)
-    return ZScore.of(ZScore.summarise(source, scaler == "power"), scaler == "power")
+    def renewed(self, sample: np.ndarray, is_moved: np.ndarray) -> Self:
+        new = self.fit(Chunk(read_table(sample)), 0)
+        return type(self)(*np.where(is_moved, [new.median, new.spread], [self.median, self.spread]))

@@ -1,20 +1,50 @@
 """Warnings about categories that are probably misspelt, padded or new."""
 
-from collections.abc import Callable, Iterable
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .._table import Key
+from .._table.cells import parse_number
 from .._utils.messages import warn
+
+if TYPE_CHECKING:
+    from .vocabulary import ColumnTokens
 
 # A batch is suspect when its unseen share exceeds what training predicts by this much.
 _EXCESS_UNSEEN = 0.25
 _MIN_UNSEEN_CELLS = 5
+_LARGEST_SINGLE = 3e38
+_MEMBER = re.compile(r"([A-Z]\w*)\.[A-Za-z_]\w*")
 
 
 def fold(key: Key) -> str:
-    """What is left of a category without padding, letter case and its type."""
-    text = str(key).strip().casefold()
+    """What is left of a category without padding, letter case, its Unicode form and its type."""
+    text = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = {"true": "1", "false": "0"}.get(text, text)
     # A file reader turns a batch of codes like "007" into the numbers 7 or 7.0.
-    return text.removesuffix(".0").lstrip("0") or "0" if text[:1].isdigit() else text
+    number = parse_number(text) if text.lstrip("-.")[:1].isdigit() else None
+    if number is None or abs(number) > _LARGEST_SINGLE:
+        return text
+    return str(np.float32(number)) if number % 1 else text.removesuffix(".0").lstrip("0") or "0"
+
+
+def folds(key: Key) -> list[str]:
+    """Those of a fitted category, which float32 may also have rounded."""
+    is_large = isinstance(key, int) and 2**24 < abs(key) < _LARGEST_SINGLE
+    return [fold(key), *([str(int(np.float32(key)))] if is_large else [])]
+
+
+def form(key: Key) -> str:
+    """Numbers, text, or the members of one Enum, as in "Colour.RED"."""
+    if not isinstance(key, str):
+        return "bytes" if isinstance(key, bytes) else "numbers"
+    member = _MEMBER.fullmatch(key)
+    return f"members of {member[1]}" if member else "text"
 
 
 def warn_of_twins(name: str, keys: Iterable[Key]) -> None:
@@ -30,42 +60,42 @@ def warn_of_twins(name: str, keys: Iterable[Key]) -> None:
             )
             return
         # Short codes such as "m" and "M" often do differ by case alone.
-        bare = key.strip()
+        bare = unicodedata.normalize("NFKC", key).strip()
         twin = seen.setdefault(bare.casefold() if len(bare) > 2 else bare, key)
         if twin != key:
             warn(
-                f"Column {name!r} holds both {twin!r} and {key!r}, which differ only by spaces or "
-                "letter case and are treated as different categories. If they are one, clean the "
-                "column with .str.strip() and .str.lower()."
+                f"Column {name!r} holds both {twin!r} and {key!r}, which differ only by spaces, "
+                "letter case or Unicode form, and are treated as different categories. If they "
+                "are one, clean the column with .str.normalize('NFKC').str.strip().str.lower()."
             )
             return
 
 
-def warn_of_unseen(
-    name: str,
-    unseen: dict[Key, int],
-    n_rows: int,
-    expected_share: float,
-    folded: Callable[[], dict[str, Key]],
-) -> None:
+def warn_of_unseen(name: str, unseen: dict[Key, int], n_rows: int, column: "ColumnTokens") -> None:
     """At transform: warn if more cells than expected hold values that have no token."""
     unseen = {key: count for key, count in unseen.items() if fold(key)}
-    n_unseen = sum(unseen.values())
+    n_unseen, expected_share = sum(unseen.values()), column.unseen_share
     if n_unseen <= expected_share * n_rows:
         return
-    near = {key: count for key, count in unseen.items() if fold(key) in folded()}
+    near = {key: count for key, count in unseen.items() if fold(key) in column.folded}
     if sum(near.values()) > expected_share * n_rows:
         example = max(near, key=near.__getitem__)
         cause = (
-            f"It differs from the fitted {folded()[fold(example)]!r} only by spaces, letter case "
-            "or type: clean the column"
+            f"It differs from the fitted {column.folded[fold(example)]!r} only by spaces, "
+            "letter case, Unicode form or type: write it as it was at fit"
         )
+    elif column.is_spelled:
+        return
+    elif retyped := [key for key in unseen if column.forms and form(key) not in column.forms]:
+        example = retyped[0]
+        cause = f"At fit it held {' and '.join(sorted(column.forms))}: give it the same type"
     elif n_unseen >= _MIN_UNSEEN_CELLS and n_unseen > (expected_share + _EXCESS_UNSEEN) * n_rows:
         example = max(unseen, key=unseen.__getitem__)
         cause = "Check that the column is written as it was at fit, or fit again"
     else:
         return
+    effect = "known by their spelling alone" if column.is_spelled else "treated as missing"
     warn(
         f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
-        f"{n_rows} row(s), such as {example!r}, and they are treated as missing. {cause}."
+        f"{n_rows} row(s), such as {example!r}, and they are {effect}. {cause}."
     )

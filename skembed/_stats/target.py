@@ -1,5 +1,6 @@
 """What a target is (classes or numbers), and its coding for a loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 
 from .._data.chunks import Chunk, Source
 from .._table import Target
+from .._table.notations import read_as_numbers
+from .._utils.messages import warn
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from .moments import mean_and_scale, merge_moments, moments_of, standardise, unstandardise
@@ -42,7 +45,31 @@ def find_classes(source: Source, task: str) -> np.ndarray | None:
         return first and second and within_limit(np.union1d(first[0], second[0]), first[1])
 
     found = None if task == REGRESSION else source.reduce(summarise, merge)
-    return None if found is None else found[0]
+    return None if found is None or _are_amounts(found[0], task) else found[0]
+
+
+def _are_amounts(classes: np.ndarray, task: str) -> bool:
+    """Whether "auto" takes these labels for numbers. If they only might be, it warns."""
+    if not isinstance(classes[0], str):
+        return False
+    texts, is_many = [str(label).strip() for label in classes], len(classes) > _MAX_INTEGER_CLASSES
+    readings = read_as_numbers(texts)
+    if readings is None:
+        return False
+    # As with numbers, a few whole ones are classes.
+    if not is_many and not (
+        readings.is_marked and any((readings.notations[0].parse(t) or 0) % 1 for t in texts)
+    ):
+        return False
+    if task == "auto" and readings.only and readings.is_marked:
+        return True
+    if is_many and (task == "auto" or readings.notations[0].unit):
+        warn(
+            f"The target holds text such as {texts[0]!r}, which looks like numbers, and is treated "
+            f"as {len(classes)} classes. To predict amounts, convert it to numbers, and use "
+            "regression."
+        )
+    return False
 
 
 @stored_as("class_codes")
@@ -51,6 +78,12 @@ class ClassCodes:
     """Labels as positions among ``classes``, of shape (n_rows,)."""
 
     classes: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Source) -> "ClassCodes":
+        classes = find_classes(source, CLASSIFICATION)
+        assert classes is not None
+        return cls(classes)
 
     def encode(self, target: Target) -> np.ndarray:
         labels = target.labels()
@@ -64,8 +97,7 @@ class ClassCodes:
 
     def extended(self, source: Source) -> "ClassCodes":
         """With a later chunk's new classes last, so that the earlier codes hold."""
-        found = find_classes(source, CLASSIFICATION)
-        assert found is not None
+        found = self.fit(source).classes
         return ClassCodes(np.concatenate([self.classes, np.setdiff1d(found, self.classes)]))
 
 
@@ -103,3 +135,29 @@ TargetCoding = ClassCodes | StandardScores
 def fit_coding(source: Source, task: str) -> TargetCoding:
     classes = find_classes(source, task)
     return StandardScores.fit(source) if classes is None else ClassCodes(classes)
+
+
+def refuse_values(
+    source: Source, is_wrong: Callable[[np.ndarray, int], np.ndarray], why: str
+) -> bool:
+    """Refuse the first weighted row whose target ``is_wrong`` beside 0.
+
+    Returns whether every target has a value above 0.
+    """
+    # The number of rows, which targets have such a value, and the first fault with its row.
+    Summary = tuple[int, np.ndarray, list[tuple[str, int]]]
+
+    def summarise(chunk: Chunk) -> Summary:
+        numbers, names = target_of(chunk).numbers(), target_of(chunk).names
+        counts = True if chunk.weights is None else chunk.weights[:, None] > 0
+        found = np.argwhere(is_wrong(numbers, 0) & counts)[:1]
+        faults = [(f"{names[j]!r} holds {numbers[i, j]:g}", int(i)) for i, j in found]
+        return len(numbers), np.asarray(((numbers > 0) & counts).any(axis=0)), faults
+
+    def merge(a: Summary, b: Summary) -> Summary:
+        return a[0] + b[0], a[1] | b[1], a[2] or [(fault, a[0] + row) for fault, row in b[2]]
+
+    _, has_positive, faults = source.reduce(summarise, merge)
+    for fault, row in faults:
+        raise ValueError(f"The target {fault} in row {row}, counted from 0, but {why}")
+    return bool(has_positive.all())

@@ -44,6 +44,11 @@ class Timeline:
         return cls(clock, resolution, spacing, fences, edges)
 
     @property
+    def edge_times(self) -> np.ndarray:
+        """``date_edges`` in elapsed seconds."""
+        return np.interp(self.date_edges, self.clock.trend_range, self.clock.extent)
+
+    @property
     def span(self) -> float:
         """NaN if the column was empty."""
         return self.clock.extent[1] - self.clock.extent[0]

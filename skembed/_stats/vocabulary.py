@@ -1,6 +1,6 @@
 """The fitted tokens of a table's columns."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -9,7 +9,7 @@ import numpy as np
 
 from .._table import Key, Table
 from .._utils.records import stored_as
-from .spelling import fold, warn_of_unseen
+from .spelling import folds, form, warn_of_unseen
 
 
 def counted(keys: Iterable[Key], counts: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -32,10 +32,16 @@ class ColumnTokens:
     unseen_share: float
     # A numerical or time column has one token for all of its values.
     is_valued: bool
+    # Whether a value that has no token is still known by its spelling.
+    is_spelled: bool = False
 
     @cached_property
     def folded(self) -> dict[str, Key]:
-        return {fold(key): key for key in self.categories}
+        return {folded: key for key in self.categories for folded in folds(key)}
+
+    @cached_property
+    def forms(self) -> set[str]:
+        return set(map(form, self.categories))
 
 
 @stored_as("vocabulary")
@@ -74,6 +80,11 @@ class Vocabulary:
             )
         ]
 
+    def only(self, positions: Collection[int]) -> "Vocabulary":
+        """Without the categories of the other columns."""
+        empty = ColumnTokens(*counted([], []), 0.0, is_valued=False)
+        return Vocabulary(tuple(c if j in positions else empty for j, c in enumerate(self.columns)))
+
     def tokens(self, table: Table, j: int, *, quiet: bool = False) -> np.ndarray:
         """The tokens of the categorical column ``j``; ``quiet`` skips warnings of unseen values."""
         codes, keys = table.categories(j)
@@ -90,5 +101,5 @@ class Vocabulary:
     ) -> None:
         cells = np.bincount(codes[codes >= 0], minlength=len(keys))[unseen]
         values, counts = counted([keys[i] for i in unseen], cells.tolist())
-        column, by_value = self.columns[j], dict(zip(values, counts.tolist(), strict=True))
-        warn_of_unseen(name, by_value, len(codes), column.unseen_share, lambda: column.folded)
+        by_value = dict(zip(values, counts.tolist(), strict=True))
+        warn_of_unseen(name, by_value, len(codes), self.columns[j])

@@ -2,6 +2,7 @@
 
 from .cells import Column, Key, Markers, category_key, distinct
 from .containers import read_table
+from .files import warn_of_file_faults
 from .roles import (
     CATEGORICAL,
     NUMERICAL,
@@ -9,7 +10,6 @@ from .roles import (
     declared_roles,
     infer_role,
     merge_roles,
-    warn_of_empty_rows,
 )
 from .schema import ColumnSpec, Schema
 from .table import Table, find_column
@@ -41,6 +41,6 @@ __all__ = [
     "read_table",
     "read_target",
     "read_weights",
-    "warn_of_empty_rows",
+    "warn_of_file_faults",
     "zone_name",
 ]

@@ -28,7 +28,9 @@ def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: boo
             # A zone can put the last hours of 9999 beyond what a Python object holds.
             with suppress(OverflowError):
                 return _framed(X.to_numpy(dtype=object), len(X), labels)
-        return _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
+        table = _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
+        table.index = X.index
+        return table
     if (dicts := as_dicts(X)) is not None:
         names = list(keys_of(dicts) if keys is None else keys)
         return Table(cells_by_key(dicts, names), len(dicts), names, list(names))
@@ -42,11 +44,21 @@ def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: boo
         raise TypeError("X is a lazy frame. Call .collect() on it first.")
     if isinstance(frame, nw.DataFrame):
         labels = _checked_labels(list(frame.columns), len(frame))
-        table = _framed(list(frame.iter_columns()), len(frame), labels)
+        table = _framed(
+            list(map(_without_views, map(frame.get_column, frame.columns))), len(frame), labels
+        )
         table.convert = _from_narwhals
         return table
     cells = _as_array(X)
     return Table(cells, len(cells), [f"x{j}" for j in range(cells.shape[1])])
+
+
+def _without_views(series: "nw.Series[Any]") -> "nw.Series[Any]":
+    """pyarrow cannot take rows of its view types."""
+    native = series.to_native()
+    if series.implementation.is_pyarrow() and str(native.type).endswith("_view"):
+        return nw.new_series(series.name, series.to_list(), backend=series.implementation)
+    return series
 
 
 def _framed(cells: np.ndarray | list[Column], n_rows: int, labels: list[object]) -> Table:

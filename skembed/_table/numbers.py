@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
+from .._utils.messages import warn
 from .cells import INSTANTS, Column, Key, Markers, distinct, parse_number
+from .notations import Notation
 
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 
@@ -22,7 +24,9 @@ def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def to_numbers(column: Column, name: str, markers: Markers) -> np.ndarray:
+def to_numbers(
+    column: Column, name: str, markers: Markers, notation: Notation | None = None
+) -> np.ndarray:
     """Convert one column. Durations become seconds, and text is parsed."""
     numbers = plain_numbers(column) if isinstance(column, np.ndarray) else None
     if numbers is None:
@@ -33,11 +37,27 @@ def to_numbers(column: Column, name: str, markers: Markers) -> np.ndarray:
         else:
             codes, values = distinct(column, name)
             keys = markers.keys(values, name)
+            if notation is not None:
+                keys = _parsed_by(notation, keys, name)
             parsed = [_number(value, key, name) for value, key in zip(values, keys, strict=True)]
             numbers = np.array([*parsed, np.nan])[codes]
     if len(markers.numbers):
         numbers = np.where(np.isin(numbers, markers.numbers), np.nan, numbers)
     return numbers
+
+
+def _parsed_by(notation: Notation, keys: list[Key], name: str) -> list[Key]:
+    parsed: list[Key] = [notation.parse(key) if isinstance(key, str) else key for key in keys]
+    for key, number in zip(keys, parsed, strict=True):
+        if number is None and key is not None and str(key).strip():
+            example = f"1{notation.decimal_mark}5 {notation.unit}".strip()
+            warn(
+                f"Column {name!r} holds {key!r}, which is not written like its numbers at fit "
+                f"({example!r}), and counts as missing. Write it so, pass a plain number, or list "
+                "it in missing_values."
+            )
+            break
+    return parsed
 
 
 def _number(value: object, key: Key, name: str) -> float:
@@ -48,9 +68,8 @@ def _number(value: object, key: Key, name: str) -> float:
         number = float(key)
     if number is None:
         raise ValueError(
-            f"Column {name!r} is numerical but holds {value!r}, which is not a number. Correct "
-            "the value (thousands= and decimal= when reading a file), list it in "
-            "missing_values, or treat the column as categorical or time."
+            f"Column {name!r} is numerical but holds {value!r}, which is not a number. Write "
+            "it as a plain number, list it in missing_values, or treat the column as categorical."
         )
     return number
 

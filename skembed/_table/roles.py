@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pandas as pd
 
-from .._utils.messages import warn
 from .._utils.types import ColumnList
 from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, distinct, parse_number
 from .layouts import describe_readings, fitting_layouts, readings
+from .notations import read_as_numbers
 from .numbers import plain_numbers
 from .table import Table, find_column
 from .times import TimeFormat
@@ -49,7 +49,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
     column, name = table.column(j), table.names[j]
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORICAL, None
-    if column.dtype.kind in "fium":
+    if column.dtype.kind in "fium" or j in table.notations:
         return NUMERICAL, None
     if column.dtype.kind == "M" or j in table.layouts:
         return TIME, None
@@ -107,20 +107,37 @@ def _lookalike(name: str, texts: list[str], counts: np.ndarray) -> str | None:
             f"the layout, as in embedding_config={{'temporal': {{'index': {name!r}, 'format': "
             f"{found[0]!r}}}, ...}}. To keep it as it is, list it in categorical=."
         )
-    for pattern, looks_like, fix in (
-        (_DATE_LIKE, "dates", "parse_dates= when reading the file, or time= with a format"),
-        (_NUMBER_LIKE, "numbers", "thousands= or decimal= when reading the file, or numerical="),
-    ):
-        matches = np.array([pattern.match(text) is not None for text in texts], dtype=bool)
-        if matches.any() and max(matches.mean(), counts[matches].sum() / counts.sum()) > 0.5:
-            odd = "" if matches.all() else f", but also {texts[matches.argmin()]!r}"
-            return (
-                f"Column {name!r} is treated as categorical, though its text looks like "
-                f"{looks_like} ({texts[matches.argmax()]!r}{odd}). To read it as {looks_like}, use "
-                f"{fix}, and list any marks for gaps in missing_values. To keep it as it is, "
-                "list it in categorical=."
-            )
-    return None
+    keep = "To keep it as it is, list it in categorical=."
+    if example := _mostly(_DATE_LIKE, texts, counts):
+        return (
+            f"Column {name!r} is treated as categorical, though its text looks like dates "
+            f"({example}). To read it as dates, convert it with pd.to_datetime(column, "
+            f"format='mixed', errors='coerce'), and dayfirst=True if the day comes first. {keep}"
+        )
+    numbers, example = read_as_numbers(filled), _mostly(_NUMBER_LIKE, texts, counts)
+    if numbers is None and example is None:
+        return None
+    fix = "Write its cells alike, and list any marks for gaps in missing_values. Then list"
+    if numbers is not None:
+        fix = (
+            "To read it as numbers, list"
+            if numbers.only
+            else f"{numbers.advice(name, filled)}. Then list"
+        )
+    return (
+        f"Column {name!r} is treated as categorical, though its text looks like numbers "
+        f"({example or repr(filled[0])}). {fix} the column in numerical=, or read "
+        f"the file with thousands= or decimal=. {keep}"
+    )
+
+
+def _mostly(pattern: re.Pattern[str], texts: list[str], counts: np.ndarray) -> str | None:
+    """Examples, if most of the texts or of their cells match."""
+    matches = np.array([pattern.match(text) is not None for text in texts], dtype=bool)
+    if not matches.any() or max(matches.mean(), counts[matches].sum() / counts.sum()) <= 0.5:
+        return None
+    odd = "" if matches.all() else f", but also {texts[matches.argmin()]!r}"
+    return f"{texts[matches.argmax()]!r}{odd}"
 
 
 def merge_roles(first: str | None, second: str | None, name: str) -> str | None:
@@ -131,21 +148,3 @@ def merge_roles(first: str | None, second: str | None, name: str) -> str | None:
             "or declare its role with numerical=, categorical= or time=."
         )
     return first or second
-
-
-def warn_of_empty_rows(table: Table) -> None:
-    """Warn of rows with no value at all, if they are the only gaps of some column."""
-    empty = np.ones(table.n_rows, dtype=bool)
-    gaps = []
-    for j in range(table.n_columns):
-        missing = np.asarray(pd.isna(table.column(j)))
-        empty &= missing
-        if not empty.any():
-            return
-        gaps.append(missing.sum())
-    if table.n_columns > 1 and min(gaps) == empty.sum() < table.n_rows:
-        warn(
-            f"{empty.sum()} row(s) are empty in every column, the first at position "
-            f"{empty.argmax()}, and column {table.names[int(np.argmin(gaps))]!r} is missing "
-            "nowhere else. If they are blank lines of a file, drop them: dropna(how='all')."
-        )

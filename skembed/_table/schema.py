@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from .._utils.messages import warn
 from .._utils.records import stored_as
 from .._utils.types import MissingValues
-from .cells import NO_MARKERS, Key, Markers, category_key
+from .cells import FEW_CELLS, NO_MARKERS, Key, Markers, category_key
 from .containers import read_table
+from .notations import Notation
 from .table import Table, find_column
 
 
@@ -32,6 +34,10 @@ class ColumnSpec:
     is_blank: bool = False
     # The strptime layout of its text, if that is times but not ISO 8601.
     layout: str | None = None
+    # How its text is written, if that is numbers but not plain ones.
+    notation: Notation | None = None
+    # None if the fit did not record it.
+    is_duration: bool | None = None
 
 
 def markers_by_column(
@@ -98,6 +104,14 @@ class Schema:
         return {column.position: column.layout for column in self.columns if column.layout}
 
     @cached_property
+    def _notations(self) -> dict[int, Notation]:
+        return {column.position: column.notation for column in self.columns if column.notation}
+
+    @cached_property
+    def _durations(self) -> set[int]:
+        return {column.position for column in self.columns if column.is_duration}
+
+    @cached_property
     def _labels(self) -> list[str]:
         return [column.label for column in self.columns if column.label is not None]
 
@@ -126,13 +140,27 @@ class Schema:
 
     def view(self, table: Table) -> Table:
         """``table`` with the fitted names, markers and blank columns."""
-        return table.viewed_as(self.names, self.markers, self.blank, self._layouts)
+        return table.viewed_as(self.names, self.markers, self.blank, self._layouts, self._notations)
 
     def wrap(self, X: object, owner: str, *, roles_known: bool = False) -> Table:
         """``X`` as a table that has these columns; ``owner`` is named if it has not."""
         table = read_table(X, self.names if self.is_named else (), roles_known=roles_known)
         self.check(table, owner)
+        for j in table.durations() ^ self._durations:
+            self._warn_of_durations(self.view(table), j)
         return table
+
+    def _warn_of_durations(self, table: Table, j: int) -> None:
+        was_duration = self.columns[j].is_duration
+        if was_duration is None or np.all(pd.isna(table.rows(slice(FEW_CELLS)).column(j))):
+            return
+        warn(
+            f"Column {self.names[j]!r} held durations at fit, and its plain numbers are read as "
+            "seconds. Say which unit is meant: pd.to_timedelta(column, unit='h')."
+            if was_duration
+            else f"Column {self.names[j]!r} held no durations at fit, and these are read as "
+            "seconds. Convert them to the fitted unit: column / pd.Timedelta(hours=1)."
+        )
 
     def read(self, X: object, owner: str) -> Table:
         """``X`` as a fitted estimator sees it."""

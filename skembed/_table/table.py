@@ -6,8 +6,10 @@ from numbers import Integral
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from .cells import NO_MARKERS, Column, Key, Markers, distinct
+from .cells import DURATIONS, FEW_CELLS, NO_MARKERS, Column, Key, Markers, distinct
+from .notations import Notation
 from .numbers import plain_numbers, refuse_infinite, to_numbers
 from .times import TimeFormat, Times, to_times
 
@@ -33,6 +35,10 @@ class Table:
     blanked: frozenset[int] = frozenset()
     # By position, the layouts of the columns whose text is read as times.
     layouts: Mapping[int, str] = field(default_factory=dict)
+    # And the notations of those whose text is read as numbers.
+    notations: Mapping[int, Notation] = field(default_factory=dict)
+    # That of a whole pandas frame.
+    index: pd.Index | None = None
 
     @property
     def n_columns(self) -> int:
@@ -44,10 +50,19 @@ class Table:
         markers: Sequence[Markers] | None,
         blanked: frozenset[int],
         layouts: Mapping[int, str],
+        notations: Mapping[int, Notation],
     ) -> Self:
         """A view under fitted names, in which markers and ``blanked`` columns are missing."""
         return type(self)(
-            self.cells, self.n_rows, names, self.labels, self.convert, markers, blanked, layouts
+            self.cells,
+            self.n_rows,
+            names,
+            self.labels,
+            self.convert,
+            markers,
+            blanked,
+            layouts,
+            notations,
         )
 
     def rows(self, rows: slice | np.ndarray) -> Self:
@@ -55,7 +70,9 @@ class Table:
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         if isinstance(self.cells, np.ndarray):
             return replace(self, cells=self.cells[rows], n_rows=n_rows)
-        return replace(self, cells=[column[rows] for column in self.cells], n_rows=n_rows)
+        return replace(
+            self, cells=[column[rows] for column in self.cells], n_rows=n_rows, index=None
+        )
 
     def select(self, positions: Sequence[int]) -> Self:
         """Some of the columns, under the same names."""
@@ -68,6 +85,9 @@ class Table:
             markers=self.markers and [self.markers[j] for j in positions],
             blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
             layouts={i: self.layouts[j] for i, j in enumerate(positions) if j in self.layouts},
+            notations={
+                i: self.notations[j] for i, j in enumerate(positions) if j in self.notations
+            },
         )
 
     def chunks(self, width: int | None = None) -> Iterator[tuple[slice, Self]]:
@@ -85,6 +105,13 @@ class Table:
             return self.cells[:, j]
         return self.cells[j] if self.convert is None else self.convert(self.cells[j])
 
+    def as_container(self) -> np.ndarray | pd.DataFrame:
+        """The cells as a pandas frame, or as an array if they had no labels."""
+        if self.labels is None and isinstance(self.cells, np.ndarray):
+            return self.cells
+        columns = map(self.column, range(self.n_columns))
+        return pd.DataFrame(dict(zip(self.labels or self.names, columns, strict=True)))
+
     def markers_of(self, j: int) -> Markers:
         return self.markers[j] if self.markers else NO_MARKERS
 
@@ -98,7 +125,9 @@ class Table:
         if block is None:
             block = np.empty((self.n_rows, len(columns)), order="F")
             for i, j in enumerate(columns):
-                block[:, i] = to_numbers(self.column(j), self.names[j], self.markers_of(j))
+                block[:, i] = to_numbers(
+                    self.column(j), self.names[j], self.markers_of(j), self.notations.get(j)
+                )
         refuse_infinite(block, [self.names[j] for j in columns])
         return block
 
@@ -106,6 +135,32 @@ class Table:
         """Codes into a list of keys that ends with None, the key of a missing cell."""
         codes, values = distinct(self.column(j), self.names[j])
         return codes, [*self.markers_of(j).keys(values, self.names[j]), None]
+
+    def texts(self, j: int) -> tuple[list[str], bool]:
+        """A column's distinct stripped texts, and whether it holds nothing else."""
+        keys = [key for key in self.categories(j)[1] if key is not None]
+        texts = [key.strip() for key in keys if isinstance(key, str)]
+        return list(dict.fromkeys(filter(None, texts))), len(texts) == len(keys)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether one look tells that it holds only plain numbers."""
+        return isinstance(self.cells, np.ndarray) and self.cells.dtype.kind in "fiub"
+
+    def durations(self) -> set[int]:
+        """The positions of the columns that hold durations, by their dtype or first cells."""
+
+        def has_durations(cells: Column) -> bool:
+            if cells.dtype != object:
+                return cells.dtype.kind == "m"
+            return any(
+                issubclass(kind, DURATIONS) for kind in set(map(type, cells[:FEW_CELLS].flat))
+            )
+
+        if isinstance(self.cells, np.ndarray) and not has_durations(self.cells):
+            return set()
+        head = self if self.convert is None else self.rows(slice(FEW_CELLS))
+        return {j for j in range(self.n_columns) if has_durations(head.column(j))}
 
     def times(self, j: int, how: TimeFormat) -> Times:
         return to_times(self.column(j), self.names[j], self.markers_of(j), how, self.layouts.get(j))

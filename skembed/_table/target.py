@@ -1,5 +1,6 @@
 """The target and the sample weights."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._utils.types import TargetLike
 from .cells import NO_MARKERS
+from .notations import Notation, read_as_numbers
 from .numbers import to_numbers
 
 
@@ -21,6 +23,8 @@ class Target:
     names: list[str]
     # "labels" (text, bool, categorical), "integers" or "floats".
     kind: str
+    # For each target, how its text is written, if that is numbers with a sign or a unit.
+    notations: list[Notation | None]
 
     def rows(self, rows: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[rows])
@@ -29,7 +33,8 @@ class Target:
         """float64 of shape (n_rows, n_targets)."""
         columns = self.values.reshape(len(self.values), len(self.names)).T
         try:
-            block = [to_numbers(c, n, NO_MARKERS) for c, n in zip(columns, self.names, strict=True)]
+            each = zip(columns, self.names, self.notations, strict=True)
+            block = [to_numbers(column, name, NO_MARKERS, how) for column, name, how in each]
         except ValueError as error:
             raise ValueError(f"A regression target y must hold numbers. {error}") from None
         numbers = np.column_stack(block)
@@ -85,7 +90,14 @@ def read_target(y: TargetLike, n_rows: int) -> Target:
     is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
     kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
     kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
-    return Target(values, names, kind)
+    return Target(values, names, kind, list(map(_notation, values.reshape(n_rows, -1).T)))
+
+
+def _notation(column: np.ndarray) -> Notation | None:
+    if column.dtype.kind not in "OU" or not re.search(r"\d", str(column[0])):
+        return None
+    readings = read_as_numbers([str(cell).strip() for cell in pd.unique(column)])
+    return readings.only if readings and readings.is_marked else None
 
 
 def _refuse_gaps(values: np.ndarray, names: list[str]) -> None:

@@ -13,7 +13,7 @@ from .._model.tasks import Supervised
 from .._utils.ops import NUMPY
 from .linear import summed_loss
 
-_MAX_ROWS, _BLOCK_FLOATS = 4096, 2**18
+_MAX_ROWS = 4096
 # A next step may enlarge the outputs this much, since dropout leaves them a little small.
 _SLACK = 1.05
 # As a share of the mean squared length of an unsupervised row.
@@ -26,7 +26,7 @@ def _in_blocks(
     rows: Encoded[np.ndarray],
     axis: int = 0,
 ) -> np.ndarray:
-    size = max(_BLOCK_FLOATS // model.network.d_widest(with_backbone=True), 16)
+    size = model.network.block_rows(with_backbone=True)
     return np.concatenate([function(block.inputs) for block in rows.slices(size)], axis)
 
 
@@ -42,7 +42,14 @@ def with_calibrated_rows(
         # Moves that the head can hardly see would have to be huge, and are left out.
         weights["head.inverse"] = inverse = np.linalg.pinv(head.T, 1e-3)
         model = replace(model, weights=dict(weights))
-    rows = next(sample.slices(min(_MAX_ROWS, max(2**24 // model.network.d_hidden, 64))))
+    rows = next(
+        sample.slices(
+            min(
+                _MAX_ROWS,
+                max(2**23 // max(model.network.d_hidden, model.network.n_member_outputs), 64),
+            )
+        )
+    )
     hidden = _in_blocks(model, model.bind(NUMPY).mean_hidden, rows)
     centre = hidden.mean(axis=0, dtype=np.float64)
     spread, wanted = (
@@ -77,7 +84,7 @@ def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.
     """
     task = model.supervised
     outputs = torch.as_tensor(_in_blocks(model, model.bind(NUMPY).blended, rows, 1))
-    gain, centre = torch.tensor(_SLACK, requires_grad=True), outputs.mean(dim=1, keepdim=True)
+    gain, centre = outputs.new_tensor(_SLACK, requires_grad=True), outputs.mean(dim=1, keepdim=True)
     [slope] = torch.autograd.grad(summed_loss(task, rows)(centre + gain * (outputs - centre)), gain)
     pull, penalty = -float(slope) * n_rows / rows.n_rows, task.default_penalty(head)
     return math.sqrt(2 * penalty / pull) if pull > 0 and penalty > 0 else math.inf

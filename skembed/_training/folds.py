@@ -17,11 +17,10 @@ from .loop import train
 def train_folds(
     folds: Sequence[tuple[Blueprint, Split]],
     schedule: Schedule,
-    source: FittedModel | None,
     n_jobs: int | None,
 ) -> FittedModel:
-    jobs = [
-        (blueprint, split, replace(schedule, seed=schedule.seed + i), source)
+    jobs: list[tuple[Blueprint, Split, Schedule, dict[str, np.ndarray]]] = [
+        (blueprint, split, replace(schedule, seed=schedule.seed + i), {})
         for i, (blueprint, split) in enumerate(folds)
     ]
     if len(jobs) == 1:

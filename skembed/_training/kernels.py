@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._model.layers.backbones import MEMBERS_A_ROW
 from ..nn._ops import TorchOps
-
-# Each row of a batch trains this many members. More would repeat nearly the same gradient.
-_MEMBERS_A_ROW = 2
 
 
 def hidden_dtype(device: torch.device) -> torch.dtype:
@@ -54,9 +52,9 @@ class TrainingOps(TorchOps):
         return x * (self._kept(x, rate, site) / (1 - rate)) if rate else x
 
     def for_members(self, x: Tensor, scales: Tensor) -> Tensor:
-        """Shape (at most _MEMBERS_A_ROW, n_rows, d). The rows, which are shuffled, take turns."""
+        """Shape (at most MEMBERS_A_ROW, n_rows, d). The rows, which are shuffled, take turns."""
         n_rows, k = len(x), len(scales)
-        n_copies = min(k, _MEMBERS_A_ROW)
+        n_copies = min(k, MEMBERS_A_ROW)
         if n_rows not in self._turns:
             turns = torch.arange(n_rows + n_copies - 1, device=x.device).unfold(0, n_rows, 1) % k
             is_turn = turns[..., None] == torch.arange(k, device=x.device)

@@ -1,24 +1,26 @@
 """The one training loop: from a blueprint and its rows to a trained network."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from .._data.chunks import Chunk, Encoded, Split, concatenate
+from .._data.chunks import Chunk, Dataset, Encoded, Split, concatenate
 from .._model.blueprint import Blueprint
-from .._model.encoder import encode_table
-from .._model.fitted import FittedModel, History
+from .._model.encoder import chunk_width, encode_table
+from .._model.fitted import FittedModel, History, best_epoch
 from .._model.network import Network
 from .._model.schedule import Schedule
 from .._model.shown import with_shown_columns
 from .._model.tasks import Objective
 from .._utils.limits import check_memory
+from ..nn._settings import own_torch_settings
 from .calibration import with_calibrated_rows
 from .linear import best_constant, fit_linear_path, likely_blend, summed_loss
 from .reconstruction import HiddenCells
@@ -26,9 +28,7 @@ from .trainer import Trainer
 
 # The linear path and the row's scale are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
-_MAX_LINEAR_OUTPUTS = 32
-# At the full rate, a few labelled rows soon erase what was learned without a target.
-_FINE_TUNING_PACE = 1 / 3
+_MAX_LINEAR_OUTPUTS, _BLENDED_FLOATS = 32, 2**22
 # float32 weights, gradients, two Adam moments, the running average and its best copy.
 _BYTES_PER_PARAMETER = 24
 
@@ -41,9 +41,9 @@ def _encode(blueprint: Blueprint, mean_weight: float, chunk: Chunk) -> Encoded[n
     return Encoded(inputs, blueprint.task.encode(chunk), weights)
 
 
-def _count(chunk: Chunk) -> np.ndarray:
-    n_rows = chunk.table.n_rows
-    return np.array([n_rows, n_rows if chunk.weights is None else chunk.weights.sum()])
+def _mean_weight(training: Dataset) -> float:
+    weights = [some for some in training.gather(attrgetter("weights")) if some is not None]
+    return float(np.concatenate(weights).mean()) if weights else 1.0
 
 
 @dataclass(frozen=True)
@@ -60,31 +60,32 @@ class _Rows:
 
 def _encode_rows(blueprint: Blueprint, split: Split, schedule: Schedule) -> _Rows:
     training, validation = split
-    n_rows, total_weight = training.reduce(_count, lambda a, b: a + b)
-    encode, seed = partial(_encode, blueprint, total_weight / n_rows), schedule.seed
+    n_rows, seed = training.n_rows, schedule.seed
+    encode = partial(_encode, blueprint, _mean_weight(training))
     width = len(blueprint.schema) + getattr(blueprint.task, "n_outputs", 0)
+    width = max(width, chunk_width(blueprint.encodings))
+    share = max(_SAMPLE_CELLS // width, 1024) / sum(training.gather(attrgetter("table.n_rows")))
 
     def encode_some(chunk: Chunk) -> Encoded[np.ndarray]:
         rows = np.random.default_rng(seed).permutation(chunk.table.n_rows)
-        return encode(chunk.rows(rows[: max(_SAMPLE_CELLS // width, 1024)]))
+        return encode(chunk.rows(rows[: math.ceil(share * len(rows))]))
 
-    return _Rows(
-        int(n_rows),
-        training.epochs(encode, seed) if schedule.n_epochs(int(n_rows)) else list,
-        concatenate(training.gather(encode_some)),
-        None if validation is None else concatenate(validation.gather(encode)),
-    )
+    sample = concatenate(training.gather(encode_some))
+    held = validation.gather(encode) if validation else []
+    epoch = training.epochs(encode, seed, sample.width) if schedule.n_epochs(n_rows) else list
+    return _Rows(n_rows, epoch, sample, concatenate(held) if held else None)
 
 
-def _run_epochs(trainer: Trainer, rows: _Rows, schedule: Schedule) -> History:
+def _run_epochs(
+    trainer: Trainer, rows: _Rows, schedule: Schedule, score: Callable[[], float] | None
+) -> History:
     """Leave the trainer with its best weights."""
     validation = (
         trainer.pose(trainer.to_device(rows.validation), is_training=False)
         if rows.validation
         else None
     )
-    history = History()
-    best_loss, best_epoch, best_weights = math.inf, 0, trainer.average
+    history, best_weights = History(), trainer.average
     epochs = range(1, schedule.n_epochs(rows.n_training) + 1)
     with tqdm(epochs, desc="skembed", unit="epoch", disable=not schedule.verbose) as progress:
         for number in progress:
@@ -96,17 +97,33 @@ def _run_epochs(trainer: Trainer, rows: _Rows, schedule: Schedule) -> History:
                     f"The loss became NaN or infinite in epoch {number}. Lower learning_rate "
                     f"(now {schedule.learning_rate}), or use a scaler if the numbers are large."
                 )
+            losses |= {"validation_score": score()} if score else {}
             history.append({"epoch": number, **losses})
             progress.set_postfix(losses, refresh=False)
             if validation is None:
                 continue
-            if losses["validation_loss"] < best_loss:
-                best_loss, best_epoch = losses["validation_loss"], number
+            n_idle = number - best_epoch(history)
+            if not n_idle:
                 best_weights = {name: tensor.clone() for name, tensor in trainer.average.items()}
-            elif number - best_epoch >= schedule.n_idle_epochs(rows.n_training):
+            elif n_idle >= schedule.n_idle_epochs(rows.n_training):
                 break
     trainer.average = best_weights
     return history
+
+
+def _scoring(
+    blueprint: Blueprint, split: Split, schedule: Schedule, trainer: Trainer
+) -> Callable[[], float] | None:
+    """What scores the trainer's network as it stands."""
+    if schedule.judge is None or split.validation is None:
+        return None
+    assert isinstance(blueprint.task, Objective)
+    score, n_outputs = (
+        schedule.judge(split.validation.gather(lambda c: c)),
+        blueprint.task.n_outputs,
+    )
+    names = blueprint.network_of(n_outputs, has_linear_path=False).stored()
+    return lambda: score(FittedModel.of(blueprint, n_outputs, trainer.arrays(names), [], None))
 
 
 class Trained(NamedTuple):
@@ -116,13 +133,11 @@ class Trained(NamedTuple):
     n_held: int
 
 
-# The caller may have turned gradients off.
-@torch.inference_mode(False)
-@torch.enable_grad()
+@own_torch_settings()
 def train(
-    blueprint: Blueprint, split: Split, schedule: Schedule, source: FittedModel | None
+    blueprint: Blueprint, split: Split, schedule: Schedule, start: Mapping[str, np.ndarray]
 ) -> Trained:
-    """Train a network, from the weights of a pretrained ``source`` if there is one."""
+    """Train a network, from any weights that ``start`` gives."""
     rows, groups = _encode_rows(blueprint, split, schedule), blueprint.active_groups
     task, sample, held = blueprint.task, rows.sample, rows.validation
     if isinstance(task, Objective):
@@ -134,34 +149,31 @@ def train(
     blends = schedule.blends and task.name is not None and len(constant) <= _MAX_LINEAR_OUTPUTS
     blends = blends and held is not None and schedule.n_epochs(rows.n_training) > 0
     network = blueprint.network_of(objective.n_outputs, blends)
-    _check_size(network)
-    start = {k: v for k, v in source.weights.items() if not k.startswith("head.")} if source else {}
-    if source and source.task.name is None and task.name is not None:
-        schedule = replace(schedule, learning_rate=schedule.learning_rate * _FINE_TUNING_PACE)
+    _check_size(network, min(schedule.batch_rows(rows.n_training), rows.n_training))
     trainer = Trainer(network, groups, objective, schedule, rows.n_training, start, constant)
-    history = _run_epochs(trainer, rows, schedule)
-    weights = {name: tensor.cpu().numpy().copy() for name, tensor in trainer.average.items()}
+    history = _run_epochs(trainer, rows, schedule, _scoring(blueprint, split, schedule, trainer))
+    weights = trainer.arrays(network.stored())
     weights |= blueprint.level_weights(network) if history else {}
     path, losses = None, None
     if blends and held is not None:
         inputs = {k: n for group in groups for k, n in group.linear_inputs().items()}
+        # Every member's outputs on these rows are held at once.
+        held = next(held.slices(max(_BLENDED_FLOATS // network.n_member_outputs, 16)))
         outputs = trainer.head_outputs(trainer.to_device(held)).cpu().numpy()
         path, losses = fit_linear_path(inputs, objective, constant, sample, held, outputs)
         path = path.blended(likely_blend(task, losses, held.n_rows))
     model = FittedModel.of(blueprint, objective.n_outputs, weights, history, path)
-    if source and not history:
-        model = replace(model, row_softening=source.row_softening, shown=source.shown)
-    elif schedule.calibrates:
+    if schedule.calibrates:
         model = with_calibrated_rows(model, sample, rows.n_training)
         known = concatenate([sample, held]) if blends and held else sample
         model = with_shown_columns(model, known, rows.n_training)
     return Trained(model, losses, held.n_rows if held else 0)
 
 
-def _check_size(network: Network) -> None:
+def _check_size(network: Network, batch_rows: int) -> None:
     n_parameters = network.count_parameters()
     check_memory(
-        _BYTES_PER_PARAMETER * n_parameters,
-        f"Training a network of {n_parameters:,} parameters",
-        "Lower d_embedding, bins, frequencies, max_categories or the backbone's size.",
+        _BYTES_PER_PARAMETER * n_parameters + 4 * batch_rows * network.n_activations,
+        f"Training a network of {n_parameters:,} parameters on batches of {batch_rows:,} rows",
+        "Lower batch_size, d_embedding, bins, frequencies, max_categories or the backbone's size.",
     )

@@ -35,8 +35,9 @@ class Masker:
         for group in self._groups:
             draws = self._uniform(n_rows, len(group.positions))
             masks.append(draws < rate)
-            rarity = group.rarity(inputs) if by_rarity else 0
-            hidden |= group.hide(inputs, draws < rate + (1 - rate) * rarity)
+            hidden |= group.hide(inputs, masks[-1])
+            if by_rarity:
+                hidden |= group.hide_rare(hidden, (draws - rate) / (1 - rate))
         return hidden, masks
 
     def drop_tokens(self, rows: Encoded[Tensor], rate: float) -> Encoded[Tensor]:

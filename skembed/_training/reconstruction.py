@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .._data.chunks import Encoded
+from .._model.classification import log_likelihood
 from .._model.groups import ColumnGroup
-from .._model.tasks import Objective, log_likelihood
+from .._model.tasks import Objective
 from .masking import Masker
 
 _HIDDEN_SHARE = 0.25

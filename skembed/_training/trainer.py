@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from .reconstruction import HiddenCells
 
 _AVERAGED_EPOCHS = 6
 _HEAD_START = 0.1
+_PIECE_CELLS = 2**23
 
 
 def _resolve_device(name: str) -> torch.device:
@@ -76,15 +78,25 @@ class Trainer:
         self._masker = Masker(groups, self._generator, device)
         # For each lookup, which of its rows training has met.
         self._lookups = [
-            (lookup, torch.full(lookup.fallback.shape, bool(pretrained), device=device))
+            (lookup, torch.full(lookup.fallback.shape, False, device=device))
             for group in groups
             for lookup in group.lookups()
         ]
-        # So that the widest layer stays in the cache.
-        self._block_rows = min(max(2**18 // network.d_widest(with_backbone=True), 16), 2048)
+        self._pretrained = {
+            lookup.weight: self.average[lookup.weight].clone()
+            for lookup, _ in self._lookups
+            if lookup.weight in pretrained
+        }
+        self._block_rows = network.block_rows(with_backbone=True)
+
+    def _zero(self) -> Tensor:
+        return torch.zeros((), dtype=torch.float32, device=self._device)
 
     def _averaged(self) -> BoundNetwork[Tensor]:
         return BoundNetwork(self._network, TorchOps(), self.average | self._constants)
+
+    def arrays(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self.average[name].cpu().numpy().copy() for name in names}
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
         return rows.map(lambda array: torch.as_tensor(array, device=self._device))
@@ -100,18 +112,20 @@ class Trainer:
     def _batches(self, rows: Encoded[Tensor]) -> Iterator[Encoded[Tensor]]:
         for lookup, is_met in self._lookups:
             is_met[rows.inputs[lookup.input].flatten()] = True
-        order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu").to(
-            self._device
-        )
-        rows = self.pose(rows.map(lambda tensor: tensor.index_select(0, order)), is_training=True)
-        if rate := float(self._schedule.token_dropout):
-            rows = self._masker.drop_tokens(rows, rate)
-        # Equal batches, since a last one of a few rows would take a wild step.
-        n_batches = math.ceil(rows.n_rows / self._batch_rows)
-        return rows.slices(math.ceil(rows.n_rows / n_batches))
+        order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu")
+        # A piece at a time, so that the shuffled and masked copies stay small.
+        n_pieces = math.ceil(rows.n_rows / max(_PIECE_CELLS // rows.width, self._batch_rows))
+        for some in order.to(self._device).tensor_split(n_pieces):
+            piece = rows.map(partial(torch.index_select, dim=0, index=some))
+            piece = self.pose(piece, is_training=True)
+            if rate := float(self._schedule.token_dropout):
+                piece = self._masker.drop_tokens(piece, rate)
+            # Equal batches, since a last one of a few rows would take a wild step.
+            n_batches = math.ceil(piece.n_rows / self._batch_rows)
+            yield from piece.slices(math.ceil(piece.n_rows / n_batches))
 
     def run_epoch(self, chunks: Iterable[Encoded[np.ndarray]]) -> float:
-        total, n_rows = torch.zeros((), device=self._device), 0
+        total, n_rows = self._zero(), 0
         for chunk in chunks:
             for batch in self._batches(self.to_device(chunk)):
                 total, n_rows = total + self._step(batch) * batch.n_rows, n_rows + batch.n_rows
@@ -127,13 +141,14 @@ class Trainer:
         return loss.detach()
 
     def _forget_unmet_rows(self) -> None:
-        """Categories that occur only in validation rows get their column's [UNK] vector."""
+        """Categories that training lacks get their pretrained vector, or their column's [UNK]."""
         for lookup, is_met in self._lookups:
             weight = self.average[lookup.weight]
-            weight.copy_(torch.where(is_met[:, None], weight, weight[lookup.fallback]))
+            others = self._pretrained.get(lookup.weight, weight[lookup.fallback])
+            weight.copy_(torch.where(is_met[:, None], weight, others))
 
     def evaluate(self, rows: Encoded[Tensor]) -> float:
-        network, total = self._averaged(), torch.zeros((), device=self._device)
+        network, total = self._averaged(), self._zero()
         for block in rows.slices(self._block_rows):
             assert block.target is not None
             losses = self._objective.ensemble_loss(network.outputs(block.inputs), block.target)

@@ -1,6 +1,8 @@
 """Requests that are refused at once, because they could only exhaust the memory."""
 
 import os
+import sys
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -9,19 +11,41 @@ from numpy.typing import DTypeLike
 MAX_BINS = 65_535
 MAX_HARMONICS = 10_000
 MAX_WIDTH = 8_192
+# Below this many bytes, the limits are not even looked up.
+_HARMLESS = 2**26
 
 
 class TooLargeError(ValueError, MemoryError):
     """A parameter value whose result could not be held in memory."""
 
 
-def _physical_memory() -> int:
-    if not hasattr(os, "sysconf"):
+def _container_limits() -> list[int]:
+    """Those of Linux's control groups, in both versions, from this process's up to the root."""
+    root, membership = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    groups = [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
+    files = {
+        file
+        for group in groups
+        for folder in (group, *group.parents)
+        for file in (
+            root / folder / "memory.max",
+            root / "memory" / folder / "memory.limit_in_bytes",
+        )
+    }
+    texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
+    return [int(text) for text in texts if text.isdigit()]
+
+
+def memory_limit() -> int:
+    """The least of the machine's memory and the limits on this process."""
+    if sys.platform == "win32":
         return 2**40
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import resource
 
-
-_MEMORY = _physical_memory()
+    own = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(limit for limit in (physical, *own, *_container_limits()) if limit > 0)
 
 
 def _size(n_bytes: int) -> str:
@@ -29,10 +53,10 @@ def _size(n_bytes: int) -> str:
 
 
 def check_memory(n_bytes: int, what: str, fix: str) -> None:
-    if n_bytes > _MEMORY:
+    if n_bytes > _HARMLESS and n_bytes > (limit := memory_limit()):
         raise TooLargeError(
-            f"{what} would need {_size(n_bytes)} of memory, and this machine has "
-            f"{_size(_MEMORY)}. {fix}"
+            f"{what} would need {_size(n_bytes)} of memory, and this process may use "
+            f"{_size(limit)}. {fix}"
         )
 
 
@@ -46,13 +70,13 @@ def check_width(name: str, value: int, limit: int) -> None:
 
 
 def allocate(
-    shape: tuple[int, ...], dtype: DTypeLike, parameter: str, order: Literal["C", "F"] = "C"
+    shape: tuple[int, ...], dtype: DTypeLike, parameter: str | None, order: Literal["C", "F"] = "C"
 ) -> np.ndarray:
     """An empty output, if it fits. ``parameter`` names what sets its width."""
     n_bytes = np.dtype(dtype).itemsize
     for length in shape:
         n_bytes *= int(length)
-    if n_bytes > _MEMORY:
-        fix = f"Lower {parameter}, transform fewer rows at a time, or use skembed.dask."
+    if n_bytes > _HARMLESS:
+        fix = "Pass fewer rows at a time" + (f", or lower {parameter}." if parameter else ".")
         check_memory(n_bytes, f"An output of shape {tuple(map(int, shape))}", fix)
     return np.empty(shape, dtype, order)

@@ -2,15 +2,40 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
-_LIBRARIES = ("skembed", "sklearn", "joblib", "contextlib")
+_LIBRARIES = ("skembed", "sklearn", "joblib", "contextlib", "dask", "functools")
+_IS_QUIET = ContextVar("is_quiet", default=False)
 
 
-def warn(message: str) -> None:
-    """Issue a ``UserWarning`` from the first frame outside skembed and scikit-learn."""
+class InputWarning(UserWarning):
+    """Data that skembed can use, but that probably does not mean what it seems to.
+
+    To refuse such data, use ``warnings.simplefilter("error", skembed.InputWarning)``.
+    """
+
+    __module__ = "skembed"
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No warnings from this thread, for rows that have been read before."""
+    token = _IS_QUIET.set(True)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
+def warn(message: str, category: type[Warning] = InputWarning) -> None:
+    """Warn from the first frame outside skembed and the libraries that call it."""
+    if _IS_QUIET.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

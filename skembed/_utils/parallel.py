@@ -21,10 +21,23 @@ _controller = cache(ThreadpoolController)
 _LIMITING = threading.Lock()
 
 
-def _n_threads() -> int:
+def _n_cores() -> int:
     # joblib and Dask set this variable in their workers, to share the cores out.
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(int(limit) if limit.isdigit() else _cpu_count(), _MAX_THREADS), 1)
+    return max(int(limit) if limit.isdigit() else _cpu_count(), 1)
+
+
+def thread_limit() -> int | None:
+    """What ``threadpool_limits`` allows. As in scikit-learn, OpenMP's setting tells."""
+    pools = _controller().select(user_api="openmp").lib_controllers
+    # torch sets its pool to suit itself.
+    own = [pool for pool in pools if "torch" not in pool.filepath.split(os.sep)] or pools
+    limit = min((pool.num_threads for pool in own), default=_n_cores())
+    return limit if limit < _n_cores() else None
+
+
+def _n_threads() -> int:
+    return min(thread_limit() or _n_cores(), _MAX_THREADS)
 
 
 @contextmanager

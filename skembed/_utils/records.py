@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
+import numpy as np
+
+from .labels import from_plain, holds_pandas_scalars, to_plain
+
 Class = TypeVar("Class", bound=type)
 
 _CLASSES: dict[str, type] = {}
@@ -30,6 +34,8 @@ def to_record(value: Any) -> Any:
     if kind in _NAMES:
         entries = {field.name: to_record(getattr(value, field.name)) for field in fields(value)}
         return {"type": _NAMES[kind], **entries}
+    if holds_pandas_scalars(value):
+        return {"type": "pandas_scalars", "items": list(map(to_plain, value))}
     return _map_items(to_record, value)
 
 
@@ -38,6 +44,8 @@ def from_record(record: object) -> Any:
     if type(value) is not dict or "type" not in value:
         return value
     name = value.pop("type")
+    if name == "pandas_scalars":
+        return np.fromiter(map(from_plain, value["items"]), object)
     if name not in _CLASSES:
         raise ValueError(f"it holds a part of type {name!r}, which this release does not know")
     try:

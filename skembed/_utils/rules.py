@@ -95,7 +95,9 @@ TASK = one_of("auto", "regression", "classification")
 
 
 def draw_seed(random_state: RandomState | None) -> int:
-    """A seed from a ``random_state`` parameter, leaving NumPy's global state alone."""
+    """A seed from a ``random_state`` parameter. None draws from NumPy's global state."""
+    if random_state is None:
+        return int(np.random.randint(2**31))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return int(np.random.default_rng(random_state).integers(2**31))

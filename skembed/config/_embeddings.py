@@ -1,6 +1,7 @@
 """The configs of the embeddings."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from .._persistence.state import public
 from .._stats.bins import BINS, STRATEGY
@@ -237,6 +238,9 @@ class EmbeddingLayer(EmbeddingConfig):
         By default, ``IdentityEmbedding()``.
     temp : TemporalEmbeddings, optional
         By default, every time column gets the defaults of ``TemporalEmbeddings``.
+    by_column : dict, optional
+        For single numerical columns, by name or position, a config in place of ``num``, as in
+        ``{"hour": "periodic"}``. One that is a string or a dict inherits ``d_embedding``.
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -246,14 +250,23 @@ class EmbeddingLayer(EmbeddingConfig):
             lambda v: isinstance(v, tuple(NUMERICAL_TYPES.values())),
         ),
         "temp": rules.NONE | rules.instance("a TemporalEmbeddings", TemporalEmbeddings),
+        "by_column": rules.NONE | rules.instance("a dict such as {'hour': 'periodic'}", Mapping),
     }
 
     def __init__(
-        self, num: EmbeddingConfig | None = None, temp: TemporalEmbeddings | None = None
+        self,
+        num: EmbeddingConfig | None = None,
+        temp: TemporalEmbeddings | None = None,
+        by_column: Mapping[Any, Any] | None = None,
     ) -> None:
         self.num = num
         self.temp = temp
+        self.by_column = by_column
 
     @property
     def needs_x_train(self) -> bool:
-        return any(part.needs_x_train for part in (self.num, self.temp) if part is not None)
+        from ._forms import resolve_embedding
+
+        layer = resolve_embedding(self)
+        parts = layer.num, layer.temp, *(layer.by_column or {}).values()
+        return any(part.needs_x_train for part in parts if part is not None)

@@ -22,7 +22,7 @@ EmbeddingLike: TypeAlias = str | Mapping[str, object] | EmbeddingConfig | None
 BackboneLike: TypeAlias = str | Config
 
 # What embedding_config=None means.
-_DEFAULT_EMBEDDING = {"embedding_type": "piecewise", "bins": 48}
+_DEFAULT_EMBEDDING: dict[str, Any] = {"embedding_type": "piecewise", "bins": 48}
 _BACKBONES: dict[str, type[Config]] = {
     "linear": LinearBackbone,
     "mlp": MLPBackbone,
@@ -47,10 +47,14 @@ def _numerical_keys() -> set[str]:
 
 
 def _dict_keys() -> set[str]:
-    return {"embedding_type", "temporal", *_numerical_keys()}
+    return {"embedding_type", "temporal", "by_column", *_numerical_keys()}
 
 
-def _describe_unknown(key: object, known: Collection[str]) -> str:
+def _describe_unknown(key: object, known: Collection[str], value: object = None) -> str:
+    names_type = isinstance(value, str) and value in NUMERICAL_TYPES
+    is_config = isinstance(value, Mapping) and "embedding_type" in value
+    if (names_type or is_config or isinstance(value, EmbeddingConfig)) and "type" not in str(key):
+        return f"a config for the column {key!r} is written {{'by_column': {{{key!r}: {value!r}}}}}"
     if key not in known and key in _keys(TemporalEmbeddings):
         return f"{key!r} belongs inside 'temporal', as in {{'temporal': {{{key!r}: ...}}}}"
     nearest = difflib.get_close_matches(str(key), sorted(known), n=1, cutoff=0)
@@ -60,7 +64,10 @@ def _describe_unknown(key: object, known: Collection[str]) -> str:
 def _given(settings: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:
     given = {key: value for key, value in settings.items() if value is not None}
     for key in [key for key in given if key not in known]:
-        warn(f"Part of embedding_config is ignored: {_describe_unknown(key, known)}.")
+        warn(
+            f"Part of embedding_config is ignored: {_describe_unknown(key, known, given[key])}.",
+            UserWarning,
+        )
         del given[key]
     return given
 
@@ -73,6 +80,8 @@ def _as_dict(config: EmbeddingLike) -> Mapping[str, object] | EmbeddingConfig:
 
 def _from_dict(settings: Mapping[str, object]) -> EmbeddingLayer:
     given = _given(settings, _dict_keys())
+    if "by_column" in given and "embedding_type" not in given:
+        given = _DEFAULT_EMBEDDING | given
     numerical_keys = sorted(given.keys() & _numerical_keys())
     if "embedding_type" not in given and numerical_keys:
         raise ValueError(
@@ -91,8 +100,35 @@ def _from_dict(settings: Mapping[str, object]) -> EmbeddingLayer:
     elif not isinstance(temporal, TemporalEmbeddings | None):
         raise ValueError(f"'temporal' must be a dict such as {{'index': 't'}}. Got {temporal!r}.")
     return EmbeddingLayer(
-        numerical(**{k: given[k] for k in _keys(numerical) if k in given}), temporal
+        numerical(**{k: given[k] for k in _keys(numerical) if k in given}),
+        temporal,
+        given.get("by_column"),
     )
+
+
+def _column_config(column: object, given: object, main: EmbeddingConfig) -> EmbeddingConfig:
+    settings = {"embedding_type": given} if isinstance(given, str) else given
+    config = settings
+    if isinstance(settings, Mapping) and not settings.keys() & {"temporal", "by_column"}:
+        # Without a type of its own, an entry changes the main config.
+        is_typed = settings.get("embedding_type") is not None
+        inherited = {
+            k: v for k, v in main.get_params().items() if k == "d_embedding" or not is_typed
+        }
+        [name] = (name for name, kind in NUMERICAL_TYPES.items() if isinstance(main, kind))
+        own = {key: value for key, value in settings.items() if value is not None}
+        try:
+            config = _from_dict({"embedding_type": name, **inherited, **own}).num
+        except ValueError as error:
+            raise ValueError(f"In by_column's entry for {column!r}: {error}") from None
+    if not isinstance(config, EmbeddingConfig) or isinstance(
+        config, EmbeddingLayer | TemporalEmbeddings
+    ):
+        raise ValueError(
+            f"by_column gives the column {column!r} {given!r:.200}, which is not a numerical "
+            "embedding. Give a type's name, such as 'periodic', its dict or its config."
+        )
+    return config
 
 
 def resolve_embedding(given: EmbeddingLike) -> EmbeddingLayer:
@@ -105,10 +141,11 @@ def resolve_embedding(given: EmbeddingLike) -> EmbeddingLayer:
     elif not isinstance(config, EmbeddingLayer):
         config = EmbeddingLayer(num=config)
     check_config(config)
-    layer = EmbeddingLayer(config.num or IdentityEmbedding(), config.temp)
-    for part in filter(None, (layer.num, layer.temp)):
+    main = config.num or IdentityEmbedding()
+    own = {c: _column_config(c, entry, main) for c, entry in (config.by_column or {}).items()}
+    for part in filter(None, (main, config.temp, *own.values())):
         check_config(part)
-    return layer
+    return EmbeddingLayer(main, config.temp, own or None)
 
 
 def _as_backbone(backbone: BackboneLike) -> Config:
@@ -133,11 +170,35 @@ def with_backbone_params(backbone: BackboneLike, params: dict[str, object]) -> B
     return config.set_params(**params) if params else backbone
 
 
+def _with_column_params(held: Any, params: dict[str, object]) -> dict[object, Any]:
+    """``by_column``, with paths such as ``by_column__hour`` and ``by_column__hour__bins`` set."""
+    entries = dict(held or {})
+    for path, value in sorted(params.items()):
+        column = path.removeprefix("by_column__")
+        owner, _, key = column.rpartition("__")
+        if owner and key in _dict_keys():
+            entries[owner] = with_embedding_params(entries.get(owner, {}), {key: value})
+        else:
+            entries[column] = value
+    return entries
+
+
 def with_embedding_params(given: EmbeddingLike, params: dict[str, object]) -> EmbeddingLike:
     """A copy of ``embedding_config``, in any form, with nested parameters set."""
     EMBEDDING_CONFIG.check(given, "embedding_config", "the estimator")
     config = copy.deepcopy(_as_dict(given))
+    if nested := {k: v for k, v in params.items() if k.startswith("by_column__")}:
+        rest = {key: value for key, value in params.items() if key not in nested}
+        config = _as_dict(with_embedding_params(config, rest))
+        held = (
+            config.get("by_column")
+            if isinstance(config, Mapping)
+            else getattr(config, "by_column", None)
+        )
+        return with_embedding_params(config, {"by_column": _with_column_params(held, nested)})
     if not isinstance(config, Mapping):
+        if "by_column" in params and not isinstance(config, EmbeddingLayer):
+            config = resolve_embedding(config)
         if isinstance(config, EmbeddingLayer):
             params = {f"num__{k}" if k in _numerical_keys() else k: v for k, v in params.items()}
             if config.num is None and any(key.startswith("num__") for key in params):

@@ -13,11 +13,12 @@ from .._model.groups.categories import categorical_branch
 from .._model.groups.harmonic_times import temporal_branches
 from .._model.groups.numbers import numerical_branch
 from .._model.layers.base import Layer
-from .._model.layers.categorical import TokenVectors
+from .._model.layers.categorical import SpelledTokens, TokenVectors
 from .._model.layers.temporal import DatedTemporal, Temporal
 from ._module import ConstantsModule, LayerModule
 from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
 from ._ops import TorchOps
+from ._settings import own_torch_settings
 
 
 class CategoryEmbedder(LayerModule):
@@ -28,6 +29,17 @@ class CategoryEmbedder(LayerModule):
 
     def forward(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(tokens).view(*tokens.shape, self.d_embedding)
+
+
+class SpelledEmbedder(CategoryEmbedder):
+    """That of a fitted pipeline with text columns, which also takes their ``spellings``, of shape
+    (n_rows, n_text_columns, 128)."""
+
+    def __init__(self, **fields: Any) -> None:
+        LayerModule.__init__(self, SpelledTokens(**fields))
+
+    def forward(self, tokens: Tensor, spellings: Tensor) -> Tensor:  # type: ignore[override]
+        return LayerModule.forward(self, tokens, spellings).view(*tokens.shape, self.d_embedding)
 
 
 class TemporalEmbedder(LayerModule):
@@ -67,6 +79,7 @@ class DatedEmbedder(TemporalEmbedder):
 _MODULES: dict[type, type[LayerModule]] = {
     **NUMERICAL_MODULES,
     TokenVectors: CategoryEmbedder,
+    SpelledTokens: SpelledEmbedder,
     Temporal: TemporalEmbedder,
     DatedTemporal: DatedEmbedder,
 }
@@ -154,8 +167,9 @@ class EmbedderLayer(ConstantsModule):
         pairs = zip(self._arguments, arguments, strict=False)
         inputs = {name: tensor for name, tensor in pairs if tensor is not None}
         for branch in self._embedding.branches:
-            if branch.inputs[0] not in inputs:
-                raise TypeError(f"This layer needs the argument {branch.inputs[0]}.")
+            # A piecewise embedder can find the bins itself.
+            for name in {branch.inputs[0], *set(branch.inputs) & {"spellings"}} - set(inputs):
+                raise TypeError(f"This layer needs the argument {name}.")
         modules = {b.name: self.get_submodule(b.name) for b in self._embedding.branches}
         order = None if self._is_in_order else self.order
         offset = self.numerical._valueless()
@@ -172,7 +186,8 @@ class EmbedderLayer(ConstantsModule):
 
         ``numbers`` is (n_rows, n_numerical), with NaN for gaps; ``tokens`` is (n_rows,
         n_categorical); ``times`` holds the time columns' features side by side; ``located`` is
-        the bins and fractions, for a piecewise embedder.
+        the bins and fractions, for a piecewise embedder, then the inputs of ``by_column``'s
+        embedders and the spellings of text columns.
         """
         embedding, inputs = self._bind(numbers, tokens, times, *located)
         return embedding.columns(inputs)
@@ -189,6 +204,7 @@ class EmbedderLayer(ConstantsModule):
         return embedding.tokens(inputs)
 
 
+@own_torch_settings()
 def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
     return tuple(torch.from_numpy(inputs[name]) for name in _argument_names(embedding))
 
@@ -198,7 +214,7 @@ def _module_for(layer: Layer) -> LayerModule:
     return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
 
 
-@torch.inference_mode(False)
+@own_torch_settings()
 def trained_module(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> EmbedderLayer:
     """A float32 module in evaluation mode, with a copy of a network's ``weights``."""
     # The modules draw first weights from the global generator, which is put back.
@@ -208,4 +224,4 @@ def trained_module(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> E
         owner, _, leaf = name.rpartition(".")
         if (stored := weights.get(f"embedding.{name}")) is not None:
             getattr(module.get_submodule(owner), leaf).data = torch.tensor(stored)
-    return module.eval()
+    return module.float().eval()

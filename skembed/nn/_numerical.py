@@ -76,6 +76,7 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
     """
 
     edges: Tensor
+    edge_residuals: Tensor
     last_bin: Tensor
     weight: Tensor
 
@@ -101,8 +102,9 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
 
     def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each value's bin and its fraction along it, both of shape (n_rows, n_features)."""
-        values = x.to(self.edges.dtype).nan_to_num()
-        bins, fractions = locate(TorchOps(), values, self.edges, self.last_bin)
+        dtype = torch.float32 if x.device.type == "mps" else torch.float64
+        edges = self.edges.to(dtype) + self.edge_residuals.to(dtype).sum(dim=0)
+        bins, fractions = locate(TorchOps(), x.to(dtype).nan_to_num(), edges, self.last_bin)
         fractions = fractions.to(self.weight.dtype)
         return bins, fractions if self.extrapolate else fractions.clamp(0, 1)
 

@@ -8,6 +8,7 @@ from .._estimator import fitted_state
 from .._learner.estimator import Learner
 from .._model.encoder import Encoder
 from .._table import CATEGORICAL, TIME, TimeFormat
+from .._utils.messages import warn
 from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
 from ._reader import GraphReader
@@ -109,4 +110,11 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
         while name in schema.names:
             name += "_"
         outputs[name] = output
+    if reader.spelled:
+        warn(
+            f"An ONNX graph cannot spell. Of the text columns {list(reader.spelled)}, it knows "
+            f"{list(reader.spelled.values())} fitted values, and treats others as missing, unlike "
+            "the estimator. For answers that always agree, fit with text=None.",
+            UserWarning,
+        )
     return ndonnx.build(reader.inputs(), outputs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._stats.clocks import Clock
 from .._stats.scalers import Scaler
+from .._stats.text import Speller
 from .._stats.vocabulary import Vocabulary
 from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
 from ._ops import OnnxOps
@@ -23,6 +24,8 @@ class GraphReader:
     def __init__(self, schema: Schema) -> None:
         self.ops, self._schema = OnnxOps(), schema
         self._inputs: dict[int, ndonnx.Array] = {}
+        # By the name of a text column, how many of its values the graph knows.
+        self.spelled: dict[str, int] = {}
 
     def inputs(self) -> dict[str, ndonnx.Array]:
         return {name: self._inputs[j] for j, name in enumerate(self._schema.names)}
@@ -56,10 +59,19 @@ class GraphReader:
     def tokens(
         self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
     ) -> ndonnx.Array:
-        columns = [self._look_up(j, vocabulary.lookups[j])[:, None] for j in positions]
+        columns = [self._look_up(j, vocabulary.lookups[j], j)[:, None] for j in positions]
         return self.ops.concat(columns, 1)
 
-    def _look_up(self, j: int, lookup: dict[Key, int]) -> ndonnx.Array:
+    def spellings(self, position: int, speller: Speller, vocabulary: Vocabulary) -> ndonnx.Array:
+        """ONNX cannot cut a string into grams, so the fitted values are looked up."""
+        keys = [*vocabulary.columns[position].categories]
+        # Text would change the type of an input of numbers.
+        keys += speller.rare_keys if not keys or any(isinstance(k, str) for k in keys) else []
+        rows = self._look_up(position, {key: i for i, key in enumerate(keys)}, len(keys))
+        self.spelled[self._schema.names[position]] = len(keys)
+        return self.ops.take(self.ops.constant(speller.spell([*keys, None])), rows)
+
+    def _look_up(self, j: int, lookup: dict[Key, int], unknown: int) -> ndonnx.Array:
         """A marker was never counted as a category, so it finds [UNK] as unseen values do."""
         keys = [key for key in lookup if key is not None]
         numbers = [key for key in keys if isinstance(key, int | float)]
@@ -67,11 +79,11 @@ class GraphReader:
         if keys and len(numbers) == len(keys):
             if all(isinstance(n, float) or abs(n) <= _EXACT_IN_FLOAT64 for n in numbers):
                 return self._search(
-                    self._input(j, ndonnx.float64), np.array(numbers, float), tokens, j
+                    self._input(j, ndonnx.float64), np.array(numbers, float), tokens, unknown
                 )
             if all(isinstance(n, int) and -(2**63) <= n < 2**63 for n in numbers):
                 return self._search(
-                    self._input(j, ndonnx.int64), np.array(numbers, np.int64), tokens, j
+                    self._input(j, ndonnx.int64), np.array(numbers, np.int64), tokens, unknown
                 )
         texts = dict(zip(map(str, keys), tokens, strict=True))
         if len(texts) < len(keys) or any(isinstance(key, bytes) for key in keys):
@@ -80,7 +92,9 @@ class GraphReader:
                 f"{self._schema.names[j]!r} are bytes, or are alike as text, as 7 and '7' are. "
                 "Give the column one type, such as str, and fit again."
             )
-        return ndonnx.extensions.static_map(self._input(j, ndonnx.utf8), texts or {"": j}, j)
+        return ndonnx.extensions.static_map(
+            self._input(j, ndonnx.utf8), texts or {"": unknown}, unknown
+        )
 
     def _search(
         self, values: ndonnx.Array, keys: np.ndarray, tokens: list[int], unknown: int

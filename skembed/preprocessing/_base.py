@@ -8,7 +8,8 @@ from sklearn.base import TransformerMixin
 from .._data.chunks import Chunk, Dataset, Source
 from .._data.memory import LoadedData
 from .._estimator import Fitted, TableEstimator, fitted_state
-from .._table import Schema, Table, read_table, warn_of_empty_rows
+from .._stats.written import settle_numbers
+from .._table import NUMERICAL, Schema, Table, read_table, warn_of_file_faults
 from .._utils.types import MissingValues, TableLike, TargetLike
 
 
@@ -26,12 +27,21 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         return fitted
 
     def _learn(self, data: Dataset) -> Fitted:
-        return self._condense(self._update(data, Schema.of(data.header, self.missing_values), None))
+        return self._condense(
+            self._update(data, self._schema_of(data.header, data.sampled()), None)
+        )
+
+    def _declared_roles(self, schema: Schema) -> list[str | None]:
+        return [NUMERICAL] * len(schema)
+
+    def _schema_of(self, header: Table, source: Source) -> Schema:
+        schema = Schema.of(header, self.missing_values)
+        return settle_numbers(schema, source, self._declared_roles(schema))
 
     def _chunk(self, table: Table, y: TargetLike | None) -> Chunk:
         if y is None and self._uses_target():
             raise ValueError("strategy='tree' requires y to be passed, but the target y is None.")
-        warn_of_empty_rows(table)
+        warn_of_file_faults(table)
         return Chunk.of(table, y if self._uses_target() else None)
 
     def fit(self, X: TableLike, y: TargetLike | None = None) -> Self:
@@ -55,7 +65,7 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         earlier = fitted_state(self) if hasattr(self, "_fitted") else None
         if earlier is None:
             table = read_table(X)
-            schema = Schema.of(table, self.missing_values)
+            schema = self._schema_of(table, Chunk(table))
         else:
             table = earlier.schema.wrap(X, type(self).__name__)
             schema = earlier.schema.with_blank(())

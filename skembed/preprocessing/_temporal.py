@@ -15,7 +15,7 @@ from .._persistence.state import public
 from .._stats.clocks import TEMPORAL_RULES, Clock, ClockPlan, TemporalSettings, merge_times
 from .._stats.dates import settle_layouts
 from .._stats.harmonics import PERIODS
-from .._table import Schema
+from .._table import TIME, Schema
 from .._utils import rules
 from .._utils.limits import allocate
 from .._utils.ops import NUMPY
@@ -131,6 +131,9 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         self.timezone = timezone
         self.missing_values = missing_values
         self.dtype = dtype
+
+    def _declared_roles(self, schema: Schema) -> list[str | None]:
+        return [TIME] * len(schema)
 
     def _update(
         self, source: Source, schema: Schema, earlier: FittedFeaturizer | None

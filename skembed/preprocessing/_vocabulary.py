@@ -88,16 +88,15 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
         self.max_categories = max_categories
         self.missing_values = missing_values
 
+    def _declared_roles(self, schema: Schema) -> list[str | None]:
+        return declared_roles(
+            schema.names, numerical=self.numerical, categorical=self.categorical, time=self.time
+        )
+
     def _update(
         self, source: Source, schema: Schema, earlier: FittedVocabulary | None
     ) -> FittedVocabulary:
-        declared = (
-            earlier.declared
-            if earlier
-            else declared_roles(
-                schema.names, numerical=self.numerical, categorical=self.categorical, time=self.time
-            )
-        )
+        declared = earlier.declared if earlier else self._declared_roles(schema)
         unknown = [c.position for c in schema.columns if not (c.role or declared[c.position])]
         schema = settle_layouts(schema, source, unknown)
         census = Census(schema, declared, self.min_frequency, self.max_categories)

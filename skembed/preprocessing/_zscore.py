@@ -8,12 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._data.chunks import Selection, Source
+from .._data.chunks import Chunk, Selection, Source
 from .._estimator import fitted_state
 from .._persistence.state import public
 from .._stats.moments import Moments, merge_moments, moments_of, standardise
 from .._stats.scalers import ZScore
-from .._table import Schema, Table, declared_roles, read_table
+from .._table import NUMERICAL, Schema, Table, declared_roles, read_table
 from .._utils import rules
 from .._utils.limits import allocate
 from .._utils.ops import NUMPY, Array, Ops
@@ -120,8 +120,12 @@ class PowerZScore(Preprocessor[FittedZScore]):
         self.missing_values = missing_values
 
     def _categorical_positions(self, schema: Schema) -> list[int]:
-        roles = declared_roles(schema.names, categorical=self.categorical)
-        return [j for j, role in enumerate(roles) if role]
+        return [j for j, role in enumerate(self._declared_roles(schema)) if role != NUMERICAL]
+
+    def _declared_roles(self, schema: Schema) -> list[str | None]:
+        return [
+            role or NUMERICAL for role in declared_roles(schema.names, categorical=self.categorical)
+        ]
 
     def _update(self, source: Source, schema: Schema, earlier: FittedZScore | None) -> FittedZScore:
         categorical = earlier.categorical if earlier else self._categorical_positions(schema)
@@ -143,7 +147,7 @@ class PowerZScore(Preprocessor[FittedZScore]):
         """``fit``, then ``transform``, taking each logarithm once."""
         self._check_params()
         table, is_power = self._chunk(read_table(X), y).table, bool(self.apply_power_transform)
-        schema = Schema.of(table, self.missing_values)
+        schema = self._schema_of(table, Chunk(table))
         categorical = self._categorical_positions(schema)
         table = schema.with_blank(categorical).view(table)
         output = _write(table, NUMPY.signed_log1p if is_power else np.asarray)

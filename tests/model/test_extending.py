@@ -13,7 +13,7 @@ from skembed._model import blueprint, groups
 from skembed._model.embedding import Branch
 from skembed._model.groups.base import Cells, ColumnGroup
 from skembed._model.layers.numerical import Linear
-from skembed._model.tasks import SquaredError
+from skembed._model.regression import LOSSES, SquaredError
 from skembed._utils.records import stored_as
 
 
@@ -62,15 +62,16 @@ def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
     assert_same(pipe.module_(*pipe.to_tensors(X)).detach(), embedded)
 
 
-@stored_as("test_absolute_error")
+@stored_as("cubed_error")
 @dataclass(frozen=True)
-class AbsoluteError(SquaredError):
+class CubedError(SquaredError):
     def member_loss(self, outputs, target):
-        return (outputs - target).abs().mean(dim=(0, 2))
+        return (outputs - target).abs().pow(3).mean(dim=(0, 2))
 
 
 def test_a_new_loss_is_one_task(monkeypatch):
-    monkeypatch.setattr("skembed._learner.estimator.choose_task", lambda *a: AbsoluteError())
-    x, y = np.zeros((400, 1)), np.tile([0.0, 1, 1, 1, 20], 80)
+    monkeypatch.setitem(LOSSES, "squared_error", CubedError)
+    x, y = np.zeros((400, 1)), np.tile([0.0, 0, 0, 0, 3], 80)
     model = small(TabEmbedRegressor, max_epochs=15, validation=None).fit(x, y)
-    assert pickle.loads(pickle.dumps(model)).predict(x[:1])[0] == pytest.approx(1, abs=0.3)
+    # 4 p² = (3 - p)² at p = 1.
+    assert pickle.loads(pickle.dumps(model)).predict(x[:1])[0] == pytest.approx(1, abs=0.1)

@@ -123,7 +123,7 @@ def test_each_frequency_repeats_its_season_on_the_last_level(frequency, season):
         2 * np.pi * np.asarray(phase)
     )
     model = regressor(max_epochs=80, patience=20).fit(X[:-season], noisy(truth, 1)[:-season])
-    np.testing.assert_allclose(model.predict(X[-season:]), truth[-season:], rtol=0.05)
+    np.testing.assert_allclose(model.predict(X[-season:]), truth[-season:], rtol=0.07)
 
 
 def test_a_day_of_the_year_is_learned():

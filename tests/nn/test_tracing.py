@@ -17,7 +17,7 @@ def trace(module, example):
 def export(module, example):
     rows = {0: torch.export.Dim("rows")}
     shapes = (rows,) * 3 + (((rows,) * len(example[3:]),) if example[3:] else ())
-    return torch.export.export(module, example, dynamic_shapes=shapes).module()
+    return torch.export.export(module, example, dynamic_shapes=shapes, strict=False).module()
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")

@@ -218,7 +218,8 @@ def test_global_state_is_untouched(name, random_state):
     if "random_state" in estimator.get_params():
         estimator.set_params(random_state=random_state)
     output(fit(estimator, X, y), X)
-    assert snapshot() == before
+    # As in scikit-learn, None draws a seed from NumPy's global state.
+    assert snapshot()[random_state is None :] == before[random_state is None :]
 
 
 def test_fits_in_threads_equal_serial_ones():
@@ -314,6 +315,7 @@ def test_absurd_sizes_are_refused(estimator, parameter):
 @every_estimator
 def test_an_output_beyond_the_memory_is_refused(name, monkeypatch):
     estimator, X = fitted(name)
-    monkeypatch.setattr(limits, "_MEMORY", 100)
+    monkeypatch.setattr(limits, "_HARMLESS", 0)
+    monkeypatch.setattr(limits, "memory_limit", lambda: 100)
     with pytest.raises(MemoryError, match=r"shape \(120, \d+\) would need .* fewer rows"):
         output(estimator, X)

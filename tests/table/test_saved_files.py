@@ -49,9 +49,7 @@ def test_padded_numbers_and_blank_cells_after_a_clean_fit(read):
     )
 
 
-@pytest.mark.parametrize(
-    "price", ['"{:,.2f}"', "${}", "{}%", "({})", '"{:.0f},5"', "1 {:03.0f}", "{} €"]
-)
+@pytest.mark.parametrize("price", ['"{:,.2f}"', "({})", '"{:.0f},5"', "1 {:03.0f}"])
 def test_other_number_spellings_are_named(read, price):
     table = read(text(lambda c, p, d: f"{c},{price.format(p)},{d}"))
     with pytest.warns(UserWarning, match="'price'.*looks like numbers"):

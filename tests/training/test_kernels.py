@@ -50,6 +50,7 @@ class Checked(Exception):
     pass
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="its fused AdamW lacks the meta device")
 @pytest.mark.parametrize(
     ("learner", "config", "backbone", "y"),
     [(TabEmbedRegressor, name, "mlp", Y) for name in TYPES]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ..._data.chunks import Chunk, Dataset
+from ..._stats.census import ColumnCounts
+from ..._stats.own_scaler import Transformer
 from ..._stats.readers import Reader
-from ..._stats.scalers import Transformer
 from ..._stats.vocabulary import Vocabulary
 from ..._table import Schema
 from ..._utils.ops import Array, Ops
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 N_POINTS = 600
+# A column has moved if more than this share of a further fit's cells lies beyond its range.
+MOVED_SHARE = 0.01
 # The two ends of a plot's axis: numbers, or anything that pandas reads as a time.
 Span = tuple[object, object]
 
@@ -32,8 +35,7 @@ class FitContext:
     # With every column's role.
     schema: Schema
     vocabulary: Vocabulary
-    # How many cells of each column hold a value.
-    n_present: list[int]
+    counts: list[ColumnCounts]
     config: EmbeddingLayer
     scaler: str | Transformer | None
     task: Task
@@ -41,6 +43,8 @@ class FitContext:
     data: Dataset
     # The rows that do not validate; None for a group that does not use the target.
     training: Dataset | None = None
+    # Tells the names of a kind's further groups, and of their inputs, from the first one's.
+    suffix: str = ""
 
 
 class Cells(NamedTuple):
@@ -96,8 +100,21 @@ class ColumnGroup(ABC):
         """The positions of the columns that it embeds, unless a later group claims them too."""
 
     @classmethod
+    def divide(
+        cls, context: FitContext, positions: tuple[int, ...]
+    ) -> list[tuple[FitContext, tuple[int, ...]]]:
+        """The arguments of ``fit`` for each group that these columns form."""
+        return [(context, positions)]
+
+    @classmethod
     @abstractmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self: ...
+
+    def renewed(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """The group extended to the data of a further fit, and those of its weights that change."""
+        return self, {}
 
     def follows_target(self, context: FitContext) -> bool:
         """Whether it is so closely fitted to the target that each fold needs its own."""
@@ -150,9 +167,10 @@ class ColumnGroup(ABC):
     def hide(self, inputs: Mapping[str, "Tensor"], is_hidden: "Tensor") -> dict[str, "Tensor"]:
         """The inputs that change if the cells of a (n_rows, n_columns) mask are missing."""
 
-    def rarity(self, inputs: Mapping[str, "Tensor"]) -> "Tensor | float":
-        """Each cell's further chance of being hidden, so that [UNK] comes to stand for it."""
-        return 0.0
+    def hide_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+        """The inputs that change if rare cells are hidden, by these uniform draws, so that [UNK]
+        comes to stand for them."""
+        return {}
 
     def vary(
         self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool

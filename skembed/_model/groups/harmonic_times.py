@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from ..._data.chunks import Chunk
+from ..._data.chunks import Chunk, Selection
 from ..._stats.clocks import Clock
 from ..._stats.harmonics import DAY
 from ..._stats.readers import Reader
@@ -54,6 +54,30 @@ class HarmonicTimes(ColumnGroup):
     @classmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
         raise NotImplementedError("Only stored models have this group.")
+
+    def has_moved(self, context: FitContext, i: int) -> bool:
+        """Whether a further fit's ``i``-th column reaches beyond the range."""
+        schema, j, clock = context.schema, self.positions[i], self.clocks[i]
+
+        def read(chunk: Chunk) -> np.ndarray:
+            return self.settle(NUMPY, i, *clock.read(schema.view(chunk.table), j))[0]
+
+        times = np.concatenate(context.data.gather(read))
+        # Even a few later rows matter, since a forecast starts from the last ones.
+        return bool(((times < clock.extent[0]) | (times > clock.extent[1])).any())
+
+    def renewed(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        clocks = list(self.clocks)
+        for i, j in enumerate(self.positions):
+            if self.has_moved(context, i):
+                source, name = (
+                    Selection(context.data.sampled(), context.schema, [j]),
+                    context.schema.names[j],
+                )
+                clocks[i] = clocks[i].widened(clocks[i].plan.summarise(source, [name])[0], name)
+        return replace(self, clocks=tuple(clocks)), {}
 
     @property
     def chunk_width(self) -> float:

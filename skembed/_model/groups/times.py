@@ -15,9 +15,10 @@ import numpy as np
 
 from ..._data.chunks import Chunk, Dataset, Selection
 from ..._stats.calendar import MONTH_STARTS, month_and_day
-from ..._stats.clocks import NO_FENCES, ClockPlan, far_times, find_fences
+from ..._stats.clocks import NO_FENCES, Clock, ClockPlan, far_times, find_fences
 from ..._stats.dates import settle_layouts
 from ..._stats.harmonics import DAY, YEAR
+from ..._stats.ramps import carried_steps
 from ..._stats.timeline import Timeline
 from ..._table import TIME, Schema
 from ..._utils.messages import warn
@@ -62,11 +63,13 @@ def with_layouts(
     times = [j for j, role in enumerate(declared) if role == TIME]
     times = [j for j in times if not (is_given and (named is None or j in named))]
     undeclared = [j for j, role in enumerate(declared) if role is None]
-    return settle_layouts(schema, data, times + undeclared, required=times)
+    return settle_layouts(schema, data.sampled(), times + undeclared, required=times)
 
 
-def _fit_timeline(context: FitContext, j: int, config: TemporalEmbeddings) -> Timeline:
-    schema, plan = context.schema, ClockPlan.of(config)
+def _fit_timeline(
+    context: FitContext, j: int, plan: ClockPlan, earlier: Clock | None = None
+) -> Timeline:
+    schema = context.schema
 
     def seconds(chunk: Chunk) -> np.ndarray:
         times = schema.view(chunk.table).times(j, plan.how)
@@ -81,10 +84,11 @@ def _fit_timeline(context: FitContext, j: int, config: TemporalEmbeddings) -> Ti
 
     sample = np.concatenate(context.data.gather(seconds), axis=1)
     fences, name = find_fences(sample[0]), schema.names[j]
-    [summary] = plan.summarise(Selection(context.data, schema, [j]), [name], fences)
-    sample = sample[:, ~np.isnan(sample[0]) & ~far_times(sample[0], fences)]
-    has_far_times = summary["elapsed"]["count"][0] < context.n_present[j]
-    return Timeline.of(plan.finish(summary, name), fences if has_far_times else NO_FENCES, *sample)
+    [summary] = plan.summarise(Selection(context.data.sampled(), schema, [j]), [name], fences)
+    is_far = far_times(sample[0], fences)
+    sample = sample[:, ~np.isnan(sample[0]) & ~is_far]
+    clock = earlier.widened(summary, name) if earlier else plan.finish(summary, name)
+    return Timeline.of(clock, fences if is_far.any() else NO_FENCES, *sample)
 
 
 def _caution(timeline: Timeline) -> int:
@@ -149,7 +153,7 @@ class Times(HarmonicTimes):
         timelines, widths, heard = [], [], []
         for j in positions:
             config = given if given and (named is None or j in named) else TemporalEmbeddings(None)
-            timeline = _fit_timeline(context, j, config)
+            timeline = _fit_timeline(context, j, ClockPlan.of(config))
             clock, is_auto = timeline.clock, isinstance(config.order, str)
             is_heard = [period in timeline.periods or not is_auto for period in clock.periods]
             heard.append(np.tile(np.repeat(np.array(is_heard, bool), clock.orders), 2))
@@ -160,6 +164,23 @@ class Times(HarmonicTimes):
             tuple(map(_calendar_parts, timelines)),
         )
         return cls(positions, clocks, tuple(widths), tuple(timelines), calendars, tuple(heard))
+
+    def renewed(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """The harmonics stay, and the curve of the date is carried over to a longer range."""
+        timelines, changed = list(self.timelines), {}
+        for i, (j, old) in enumerate(zip(self.positions, self.timelines, strict=True)):
+            if not self.has_moved(context, i):
+                continue
+            timelines[i] = new = _fit_timeline(context, j, old.clock.plan, old.clock)
+            if old.clock.trend:
+                name = f"embedding.temporal.{i}.date_"
+                steps = carried_steps(weights[name + "weight"][0], old.edge_times, new.edge_times)
+                changed[name + "weight"] = steps[None]
+                changed[name + "level"] = np.zeros((len(steps) + 1, steps.shape[1]), np.float32)
+        clocks = tuple(timeline.clock for timeline in timelines)
+        return replace(self, clocks=clocks, timelines=tuple(timelines)), changed
 
     @cached_property
     def histories(self) -> list[tuple[int, Timeline]]:

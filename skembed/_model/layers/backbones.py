@@ -25,6 +25,8 @@ from .base import (
 # The (n_columns, width) of each part.
 Shapes = list[tuple[int, int]]
 _MIN_D_MODEL = 32
+# Each row of a batch trains this many members. More would repeat nearly the same gradient.
+MEMBERS_A_ROW = 2
 
 
 def join(ops: Ops[Array], parts: list[Array], shapes: Shapes) -> Array:
@@ -44,6 +46,10 @@ class Backbone(ABC):
     def d_widest(self, shapes: Shapes) -> int:
         """How many numbers it holds at once for each row."""
         return self.d_output(shapes)
+
+    def n_activations(self, shapes: Shapes) -> int:
+        """The fewest numbers that it keeps of each row for the backward pass."""
+        return 0
 
     def weights(self, shapes: Shapes) -> Declared:
         return {}
@@ -86,6 +92,9 @@ class BatchEnsemble(Backbone):
 
     def d_widest(self, shapes: Shapes) -> int:
         return self.n_members * self.d_hidden
+
+    def n_activations(self, shapes: Shapes) -> int:
+        return self.n_members * self.n_layers * self.d_hidden
 
     def weights(self, shapes: Shapes) -> Declared:
         widths = [width for n_columns, width in shapes for _ in range(n_columns)]
@@ -135,6 +144,10 @@ class SharedMLP(BatchEnsemble):
 
     def d_widest(self, shapes: Shapes) -> int:
         return self.n_members * max(self.d_hidden, sum(n * width for n, width in shapes))
+
+    def n_activations(self, shapes: Shapes) -> int:
+        d_input = sum(n * width for n, width in shapes)
+        return min(self.n_members, MEMBERS_A_ROW) * (2 * d_input + self.n_layers * self.d_hidden)
 
     def weights(self, shapes: Shapes) -> Declared:
         widths = [width for n_columns, width in shapes for _ in range(n_columns)]
@@ -199,6 +212,10 @@ class Transformer(Backbone):
     def d_widest(self, shapes: Shapes) -> int:
         n_tokens = 1 + sum(n_columns for n_columns, _ in shapes)
         return n_tokens * max(2 * self.d_output(shapes), self.n_heads * n_tokens)
+
+    def n_activations(self, shapes: Shapes) -> int:
+        n_tokens = 1 + sum(n_columns for n_columns, _ in shapes)
+        return n_tokens * self.d_output(shapes) * (10 * self.n_layers - 6)
 
     def weights(self, shapes: Shapes) -> Declared:
         d = self.d_output(shapes)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..._utils.ops import Array, Ops
-from .base import Declared, Layer, Weights, normal
+from .base import Declared, Layer, Weights, normal, uniform
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,55 @@ class TokenVectors(Layer):
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))
+
+
+@dataclass(frozen=True)
+class Projection(Layer):
+    """A linear map for each column: (n_rows, n_columns, d_input) to (..., d_embedding)."""
+
+    n_columns: int
+    d_input: int
+    d_embedding: int
+
+    def weights(self) -> Declared:
+        shape = self.n_columns, self.d_input, self.d_embedding
+        return {"projection": uniform(*shape, fan=self.d_input / 4)}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        maps = weights["projection"]
+        no_bias = ops.xp.zeros_like(maps[:, :1, :])
+        return lambda x: ops.permute(ops.affine(ops.permute(x, 1, 0, 2), maps, no_bias), 1, 0, 2)
+
+
+@dataclass(frozen=True)
+class SpelledTokens(TokenVectors):
+    """Given spellings too, it adds a projection of them to their columns' vectors."""
+
+    # For each column, its place among the spellings; their number if it has none.
+    places: tuple[int, ...]
+    n_spelled: int
+    d_spelling: int
+
+    @property
+    def _projection(self) -> Projection:
+        return Projection(self.n_spelled, self.d_spelling, self.d_embedding)
+
+    def weights(self) -> Declared:
+        return super().weights() | self._projection.weights()
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return {"places": np.array(self.places, np.int64)}
+
+    def shown_gains(self) -> dict[str, float]:
+        return dict.fromkeys(self.weights(), super().shown_gains()["weight"])
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        look_up, project = super().bind(ops, weights), self._projection.bind(ops, weights)
+
+        def forward(tokens: Array, spellings: Array) -> Array:
+            spelled = project(spellings)
+            padded = ops.concat([spelled, ops.xp.zeros_like(spelled[:, :1, :])], 1)
+            spread = ops.take(padded, weights["places"], 1)
+            return look_up(tokens) + ops.reshape(spread, -1, self.d_embedding)
+
+        return forward

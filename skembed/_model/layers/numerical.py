@@ -14,6 +14,8 @@ from ..._utils.ops import NORM_EPSILON, Array, Ops
 from ..._utils.records import stored_as
 from .base import Declared, Layer, Weight, Weights, filled, normal, uniform
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 class NumericalLayer(Layer):
     """A NaN gets its column's learned ``unknown`` vector, and other values their embedding."""
@@ -162,8 +164,15 @@ class Piecewise(NumericalLayer):
         return dict.fromkeys(self.weights(), 2) if self.activation in ("identity", "relu") else {}
 
     def constants(self) -> dict[str, np.ndarray]:
+        # Apple's GPUs have no float64, so the edges are kept as a sum of float32 parts.
+        exact, parts = padded_edges(self.bin_edges), []
+        rest = np.where(np.isinf(exact), 0, exact).clip(-_LARGEST, _LARGEST)
+        for _ in range(3):
+            parts.append(rest.astype(np.float32))
+            rest = rest - parts[-1]
         return {
-            "edges": padded_edges(self.bin_edges),
+            "edges": np.where(np.isinf(exact), np.float32(np.inf), parts[0]),
+            "edge_residuals": np.stack(parts[1:]),
             "last_bin": count_bins(self.bin_edges) - 1,
             "first_row": np.arange(self.n_features, dtype=np.int64) * self.n_bins,
         }

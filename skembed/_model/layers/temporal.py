@@ -62,10 +62,8 @@ class DatedTemporal(Temporal):
 
     def constants(self) -> dict[str, np.ndarray]:
         curve = self._curve.constants()
-        curve |= {
-            "edges": curve["edges"].astype(np.float32),
-            "ends": self.edges[[0, -1]].astype(np.float32),
-        }
+        del curve["edge_residuals"]
+        curve["ends"] = self.edges[[0, -1]].astype(np.float32)
         return {"heard": self.heard[:, None].astype(np.float32)} | {
             f"date_{k}": v for k, v in curve.items()
         }
