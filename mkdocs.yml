@@ -23,6 +23,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/shared_text.py]
             docstring_style: numpy
             docstring_options:
               warn_unknown_params: false

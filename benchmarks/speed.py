@@ -112,7 +112,7 @@ def preprocessor_races() -> Iterator[Race]:
     kbins = KBinsDiscretizer(32, quantile_method="linear")
     yield Race(
         "PiecewiseBinner.fit",
-        2,
+        3,
         lambda: binner.fit(X),
         [lambda: kbins.fit(X), lambda: rtdl.compute_bins(x, 32)],
     )
@@ -141,7 +141,7 @@ def preprocessor_races() -> Iterator[Race]:
         )
     yield Race(
         "PowerZScore.fit_transform",
-        1.5,
+        3,
         lambda: skembed.PowerZScore().fit_transform(X),
         [lambda: StandardScaler(copy=False).fit_transform(np.sign(X) * np.log1p(np.abs(X)))],
         True,
@@ -168,7 +168,7 @@ def embedding_races() -> Iterator[Race]:
     scaler = StandardScaler().fit(X)
     x = torch.tensor(scaler.transform(X)).float()
     peer: torch.nn.Module
-    for bins, bulk_target, step_target in ((48, 2, 1.5), (128, 4, 3)):
+    for bins, bulk_target, step_target in ((48, 4, 1.5), (128, 5, 3)):
         edges = rtdl.compute_bins(x, bins)
         peer = rtdl.PiecewiseLinearEmbeddings(edges, 16, activation=False, version="B")
         transform = partial(trained(X, "piecewise", bins=bins, d_embedding=16).transform, X)
@@ -197,7 +197,7 @@ def embedding_races() -> Iterator[Race]:
 
     peer = rtdl.PeriodicEmbeddings(32, 16, n_frequencies=32, lite=False)
     transform = partial(trained(X, "periodic").transform, X)
-    yield Race("TabEmbedPipeline.transform, periodic", 1, transform, batched(peer, X, scaler), True)
+    yield Race("TabEmbedPipeline.transform, periodic", 2, transform, batched(peer, X, scaler), True)
     yield Race(
         "forward and backward, periodic",
         1,

@@ -49,58 +49,21 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
     Parameters
     ----------
-    embedding_config : str, dict or config object, optional
-        For example ``"periodic"``, ``{"embedding_type": "periodic", "d_embedding": 8}`` or
-        ``PeriodicEmbeddings(8)``. By default, piecewise with 48 bins.
+    {embedding_config}
     output : {"columns", "row"}, default="columns"
         Each column's embedding, side by side; or the backbone's last hidden layer, which also
         holds their interactions and so suits a linear model.
-    backbone : {"mlp", "linear", "transformer"}, MLPBackbone or TransformerBackbone, default="mlp"
-    scaler : {"auto", "robust", "power", "zscore"}, transformer or None, default="auto"
-        Scales the numbers before they are embedded; bins are placed on the raw values.
-        ``"auto"`` is ``"power"`` under the sinusoidal type and ``"robust"`` otherwise.
-    numerical, categorical, time : list, optional
-        Names or positions of columns whose role should not be inferred.
-    missing_values : list or dict, optional
-        Further values that mean missing, for all columns or by column.
-    min_frequency : int or float, default=2
-        The count, or fraction of the rows, that a category needs to get its own vector.
-    max_categories : int or None, default=10_000
-        The most categories of one column that get their own vector.
     task : {"auto", "regression", "classification"}, default="auto"
         Under ``"auto"``, text, bool and categorical targets are classes, and so are integers
         with at most 30 distinct values.
-    max_epochs : int or "auto", default="auto"
-        ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
-    patience : int or "auto", default="auto"
-        Stop after this many epochs without a better validation loss. ``"auto"`` is 8, or up to 24
-        on small tables.
-    batch_size : int or "auto", default="auto"
-    learning_rate : float, default=0.006
-    weight_decay : float, default=0.15
-        Both are AdamW's.
-    validation : {"auto", "random", "last"}, splitter or None, default="auto"
-        Which rows decide when to stop: a random share, the last rows, or a splitter's last
-        split. None trains on all rows for ``max_epochs``.
-    validation_fraction : float, default=0.1
-    token_dropout : float, default=0.01
-        The share of cells swapped for ``[UNK]`` in training, so that gaps and unseen categories
-        meet a trained vector. Rare categories are swapped more often, unless this is 0.
-    pretrained : fitted TabEmbedPipeline, optional
-        Start from a copy of its preprocessors and weights, with a new output layer. Wrap it in
-        ``FrozenEstimator`` to carry it through ``clone``.
-    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
-        Where to train. A fitted estimator always runs on the CPU.
-    random_state : int or RandomState, optional
-    verbose : bool, default=False
-        Show a progress bar.
+    {training}
 
     Attributes
     ----------
-    task_ : {"regression", "classification"} or None
-        None after a fit without a target.
-    history_ : list of dict
-        The ``epoch``, ``train_loss`` and ``validation_loss`` of each epoch.
+    {trained}
+    module_ : EmbedderLayer
+        A copy of the embedding, as a torch module.
+    {columns_in}
 
     Examples
     --------

@@ -151,12 +151,21 @@ class _Predictor(Learner):
 class TabEmbedRegressor(RegressorMixin, _Predictor):
     """Predict one or several numbers from a raw table.
 
-    The parameters are those of ``TabEmbedPipeline``, less ``output`` and ``task``.
+    Parameters
+    ----------
+    {embedding_config}
+    loss : str, default="squared_error"
+        Or ``"absolute_error"``, ``"poisson"``, ``"gamma"`` or ``"quantile"``. Poisson needs y >= 0
+        and gamma y > 0, and both predict positive numbers.
+    quantile : float or list of float, optional
+        For ``loss="quantile"``. A list gives a column for each, and they never cross.
+    {predicting}
+    {training}
 
     Attributes
     ----------
-    history_ : list of dict
-        The ``epoch``, ``train_loss`` and ``validation_loss`` of each epoch.
+    {trained}
+    {columns_in}
 
     Examples
     --------
@@ -276,13 +285,20 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 class TabEmbedClassifier(ClassifierMixin, _Predictor):
     """Predict a class from a raw table.
 
-    The parameters are those of ``TabEmbedPipeline``, less ``output`` and ``task``.
+    Parameters
+    ----------
+    {embedding_config}
+    class_weight : "balanced" or dict, optional
+        Multiplies each row's ``sample_weight``: by its class's entry, or inversely to its count.
+    {predicting}
+    {training}
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    history_ : list of dict
-        The ``epoch``, ``train_loss`` and ``validation_loss`` of each epoch.
+        The sorted labels.
+    {trained}
+    {columns_in}
 
     Examples
     --------

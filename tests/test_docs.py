@@ -4,11 +4,14 @@ A page's blocks share one namespace. Its shell blocks are commands that CI or a 
 """
 
 import doctest
+import inspect
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
+from helpers import every_estimator, fitted
 
 import skembed
 import skembed.dask
@@ -48,3 +51,40 @@ def test_docstring(item):
     assert item.__doc__
     test = doctest.DocTestParser().get_doctest(item.__doc__, {}, item.__name__, None, 0)
     assert doctest.DocTestRunner().run(test).failed == 0
+
+
+CLASSES = [item for item in PUBLIC if inspect.isclass(item)]
+ENTRY = re.compile(r"^([\w, ]+) : (.*)\n    \S", re.MULTILINE)
+
+
+def entries(cls):
+    """By name, the first line of each entry that has an explanation."""
+    found = ENTRY.findall(inspect.getdoc(cls))
+    return {name: kind for names, kind in found for name in names.split(", ")}
+
+
+@pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+def test_every_parameter_is_explained_with_its_real_default(cls):
+    assert ">>> " in cls.__doc__
+    for name, parameter in (
+        {} if issubclass(cls, Warning) else inspect.signature(cls).parameters.items()
+    ):
+        kind, default = entries(cls)[name], parameter.default
+        stated = kind.partition("default=")[2]
+        if default is None:
+            assert kind.endswith("optional"), name
+        elif default is parameter.empty:
+            assert not stated and "optional" not in kind, name
+        else:
+            units = {"year": 31_557_600, "month": 2_629_800, "week": 604_800, "day": 86_400}
+            assert (
+                repr(eval(stated, {"np": np, **units})) == repr(default)
+                or eval(stated, units) == default
+            ), name
+
+
+@every_estimator
+def test_every_fitted_attribute_is_explained(name):
+    estimator, _ = fitted(name)
+    public = {key for key in dir(estimator) if key.endswith("_") and not key.startswith("_")}
+    assert "n_features_in_" in public and public <= set(entries(type(estimator)))

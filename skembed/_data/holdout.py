@@ -24,7 +24,7 @@ _MIN_AUTO_ROWS, _MIN_AUTO_TABLE = 5, 25
 # It doubles a share that gives fewer rows than this, which may all be easy ones.
 _AMPLE_ROWS = 100
 # On more rows than this, folds gain little and cost much.
-_AUTO_FOLDS, _MAX_FOLDED_TABLE = 5, 25_000
+_AUTO_FOLDS, _MAX_FOLDED_TABLE = 5, 20_000
 
 
 class Splitter(Protocol):

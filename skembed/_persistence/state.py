@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
+from .._utils.reference import with_shared_text
 from .format_1 import migrate_format_1
 
 State = dict[str, Any]
@@ -17,9 +18,9 @@ MIGRATIONS: dict[int, Callable[[State], State]] = {1: migrate_format_1}
 
 
 def public(cls: Class) -> Class:
-    """Pickle a class as ``skembed.Name``, so that its file is free to move."""
+    """Pickle as ``skembed.Name``, so that its file is free to move, and fill its docstring."""
     cls.__module__ = "skembed"
-    return cls
+    return with_shared_text(cls)
 
 
 class Stored(BaseEstimator):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._utils.ops import Array, Ops
+from .._utils.optional import kernels_for
 
 # An extrapolated ramp stops here, so that float32 arithmetic on it stays finite.
 _RAMP_LIMIT = 1e15
@@ -94,6 +95,19 @@ class BinLocator:
         missing = np.isnan(numbers)
         values = np.where(missing, self._medians, numbers) if missing.any() else numbers
         values = np.ascontiguousarray(values if self._halves is None else values * self._halves)
+        if kernels := kernels_for(values.size):
+            bins, fractions = kernels.locate(
+                values, self._origins, self._densities,
+                self._lowest_bins.reshape(len(self._origins), -1), self._first_slots, self._lefts,
+                self._widths, self._depth,
+            )  # fmt: skip
+        else:
+            bins, fractions = self._search(values)
+        if len(self._constant):
+            fractions[:, self._constant] = 0
+        return bins, fractions
+
+    def _search(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cells = self._cells(values, slice(None))
         cells += self._first_cells
         slots = np.add(self._lowest_bins.take(cells, mode="clip"), self._first_slots, out=cells)
@@ -103,7 +117,5 @@ class BinLocator:
         with np.errstate(over="ignore", invalid="ignore"):
             fractions = values - self._lefts.take(slots, mode="clip")
             fractions /= self._widths.take(slots, mode="clip")
-        if len(self._constant):
-            fractions[:, self._constant] = 0
         slots -= self._first_slots
         return slots, fractions

@@ -35,6 +35,9 @@ def draw_sample(
     order = None if target is None else np.argsort(column)
     values = np.sort(column) if order is None else column[order]
     starts = _run_starts(values)
+    if target is None and len(starts) == len(values):
+        weights = np.full(len(values), n_present / len(values))
+        return Sample(values=values, weights=weights, sums=np.empty((len(values), 0)))
     weights = np.diff(starts, append=len(values)).astype(np.float64)
     sums = np.empty((len(starts), 0))
     if target is not None:
@@ -55,6 +58,11 @@ def _sum_target(target: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> n
     return np.bincount(cells, minlength=len(starts) * n_classes).reshape(-1, n_classes)
 
 
+def _running_total(weights: np.ndarray) -> np.ndarray:
+    # Most columns have no ties, and counting is several times quicker than summing.
+    return np.arange(1.0, len(weights) + 1) if (weights == 1).all() else np.cumsum(weights)
+
+
 def _run_starts(ordered: np.ndarray) -> np.ndarray:
     is_start = np.ones(len(ordered), dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
@@ -65,7 +73,7 @@ def _groups(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Cut values into about ``size`` runs of equal weight: each run's middle value, and start."""
     if len(weights) <= size:
         return np.arange(len(weights)), np.arange(len(weights))
-    above = np.cumsum(weights)
+    above = _running_total(weights)
     below = above - weights
     marks = below.searchsorted(np.linspace(0, above[-1], size, endpoint=False))
     # The two extremes stand alone, and so does any value that outweighs a run.
@@ -112,7 +120,7 @@ def merge_samples(first: Sample, second: Sample, size: int | None) -> Sample:
 
 def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """``np.quantile`` of the data in which each value is repeated ``weights`` times."""
-    above = np.cumsum(weights)
+    above = _running_total(weights)
     ranks = levels * (above[-1] - 1)
     # A value holds the ranks from (above - weight) to (above - 1); the next starts one later.
     lower = np.minimum(above.searchsorted(ranks, side="right"), len(values) - 1)

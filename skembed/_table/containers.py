@@ -109,7 +109,9 @@ def _from_narwhals(series: "nw.Series[Any]") -> Column:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(dtype.time_zone).array
     # Whole numbers with gaps would pass through float64, which merges large ids.
-    is_exact = dtype.is_integer() and not series.null_count()
+    is_exact = (
+        dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count()
+    )
     if is_exact or dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.String):
         return series.to_numpy()
     cells = np.fromiter(series.to_list(), dtype=object, count=len(series))

@@ -15,6 +15,14 @@ class InputWarning(UserWarning):
     """Data that skembed can use, but that probably does not mean what it seems to.
 
     To refuse such data, use ``warnings.simplefilter("error", skembed.InputWarning)``.
+
+    Examples
+    --------
+    >>> import warnings, skembed
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     _ = skembed.FeatureVocabulary().fit([["Oslo"], ["oslo "]])
+    >>> caught[0].category
+    <class 'skembed.InputWarning'>
     """
 
     __module__ = "skembed"

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from .optional import kernels_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -104,6 +106,25 @@ class Ops(Generic[Array]):
         """A function that gives the same vectors of two (k, m, d) tables, by their flat indices."""
         tables = self.reshape(first, -1, first.shape[2]), self.reshape(second, -1, first.shape[2])
         return lambda rows: (self.take(tables[0], rows), self.take(tables[1], rows))
+
+    def ramp_sums(
+        self, ends: Array, rises: Array, slopes: Array | None, first_row: Array
+    ) -> Callable[[Array, Array, Array], Array]:
+        """For (k, m, d) tables, a function of (n_rows, k) values, bins and fractions that gives
+        end + rise * (fraction - 1) + slope * value."""
+        look_up = self.pair_lookup(ends, rises)
+
+        def sums(x: Array, bins: Array, fractions: Array) -> Array:
+            end, rise = look_up(self.reshape(bins + first_row, -1))
+            total = self.add_product(end, rise, self.reshape(fractions - 1, -1, 1))
+            del end, rise  # so that the next step finds their memory in the cache
+            total = self.reshape(total, -1, ends.shape[0], ends.shape[2])
+            return total if slopes is None else self.add_product(total, slopes, x[..., None])
+
+        return sums
+
+    def waves(self, angles: Array) -> tuple[Array, Array]:
+        return self.xp.cos(angles), self.xp.sin(angles)
 
     def affine(self, x: Array, weight: Array, bias: Array) -> Array:
         """``x @ weight + bias``, where ``weight`` may be a stack of matrices."""
@@ -203,6 +224,9 @@ class NumpyOps(Ops[np.ndarray]):
         return x.clip(low, high, out=x)
 
     def signed_log1p(self, x: np.ndarray) -> np.ndarray:
+        if x.dtype == np.float64 and (kernels := kernels_for(x.size)):
+            order: Any = "F" if x.flags.f_contiguous else "C"
+            return kernels.signed_log1p(x.ravel(order)).reshape(x.shape, order=order)
         logs = np.abs(x)
         return np.copysign(np.log1p(logs, out=logs), x, out=logs)
 
@@ -228,6 +252,28 @@ class NumpyOps(Ops[np.ndarray]):
             product *= a
         product += base
         return product
+
+    def ramp_sums(
+        self, ends: np.ndarray, rises: np.ndarray, slopes: np.ndarray | None, first_row: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
+        plain = super().ramp_sums(ends, rises, slopes, first_row)
+        tables = ends, rises, np.zeros_like(ends[:, 0]) if slopes is None else slopes
+
+        def sums(x: np.ndarray, bins: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+            kernels = kernels_for(x.size)
+            return (
+                kernels.ramp_sums(*tables, x, bins, fractions)
+                if kernels
+                else plain(x, bins, fractions)
+            )
+
+        return sums
+
+    def waves(self, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if kernels := kernels_for(angles.size // 8):
+            cosines, sines = kernels.waves(angles.ravel())
+            return cosines.reshape(angles.shape), sines.reshape(angles.shape)
+        return super().waves(angles)
 
     def affine(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         is_stack = weight.ndim == 3

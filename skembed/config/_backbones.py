@@ -20,11 +20,20 @@ class MLPBackbone(Config):
     Parameters
     ----------
     n_layers : int, default=2
+        The number of hidden layers.
     d_hidden : int, default=256
         The width of each layer, and of ``output="row"``.
     dropout : float, default=0.1
+        The share of hidden units that training drops.
     n_members : int, default=4
-        The size of the ensemble, which sets the fitting time; 1 is a plain MLP.
+        The size of the ensemble; 1 is a plain MLP. Each row of a batch trains two members.
+
+    Examples
+    --------
+    >>> from skembed import MLPBackbone, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(backbone=MLPBackbone(d_hidden=8), output="row", max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 8)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -50,8 +59,18 @@ class TransformerBackbone(Config):
     Parameters
     ----------
     n_layers : int, default=2
+        The number of attention blocks.
     n_heads : int, default=4
+        The number of heads in each.
     dropout : float, default=0.1
+        The share of each block's hidden units that training drops.
+
+    Examples
+    --------
+    >>> from skembed import TabEmbedPipeline, TransformerBackbone
+    >>> pipe = TabEmbedPipeline(backbone=TransformerBackbone(1), output="row", max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 32)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {

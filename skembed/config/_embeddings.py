@@ -24,7 +24,15 @@ class EmbeddingConfig(Config):
 
 @public
 class IdentityEmbedding(EmbeddingConfig):
-    """The scaled value itself: width 1."""
+    """The scaled value itself: width 1.
+
+    Examples
+    --------
+    >>> from skembed import IdentityEmbedding, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(IdentityEmbedding(), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 3)
+    """
 
 
 @public
@@ -34,7 +42,16 @@ class LinearEmbeddings(EmbeddingConfig):
     Parameters
     ----------
     d_embedding : int, default=16
+        The width of each column's vector.
     activation : {"identity", "relu", "tanh", "softplus", "hardtanh", "tanhshrink"}, default="relu"
+        Applied last.
+
+    Examples
+    --------
+    >>> from skembed import LinearEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(LinearEmbeddings(d_embedding=4), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 12)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "activation": _ACTIVATION}
@@ -51,6 +68,7 @@ class PeriodicEmbeddings(EmbeddingConfig):
     Parameters
     ----------
     d_embedding : int, default=16
+        The width of each column's vector.
     frequencies : int, default=32
         The number of frequencies of each column.
     frequencies_init_scale : float, default=0.01
@@ -59,6 +77,13 @@ class PeriodicEmbeddings(EmbeddingConfig):
         As for ``LinearEmbeddings``.
     lite : bool, default=False
         Share W and b between the columns.
+
+    Examples
+    --------
+    >>> from skembed import PeriodicEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(PeriodicEmbeddings(4, frequencies=8), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 12)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -91,6 +116,7 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
     Parameters
     ----------
     d_embedding : int, default=16
+        The width of each column's vector.
     bins : int, list or dict, default=32
         As for ``PiecewiseBinner``, in the columns' own units. A list has one entry for each
         numerical column.
@@ -100,8 +126,16 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
         A is ``activation(W @ ramps + b)``. B is ``activation(W @ ramps + w * x + b)`` with W
         starting at zero.
     strategy : {"quantile", "uniform", "tree"}, default="quantile"
+        Bins of equal count, of equal width, or split by a one-column tree on ``y``.
     extrapolate : bool, default=False
         Let the two outer ramps run on beyond the training range.
+
+    Examples
+    --------
+    >>> from skembed import PiecewiseLinearEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(PiecewiseLinearEmbeddings(4, bins=8), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 12)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -136,12 +170,28 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
 
 @public
 class BatchNormEmbeddings(EmbeddingConfig):
-    """The value normalised by batch statistics, with a learned scale and shift: width 1."""
+    """The value normalised by batch statistics, with a learned scale and shift: width 1.
+
+    Examples
+    --------
+    >>> from skembed import BatchNormEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(BatchNormEmbeddings(), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 3)
+    """
 
 
 @public
 class LayerNormEmbeddings(EmbeddingConfig):
-    """The value normalised across its row's numerical columns, three or more: width 1."""
+    """The value normalised across its row's numerical columns, three or more: width 1.
+
+    Examples
+    --------
+    >>> from skembed import LayerNormEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(LayerNormEmbeddings(), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 3)
+    """
 
 
 @public
@@ -151,8 +201,16 @@ class SinusoidalEmbeddings(EmbeddingConfig):
     Parameters
     ----------
     d_embedding : int, default=16
+        The width of each column's vector.
     base : float, default=10_000
         Near the highest frequency. Lower values, such as 10, give a smoother map.
+
+    Examples
+    --------
+    >>> from skembed import SinusoidalEmbeddings, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(SinusoidalEmbeddings(4, base=10), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 12)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "base": rules.number(0, 1e15)}
@@ -185,13 +243,27 @@ class TemporalEmbeddings(EmbeddingConfig):
     index : str, int, list or None
         The time columns, by name or 0-based position; None means all of them. Other time
         columns get the defaults.
-    order, periods, trend
-        As for ``TemporalFeaturizer``, but ``order`` is ``"auto"`` by default.
+    order : list of int, int or "auto", default="auto"
+        The number of harmonics of each period, as for ``TemporalFeaturizer``.
+    periods : list of seconds or timedeltas, default=(year, month, week, day)
+        The cycles that the harmonics follow.
+    trend : bool, default=True
+        Whether to add the curve of the date, and the trend.
     d_embedding : int, default=16
+        The width of each column's vector.
     trend_clip : bool, default=False
         Hold the trend to its training range, so that later times count as the last one.
-    unit, format, timezone
+    unit : {"s", "ms", "us", "ns"}, default="s"
+        The unit of times that are numbers.
+    format, timezone : str, optional
         As for ``TemporalFeaturizer``.
+
+    Examples
+    --------
+    >>> from skembed import TabEmbedPipeline, TemporalEmbeddings
+    >>> pipe = TabEmbedPipeline(TemporalEmbeddings(0, d_embedding=4), max_epochs=0)
+    >>> pipe.fit_transform([["2024-05-01"], ["2024-05-02"]]).shape
+    (2, 5)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
@@ -241,6 +313,13 @@ class EmbeddingLayer(EmbeddingConfig):
     by_column : dict, optional
         For single numerical columns, by name or position, a config in place of ``num``, as in
         ``{"hour": "periodic"}``. One that is a string or a dict inherits ``d_embedding``.
+
+    Examples
+    --------
+    >>> from skembed import EmbeddingLayer, TabEmbedPipeline
+    >>> pipe = TabEmbedPipeline(EmbeddingLayer(by_column={0: "linear"}), max_epochs=0)
+    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
+    (2, 18)
     """
 
     _rules: ClassVar[dict[str, rules.Rule]] = {

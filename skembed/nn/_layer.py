@@ -15,14 +15,29 @@ from .._model.groups.numbers import numerical_branch
 from .._model.layers.base import Layer
 from .._model.layers.categorical import SpelledTokens, TokenVectors
 from .._model.layers.temporal import DatedTemporal, Temporal
+from .._utils.reference import with_shared_text
 from ._module import ConstantsModule, LayerModule
 from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
 from ._ops import TorchOps
 from ._settings import own_torch_settings
 
 
+@with_shared_text
 class CategoryEmbedder(LayerModule):
-    """A learned vector for each token: (n_rows, n_columns) to (n_rows, n_columns, d_embedding)."""
+    """A learned vector for each token: (n_rows, n_columns) to (n_rows, n_columns, d_embedding).
+
+    Parameters
+    ----------
+    n_tokens : int
+        The size of the vocabulary, such as ``FeatureVocabulary``'s.
+    {d_embedding}
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.CategoryEmbedder(9, 4)(torch.tensor([[0, 8]])).shape
+    torch.Size([1, 2, 4])
+    """
 
     def __init__(self, n_tokens: int, d_embedding: int = 16) -> None:
         super().__init__(TokenVectors(n_tokens, d_embedding))
@@ -42,11 +57,26 @@ class SpelledEmbedder(CategoryEmbedder):
         return LayerModule.forward(self, tokens, spellings).view(*tokens.shape, self.d_embedding)
 
 
+@with_shared_text
 class TemporalEmbedder(LayerModule):
     """relu(harmonics @ W + b), then the trend.
 
     Takes one column's ``TemporalFeaturizer`` output, (n_rows, n_waves + trend), to
     (n_rows, d_embedding + trend). ``n_waves`` counts both sines and cosines.
+
+    Parameters
+    ----------
+    n_waves : int
+        The number of harmonics.
+    {d_embedding}
+    trend : bool, default=True
+        Whether the last input is a trend.
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.TemporalEmbedder(2, 4)(torch.zeros(5, 3)).shape
+    torch.Size([5, 5])
     """
 
     def __init__(self, n_waves: int, d_embedding: int = 16, trend: bool = True) -> None:
@@ -91,18 +121,27 @@ def _argument_names(embedding: Embedding) -> list[str]:
     return list(dict.fromkeys(["numbers", "tokens", "times", *names]))
 
 
+@with_shared_text
 class EmbedderLayer(ConstantsModule):
-    """The embeddings of a whole table, side by side, with the time columns last.
+    """The embeddings of a whole table, side by side as (n_rows, width), with time columns last.
 
     Parameters
     ----------
     numerical : a numerical embedder
+        For all numerical columns.
     categorical : CategoryEmbedder, optional
-    temporal : sequence of TemporalEmbedder
+        For all categorical ones.
+    temporal : sequence of TemporalEmbedder, default=()
         One for each time column.
     is_categorical : sequence of bool, optional
         For each of the other columns, in output order, whether it is categorical. By default
         there are only numerical ones.
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.EmbedderLayer(skembed.nn.LinearEmbedder(3, 4))(torch.zeros(5, 3)).shape
+    torch.Size([5, 12])
     """
 
     order: Tensor

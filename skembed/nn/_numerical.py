@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._model.layers import numerical
 from .._stats.locator import locate
+from .._utils.reference import with_shared_text
 from ._module import LayerModule
 from ._ops import TorchOps
 
@@ -24,25 +25,70 @@ class NumericalEmbedder(LayerModule):
         return super().forward(x, *located)
 
 
+@with_shared_text
 class IdentityEmbedder(NumericalEmbedder):
-    """x itself: (n_rows, n_features) to (n_rows, n_features, 1)."""
+    """x itself: (n_rows, n_features) to (n_rows, n_features, 1).
+
+    Parameters
+    ----------
+    {n_features}
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.IdentityEmbedder(3)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 1])
+    """
 
     def __init__(self, n_features: int) -> None:
         super().__init__(numerical.Identity(n_features))
 
 
+@with_shared_text
 class LinearEmbedder(NumericalEmbedder):
-    """activation(w * x + b): (n_rows, n_features) to (n_rows, n_features, d_embedding)."""
+    """activation(w * x + b): (n_rows, n_features) to (n_rows, n_features, d_embedding).
+
+    Parameters
+    ----------
+    {n_features}
+    {d_embedding}
+    {relu}
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.LinearEmbedder(3, 4)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 4])
+    """
 
     def __init__(self, n_features: int, d_embedding: int = 16, activation: str = "relu") -> None:
         super().__init__(numerical.Linear(n_features, d_embedding, activation), activation)
 
 
+@with_shared_text
 class PeriodicEmbedder(NumericalEmbedder):
     """activation([cos(2πfx), sin(2πfx)] @ W + b), with learned frequencies f.
 
     (n_rows, n_features) to (n_rows, n_features, d_embedding). ``weight`` has shape
     (n_features, 2 * frequencies, d_embedding), with 1 in place of n_features if ``lite``.
+
+    Parameters
+    ----------
+    {n_features}
+    {d_embedding}
+    frequencies : int, default=32
+        How many each column has.
+    frequencies_init_scale : float, default=0.01
+        The spread of the Gaussian that they start from.
+    {relu}
+    lite : bool, default=False
+        Share W and b between the columns.
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.PeriodicEmbedder(3, 4)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 4])
     """
 
     def __init__(
@@ -60,6 +106,7 @@ class PeriodicEmbedder(NumericalEmbedder):
         super().__init__(layer, activation)
 
 
+@with_shared_text
 class PiecewiseLinearEmbedder(NumericalEmbedder):
     """activation(ramps @ W + b), plus w * x inside for version "B", where W starts at zero.
 
@@ -73,6 +120,19 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
     ----------
     bin_edges : sequence of 1-D arrays
         Each column's rising edges, such as ``PiecewiseBinner.bin_edges_``.
+    {d_embedding}
+    activation : str, default="identity"
+        Applied last; see ``LinearEmbeddings``.
+    version : {"A", "B"}, default="B"
+        Whether to add w * x, and start W at zero.
+    extrapolate : bool, default=False
+        Let the two outer ramps run on.
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.PiecewiseLinearEmbedder([[0, 1, 2]] * 3, 4)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 4])
     """
 
     edges: Tensor
@@ -113,24 +173,62 @@ class PiecewiseLinearEmbedder(NumericalEmbedder):
         return super().forward(x, *(located or self.locate(x)))
 
 
+@with_shared_text
 class BatchNormEmbedder(NumericalEmbedder):
-    """Batch normalisation that skips gaps: (n_rows, n_features) to (n_rows, n_features, 1)."""
+    """Batch normalisation that skips gaps: (n_rows, n_features) to (n_rows, n_features, 1).
+
+    Parameters
+    ----------
+    {n_features}
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.BatchNormEmbedder(3)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 1])
+    """
 
     def __init__(self, n_features: int) -> None:
         super().__init__(numerical.BatchNorm(n_features))
 
 
+@with_shared_text
 class LayerNormEmbedder(NumericalEmbedder):
-    """Normalisation across each row's values: (n_rows, n_features) to (n_rows, n_features, 1)."""
+    """Normalisation across each row's values: (n_rows, n_features) to (n_rows, n_features, 1).
+
+    Parameters
+    ----------
+    {n_features}
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.LayerNormEmbedder(3)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 1])
+    """
 
     def __init__(self, n_features: int) -> None:
         super().__init__(numerical.LayerNorm(n_features))
 
 
+@with_shared_text
 class SinusoidalEmbedder(NumericalEmbedder):
     """A token vector plus v, where v[2i] = sin(x * base**(2i/d)) and v[2i+1] is its cosine.
 
     (n_rows, n_features) to (n_rows, n_features, d_embedding). A NaN gets ``unknown`` plus v at 1.
+
+    Parameters
+    ----------
+    {n_features}
+    {d_embedding}
+    base : float, default=10_000
+        Near the highest frequency.
+
+    Examples
+    --------
+    >>> import torch, skembed.nn
+    >>> skembed.nn.SinusoidalEmbedder(3, 4)(torch.zeros(5, 3)).shape
+    torch.Size([5, 3, 4])
     """
 
     def __init__(self, n_features: int, d_embedding: int = 16, base: float = 10_000) -> None:

@@ -19,7 +19,7 @@ ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     "tanhshrink": nn.Tanhshrink,
 }
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    **{name: module() for name, module in ACTIVATION_MODULES.items()},
+    **{name: module().forward for name, module in ACTIVATION_MODULES.items()},
     "relu": torch.relu_,
 }
 

@@ -78,6 +78,7 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
     ----------
     bin_edges_ : list of ndarray
         Each column's edges; a constant or empty column has one.
+    {columns_in}
 
     Examples
     --------

@@ -66,6 +66,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
     Parameters
     ----------
     periods : list of seconds or timedeltas, default=(year, month, week, day)
+        The cycles that the harmonics follow.
     order : list of int, int or "auto", default=(4, 1, 7, 0)
         The number of harmonics of each period. ``"auto"`` drops the periods that the
         data covers less than 1.5 times, and resolves the hour of day where the data does.
@@ -90,6 +91,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
     ----------
     order_ : list of list of int
         For each column, the number of harmonics of each period.
+    {columns_in}
 
     Examples
     --------

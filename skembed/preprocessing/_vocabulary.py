@@ -62,6 +62,12 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
     missing_values : list or dict, optional
         Further values that mean missing, for all columns or by column.
 
+    Attributes
+    ----------
+    vocabulary_ : DataFrame
+        The ``column``, ``value`` and ``token`` of every entry.
+    {columns_in}
+
     Examples
     --------
     >>> from skembed import FeatureVocabulary

@@ -86,6 +86,7 @@ class PowerZScore(Preprocessor[FittedZScore]):
     mean_, scale_ : ndarray of shape (n_columns,)
         The mean and standard deviation (ddof=1) after the logarithm. A constant column has
         scale 1.
+    {columns_in}
 
     Examples
     --------

@@ -91,7 +91,7 @@ def test_groups_stay_in_one_fold(trained):
         small(TabEmbedRegressor, n_folds=12).fit(X, Y, groups=groups)
 
 
-@pytest.mark.parametrize(("n_rows", "expected"), [(24, 1), (25, 5), (25_001, 1)])
+@pytest.mark.parametrize(("n_rows", "expected"), [(24, 1), (25, 5), (20_001, 1)])
 def test_auto_spends_folds_on_small_and_middling_tables(n_rows, expected):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     assert n_networks(small(TabEmbedRegressor, n_folds="auto", max_epochs=0).fit(x, x)) == expected

@@ -120,9 +120,8 @@ class Periodic(NumericalLayer):
         for_cosines, for_sines, bias = maps[:, :n, :], maps[:, n:, :], weights["bias"][:, None, :]
 
         def embed(x: Array, missing: Array | None) -> Array:
-            angles = self._angles(ops, weights, x)
-            mixed = ops.affine(ops.xp.cos(angles), for_cosines, bias)
-            mixed = ops.affine(ops.xp.sin(angles), for_sines, mixed)
+            cosines, sines = ops.waves(self._angles(ops, weights, x))
+            mixed = ops.affine(sines, for_sines, ops.affine(cosines, for_cosines, bias))
             return ops.permute(ops.activate(mixed, self.activation), 1, 0, 2)
 
         return embed
@@ -178,21 +177,11 @@ class Piecewise(NumericalLayer):
         }
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        d = self.d_embedding
+        # A bin's right edge is reached by the running sum, so the fraction counts back from it.
         ends = ops.cumsum(weights["weight"], 1) + weights["bias"][:, None, :]
-        look_up = ops.pair_lookup(ends, weights["weight"])
-
-        def embed(x: Array, missing: Array | None, bins: Array, fractions: Array) -> Array:
-            # A bin's right edge is reached by the running sum, so the fraction counts back from it.
-            end, rise = look_up(ops.reshape(bins + weights["first_row"], -1))
-            embedded = ops.add_product(end, rise, ops.reshape(fractions - 1, -1, 1))
-            del end, rise  # so that the next step finds their memory in the cache
-            embedded = ops.reshape(embedded, -1, self.n_features, d)
-            if self.version == "B":
-                embedded = ops.add_product(embedded, weights["slope"], x[..., None])
-            return ops.activate(embedded, self.activation)
-
-        return embed
+        slopes = weights["slope"] if self.version == "B" else None
+        sums = ops.ramp_sums(ends, weights["weight"], slopes, weights["first_row"])
+        return lambda x, missing, *located: ops.activate(sums(x, *located), self.activation)
 
 
 def _statistics(

@@ -1,0 +1,87 @@
+"""Numba's kernels, each tested equal to a plain path. They start no threads, so forks are safe."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+kernel: Callable[[Any], Callable[..., Any]] = numba.njit(
+    nogil=True, cache=True, error_model="numpy", fastmath={"contract"}
+)
+# Taylor's coefficients, highest first.
+_SINE = tuple(np.float32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
+_COSINE = tuple(np.float32((-1) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))
+_ARTANH = tuple(2 / (2 * k + 1) for k in range(10, -1, -1))
+_ROOT_OF_HALF = int(np.float64(0.5**0.5).view(np.int64))
+
+
+@kernel
+def ramp_sums(
+    ends: np.ndarray, rises: np.ndarray, slopes: np.ndarray, x: np.ndarray, bins: np.ndarray,
+    fractions: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    n_rows, n_columns = x.shape
+    sums = np.empty((n_rows, n_columns, ends.shape[2]), np.float32)
+    for j in range(n_columns):
+        for i in range(n_rows):
+            at = min(max(bins[i, j], 0), ends.shape[1] - 1)
+            end, rise, slope, out = ends[j, at], rises[j, at], slopes[j], sums[i, j]
+            back, value = fractions[i, j] - np.float32(1), x[i, j]
+            for k in range(len(out)):
+                out[k] = end[k] + rise[k] * back + slope[k] * value
+    return sums
+
+
+@kernel
+def locate(
+    values: np.ndarray, origins: np.ndarray, densities: np.ndarray, lowest_bins: np.ndarray,
+    first_slots: np.ndarray, lefts: np.ndarray, widths: np.ndarray, depth: int,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    bins, fractions = np.empty(values.shape, np.intp), np.empty(values.shape)
+    for j in range(values.shape[1]):
+        origin, density, lowest, first = origins[j], densities[j], lowest_bins[j], first_slots[j]
+        for i in range(len(values)):
+            value = values[i, j]
+            slot = first + lowest[int(min(max((value - origin) * density, 0), len(lowest) - 1))]
+            for level in range(depth - 1, -1, -1):
+                slot += (value >= lefts[slot + (1 << level)]) << level
+            bins[i, j], fractions[i, j] = slot - first, (value - lefts[slot]) / widths[slot]
+    return bins, fractions
+
+
+@kernel
+def waves(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cosines and sines, from one reduction and the series of half of the angle."""
+    cosines, sines = np.empty_like(angles), np.empty_like(angles)
+    for i in range(len(angles)):
+        turns = angles[i] * (1 / math.tau)
+        half = np.float32((turns - np.rint(turns)) * math.pi)
+        square, sine, cosine = half * half, np.float32(0), np.float32(0)
+        for k in range(len(_SINE)):
+            sine = sine * square + _SINE[k]
+        for k in range(len(_COSINE)):
+            cosine = cosine * square + _COSINE[k]
+        sine *= half
+        cosines[i], sines[i] = np.float32(1) - (sine + sine) * sine, (sine + sine) * cosine
+    return cosines, sines
+
+
+@kernel
+def signed_log1p(x: np.ndarray) -> np.ndarray:
+    """Without a call to the C library, so that it runs on vectors."""
+    logs = np.empty_like(x)
+    for i in range(len(x)):
+        size = abs(x[i])
+        above = size + 1
+        bits = np.float64(above).view(np.int64)
+        exponent = (bits - _ROOT_OF_HALF) >> 52
+        mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+        ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
+        for k in range(len(_ARTANH)):
+            series = series * (ratio * ratio) + _ARTANH[k]
+        # The last term undoes the rounding of the sum.
+        log = np.int32(exponent) * math.log(2) + (ratio * series + (size - (above - 1)) / above)
+        logs[i] = math.copysign(log, x[i])
+    return logs

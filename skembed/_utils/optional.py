@@ -1,0 +1,21 @@
+"""Whether to run the compiled kernels of the ``fast`` extra."""
+
+import importlib
+from functools import cache
+from types import ModuleType
+
+# Below this, they would not repay their import, so a server of single rows never loads Numba.
+_MIN_CELLS = 2**13
+
+
+@cache
+def _load() -> ModuleType | None:
+    try:
+        return importlib.import_module("skembed._utils.compiled")
+    except (ImportError, RuntimeError):
+        # The second is Numba's when it has nowhere to keep compiled code.
+        return None
+
+
+def kernels_for(n_cells: int) -> ModuleType | None:
+    return _load() if n_cells >= _MIN_CELLS else None

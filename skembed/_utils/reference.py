@@ -1,0 +1,108 @@
+"""Docstring text that several classes share."""
+
+import re
+from typing import TypeVar
+
+Class = TypeVar("Class", bound=type)
+
+_SHARED = {
+    "embedding_config": """
+    embedding_config : str, dict or config object, optional
+        For example ``"periodic"``, ``{"embedding_type": "periodic", "d_embedding": 8}`` or
+        ``PeriodicEmbeddings(8)``. By default, piecewise with 48 bins.
+    """,
+    "training": """
+    backbone : {"mlp", "linear", "transformer"}, MLPBackbone or TransformerBackbone, default="mlp"
+        The network between the embeddings and the output layer.
+    scaler : {"auto", "robust", "power", "zscore"}, transformer or None, default="auto"
+        Scales the numbers before they are embedded; bins are placed on the raw values.
+        ``"auto"`` is ``"power"`` under the sinusoidal type and ``"robust"`` otherwise.
+    numerical, categorical, time : list, optional
+        Names or positions of columns whose role should not be inferred.
+    text : "auto", list or None, default="auto"
+        The categorical columns whose spelling is learned too, from their first 300 characters.
+        ``"auto"`` takes those that hold many different strings made of words.
+    missing_values : list or dict, optional
+        Further values that mean missing, for all columns or by column.
+    min_frequency : int or float, default=2
+        The count, or fraction of the rows, that a category needs to get its own vector.
+    max_categories : int or None, default=10_000
+        The most categories of one column that get their own vector.
+    max_epochs : int or "auto", default="auto"
+        ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
+    patience : int or "auto", default="auto"
+        Stop after this many epochs without a better validation loss. ``"auto"`` is 8, or up to 24
+        on small tables.
+    batch_size : int or "auto", default="auto"
+        Rows in each step. ``"auto"`` is three times the root of the rows, from 32 to 256.
+    learning_rate : float, default=0.006
+        AdamW's step size.
+    weight_decay : float, default=0.15
+        AdamW's decay. Biases and scales are spared.
+    validation : {"auto", "random", "last"}, splitter or None, default="auto"
+        Which rows decide when to stop: a random share, the last rows, or a splitter's last
+        split. None trains on all rows for ``max_epochs``.
+    validation_fraction : float, default=0.1
+        The share of the rows that validate a single network.
+    token_dropout : float, default=0.01
+        The share of cells swapped for ``[UNK]`` in training, so that gaps and unseen categories
+        meet a trained vector. Rare categories are swapped more often, unless this is 0.
+    pretrained : fitted TabEmbedPipeline or predictor, optional
+        Start from a copy of its preprocessors and weights, extended to new categories and ranges.
+        Wrap it in ``FrozenEstimator`` to carry it through ``clone``.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+        Where to train. A fitted estimator always runs on the CPU.
+    random_state : int or RandomState, optional
+        Seeds the whole fit. By default, a seed is drawn from NumPy's global state.
+    verbose : bool, default=False
+        Show a progress bar.
+    """,
+    "predicting": """
+    n_folds : int or "auto", default="auto"
+        Train a network for each of this many validation folds, and average their predictions.
+        ``"auto"`` is 5 for 25 to 20,000 rows. It is 1 otherwise, and with ``X_val``,
+        ``pretrained``, Dask, or ``validation`` or ``validation_fraction`` off their defaults.
+    n_jobs : int, optional
+        How many folds joblib trains at once; -1 uses every core.
+    scoring : str, callable or None, default="loss"
+        What early stopping watches: the loss, a scikit-learn scorer, or for None ``score``.
+    """,
+    "trained": """
+    history_ : list of dict
+        Each ``epoch``'s ``train_loss``, ``validation_loss`` and any ``validation_score``, for the
+        first fold.
+    n_iter_ : int
+        How many epochs that fold ran.
+    task_ : {"regression", "classification"} or None
+        None after a fit without a target.
+    """,
+    "n_features": """
+    n_features : int
+        The number of columns.
+    """,
+    "d_embedding": """
+    d_embedding : int, default=16
+        The width of each column's vector.
+    """,
+    "relu": """
+    activation : str, default="relu"
+        Applied last; see ``LinearEmbeddings``.
+    """,
+    "columns_in": """
+    n_features_in_ : int
+        The number of columns at ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if they had names.
+    """,
+}
+
+
+def with_shared_text(cls: Class) -> Class:
+    """Replace each line ``{name}`` of a class's docstring by that text."""
+
+    def text(line: re.Match[str]) -> str:
+        # Python 3.13 strips a docstring's indent.
+        return re.sub(r"(?m)^    ", line[1], _SHARED[line[2]].strip("\n").rstrip())
+
+    cls.__doc__ = cls.__doc__ and re.sub(r"(?m)^( *)\{(\w+)\}$", text, cls.__doc__)
+    return cls
