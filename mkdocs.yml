@@ -11,6 +11,8 @@ nav:
   - Choosing and searching: choosing.md
   - Production: production.md
   - Larger than memory: dask.md
+  - Coming from elsewhere: switching.md
+  - Upgrading: upgrading.md
   - Benchmarks: benchmarks.md
   - Architecture: architecture.md
   - API reference: api.md

@@ -36,4 +36,5 @@ def test_the_logarithm_is_exact_to_rounding(values):
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=50))
 def test_waves(values):
-    assert_same(compiled.waves(np.float32(values)), [np.cos(values), np.sin(values)], 1e-6)
+    waves = compiled.waves(np.float32([values]), np.float32([[1]]))
+    assert_same(np.array(waves)[:, 0, :, 0], [np.cos(values), np.sin(values)], 1e-6)

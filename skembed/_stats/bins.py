@@ -128,12 +128,19 @@ class BinPlan:
         table = chunk.table
         target = None if self.coding is None else self.coding.encode(target_of(chunk))
 
-        def summarise(j: int) -> ColumnSample:
-            column = np.ascontiguousarray(table.select([j]).numbers()[:, 0])
-            sample = draw_sample(column, self.subsample, self.seed, target)
-            return ColumnSample(sample=sample, has_gaps=bool(np.isnan(column).any()))
+        def summarise(positions: range) -> list[ColumnSample]:
+            return [
+                ColumnSample(
+                    sample=draw_sample(column, self.subsample, self.seed, target),
+                    has_gaps=bool(np.isnan(column).any()),
+                )
+                for column in table.number_columns(positions)
+            ]
 
-        return thread_map(summarise, range(table.n_columns), table.n_rows * table.n_columns)
+        everything, size = range(table.n_columns), int(np.clip(2**21 // table.n_rows, 1, 8))
+        runs = [everything[start : start + size] for start in everything[::size]]
+        done = thread_map(summarise, runs, table.n_rows * table.n_columns)
+        return [column for run in done for column in run]
 
     def merge(self, first: list[ColumnSample], second: list[ColumnSample]) -> list[ColumnSample]:
         size = self.subsample and max(self.subsample, _MIN_MERGED_SAMPLE)

@@ -15,6 +15,7 @@ from .times import TimeFormat, Times, to_times
 
 # Tables are converted this many cells at a time, which bounds the working memory.
 _CHUNK_CELLS = 2**21
+_CACHED_ROWS = 4096
 
 
 @dataclass
@@ -130,6 +131,17 @@ class Table:
                 )
         refuse_infinite(block, [self.names[j] for j in columns])
         return block
+
+    def number_columns(self, positions: Sequence[int]) -> np.ndarray:
+        """``numbers`` transposed, with each column contiguous."""
+        if not (isinstance(self.cells, np.ndarray) and self.is_numeric):
+            return np.ascontiguousarray(self.select(positions).numbers().T)
+        columns = np.empty((len(positions), self.n_rows))
+        # An array's rows are read while they are in the cache, and not once for each column.
+        for start in range(0, self.n_rows, _CACHED_ROWS):
+            rows = slice(start, start + _CACHED_ROWS)
+            columns[:, rows] = self.rows(rows).numbers(positions).T
+        return columns
 
     def categories(self, j: int) -> tuple[np.ndarray, list[Key]]:
         """Codes into a list of keys that ends with None, the key of a missing cell."""

@@ -52,20 +52,26 @@ def locate(
 
 
 @kernel
-def waves(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cosines and sines, from one reduction and the series of half of the angle."""
-    cosines, sines = np.empty_like(angles), np.empty_like(angles)
-    for i in range(len(angles)):
-        turns = angles[i] * (1 / math.tau)
-        half = np.float32((turns - np.rint(turns)) * math.pi)
-        square, sine, cosine = half * half, np.float32(0), np.float32(0)
-        for k in range(len(_SINE)):
-            sine = sine * square + _SINE[k]
-        for k in range(len(_COSINE)):
-            cosine = cosine * square + _COSINE[k]
-        sine *= half
-        cosines[i], sines[i] = np.float32(1) - (sine + sine) * sine, (sine + sine) * cosine
-    return cosines, sines
+def waves(x: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both from one reduction of the angle, and the series of its half."""
+    shape = *x.shape, rates.shape[1]
+    all_cosines, all_sines = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    for j in range(len(x)):
+        cosines, sines = all_cosines[j].ravel(), all_sines[j].ravel()
+        for i in range(x.shape[1]):
+            for k in range(rates.shape[1]):
+                all_sines[j, i, k] = x[j, i] * rates[j, k]
+        for i in range(len(sines)):
+            turns = sines[i] * (1 / math.tau)
+            half = np.float32((turns - np.rint(turns)) * math.pi)
+            square, sine, cosine = half * half, np.float32(0), np.float32(0)
+            for k in range(len(_SINE)):
+                sine = sine * square + _SINE[k]
+            for k in range(len(_COSINE)):
+                cosine = cosine * square + _COSINE[k]
+            sine *= half
+            cosines[i], sines[i] = np.float32(1) - (sine + sine) * sine, (sine + sine) * cosine
+    return all_cosines, all_sines
 
 
 @kernel

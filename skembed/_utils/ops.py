@@ -123,7 +123,9 @@ class Ops(Generic[Array]):
 
         return sums
 
-    def waves(self, angles: Array) -> tuple[Array, Array]:
+    def waves(self, x: Array, rates: Array) -> tuple[Array, Array]:
+        """For (k, n) and (k, m): the cosines and sines of their products, as (k, n, m)."""
+        angles = x[..., None] * rates[:, None, :]
         return self.xp.cos(angles), self.xp.sin(angles)
 
     def affine(self, x: Array, weight: Array, bias: Array) -> Array:
@@ -269,11 +271,9 @@ class NumpyOps(Ops[np.ndarray]):
 
         return sums
 
-    def waves(self, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if kernels := kernels_for(angles.size // 8):
-            cosines, sines = kernels.waves(angles.ravel())
-            return cosines.reshape(angles.shape), sines.reshape(angles.shape)
-        return super().waves(angles)
+    def waves(self, x: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        kernels = kernels_for(x.size * rates.shape[1] // 8)
+        return kernels.waves(x, rates) if kernels else super().waves(x, rates)
 
     def affine(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
         is_stack = weight.ndim == 3

@@ -104,14 +104,12 @@ class Periodic(NumericalLayer):
             "bias": uniform(n_maps, self.d_embedding, fan=d_basis),
         }
 
-    def _angles(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
-        """Shape (n_features, n_rows, frequencies), as the batched product wants it."""
-        by_column = ops.contiguous(ops.permute(x, 1, 0))
-        return by_column[..., None] * (math.tau * weights["frequencies"])[:, None, :]
+    def _waves(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> tuple[Array, Array]:
+        """Of shape (n_features, n_rows, frequencies), as the batched product wants them."""
+        return ops.waves(ops.contiguous(ops.permute(x, 1, 0)), math.tau * weights["frequencies"])
 
     def basis(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
-        angles = ops.permute(self._angles(ops, weights, x), 1, 0, 2)
-        return ops.concat([ops.xp.cos(angles), ops.xp.sin(angles)], -1)
+        return ops.permute(ops.concat(self._waves(ops, weights, x), -1), 1, 0, 2)
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         n = self.frequencies
@@ -120,7 +118,7 @@ class Periodic(NumericalLayer):
         for_cosines, for_sines, bias = maps[:, :n, :], maps[:, n:, :], weights["bias"][:, None, :]
 
         def embed(x: Array, missing: Array | None) -> Array:
-            cosines, sines = ops.waves(self._angles(ops, weights, x))
+            cosines, sines = self._waves(ops, weights, x)
             mixed = ops.affine(sines, for_sines, ops.affine(cosines, for_cosines, bias))
             return ops.permute(ops.activate(mixed, self.activation), 1, 0, 2)
 
