@@ -27,9 +27,7 @@ def main() -> None:
     model = skembed.TabEmbedRegressor(random_state=0).fit(X, y)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     assert model.describe_columns()["text"].all()
-    print(
-        f"{n_rows:,} strings: {seconds:.0f} s, {(1024 * peak - before) / 1e6:.0f} MB beyond the input"
-    )
+    print(f"{n_rows:,} strings: {seconds:.0f} s, {(1024 * peak - before) / 1e6:.0f} MB more")
 
 
 if __name__ == "__main__":

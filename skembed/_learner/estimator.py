@@ -225,12 +225,12 @@ class Learner(TableEstimator[FittedModel]):
             return self._retrain(data, schema, task, splits_by, schedule)
         folds = self._design(data, schema, task, splits_by, seed)
         folds = [(blueprint.aimed_at(task, split.training), split) for blueprint, split in folds]
-        return train_folds(folds, schedule, getattr(self, "n_jobs", None))
+        return train_folds(folds, schedule, {}, getattr(self, "n_jobs", None))
 
     def _retrain(
         self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, schedule: Schedule
     ) -> FittedModel:
-        from .._training.loop import train
+        from .._training.folds import train_folds
 
         source = pretrained_model(self, data.header)
         blueprint, task = source.reused(schema), task.fitted_on(data.sampled())
@@ -255,7 +255,7 @@ class Learner(TableEstimator[FittedModel]):
         if source.task.name is None and task.name is not None:
             schedule = replace(schedule, learning_rate=self.learning_rate * _FINE_TUNING_PACE)
         [split] = splits_by(schema, stretches_of(blueprint.groups, schema))
-        model = train(blueprint.aimed_at(task, split.training), split, schedule, start).model
+        model = train_folds([(blueprint.aimed_at(task, split.training), split)], schedule, start)
         if is_untrained:
             return replace(model, row_softening=source.row_softening, shown=source.shown)
         return model

@@ -1,15 +1,16 @@
 """The losses of numerical targets, each on a scale of the target's own."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from .._data.chunks import Chunk, Source
+from .._data.chunks import Chunk, Encoded, Source
 from .._stats.target import REGRESSION, StandardScores, refuse_values, target_of
-from .._utils.ops import Array, Ops
+from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from .tasks import Supervised, Task, log_level
 
@@ -83,6 +84,8 @@ class Pinball(AbsoluteError):
     """One quantile of each target; or for a list, several of one target, as rising outputs."""
 
     quantile: float | list[float] = 0.5
+    # Of each output; for a list, as a share of the distance between its outer quantiles.
+    shifts: np.ndarray | None = None
     loss_name = "scaled pinball loss"
 
     @property
@@ -122,11 +125,37 @@ class Pinball(AbsoluteError):
         joint = outputs.mean(dim=0, keepdim=True)
         return self.member_loss(joint.sort().values if self._rising[1:] else joint, target)
 
+    def _rising_outputs(self, ops: Ops[Array], outputs: Array) -> tuple[Array, Array]:
+        """The members' mean, and the unit in which it is shifted."""
+        joint = ops.cast(ops.xp.mean(outputs, axis=0), np.float64)
+        if not self._rising[1:]:
+            return joint, ops.xp.ones_like(joint)
+        # Sorted, quantiles cannot cross, and their loss can only fall (Chernozhukov et al., 2010).
+        joint = ops.xp.sort(joint, axis=1)
+        return joint, joint[:, self.n_outputs - 1 :] - joint[:, :1]
+
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+        """Dropout's noise widens what is learned, so each quantile is moved to cover its share."""
+        joint, unit = self._rising_outputs(NUMPY, outputs())
+        errors = (held.target - joint) / np.maximum(unit, 1e-9)
+        weights = np.ones(held.n_rows) if held.weights is None else held.weights
+        shifts = []
+        for error, level in zip(errors.T, np.resize(self._rising, self.n_outputs), strict=True):
+            order = np.argsort(error)
+            below = np.cumsum(weights[order]) / weights.sum()
+            # Only as far as chance cannot explain.
+            doubt = math.sqrt(level * (1 - level) / held.n_rows)
+            found = np.average(error < 0, weights=weights)
+            aim = np.clip(found, level - doubt, level + doubt)
+            shifts.append(0.0 if aim == found else error[order[below[:-1].searchsorted(aim)]])
+        return replace(self, shifts=np.array(shifts).clip(-1, 1))
+
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
-        predictions = super().link(ops, outputs)
+        joint, unit = self._rising_outputs(ops, outputs)
+        shifted = joint if self.shifts is None else joint + unit * ops.constant(self.shifts)
+        predictions = self.coding.decode(ops, shifted)
         if not self._rising[1:]:
             return predictions
-        # Sorted, quantiles cannot cross, and their loss can only fall (Chernozhukov et al., 2010).
         ranks = np.searchsorted(self._rising, self.quantile).astype(np.int64)
         return ops.take(ops.xp.sort(predictions, axis=1), ops.constant(np.asarray(ranks)), 1)
 

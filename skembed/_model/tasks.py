@@ -5,12 +5,13 @@ Outputs have shape (n_members, n_rows, n_outputs). Losses run only in training, 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from .._data.chunks import Chunk, Source
+from .._data.chunks import Chunk, Encoded, Source
 from .._utils.ops import Array, Ops
 from .._utils.records import stored_as
 
@@ -85,6 +86,10 @@ class Supervised(Task, Objective):
     def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The level and spread of those values, as a centre and a unit for the outputs."""
         return level, spread
+
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+        """The task with any correction that the ``outputs`` on the validation rows call for."""
+        return self
 
     def as_numbers(self, target: np.ndarray) -> np.ndarray:
         """What ``encode`` gave, as values of shape (n_rows, k) that least squares can fit."""

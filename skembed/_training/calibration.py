@@ -1,8 +1,9 @@
-"""Suits ``output="row"`` to the estimator that comes next."""
+"""Corrects a trained network's results: a task's predictions, and the size of its rows."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ def with_calibrated_rows(
     if model.history and isinstance(model.task, Supervised):
         loss = min(epoch.get("validation_loss", epoch["train_loss"]) for epoch in model.history)
         usual = model.task.row_gain(loss)
-        gain = min(usual, _trust(model, rows, n_rows, head * scale))
+        # A penalty that held back what was memorised would shrink the level too.
+        gain = usual if model.level else min(usual, _trust(model, rows, n_rows, head * scale))
         scale /= gain
         if model.network.is_steered:
             # The more is memorised, the less of the row is left beside the outputs themselves.
@@ -74,6 +76,11 @@ def with_calibrated_rows(
         softening = _SOFTENING * (spread / scale) ** 2
     weights |= {"row_centre": centre.astype(np.float32), "row_scale": np.array(scale, np.float32)}
     return replace(model, weights=weights, row_softening=softening)
+
+
+def with_calibrated_task(model: FittedModel, held: Encoded[np.ndarray]) -> FittedModel:
+    outputs = partial(_in_blocks, model, model.bind(NUMPY).outputs, held, 1)
+    return replace(model, task=model.supervised.calibrated(outputs, held))
 
 
 def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.ndarray) -> float:

@@ -128,9 +128,9 @@ def _scoring(
 
 class Trained(NamedTuple):
     model: FittedModel
-    # With a linear path, the summed validation loss of each blend.
+    # With a linear path, the summed validation loss of each blend, and those rows.
     blend_losses: np.ndarray | None
-    n_held: int
+    held: Encoded[np.ndarray] | None
 
 
 @own_torch_settings()
@@ -167,7 +167,7 @@ def train(
         model = with_calibrated_rows(model, sample, rows.n_training)
         known = concatenate([sample, held]) if blends and held else sample
         model = with_shown_columns(model, known, rows.n_training)
-    return Trained(model, losses, held.n_rows if held else 0)
+    return Trained(model, losses, held if blends else None)
 
 
 def _check_size(network: Network, batch_rows: int) -> None:

@@ -171,3 +171,12 @@ def test_predictors_can_be_inspected():
     assert len(plot_categories(model, "city").collections[0].get_offsets()) == 4
     assert len(plot_embedding(model, "age").axes) == 3
     assert len(plot_history(model).lines[0].get_xdata()) == model.n_iter_
+
+
+def test_an_interval_covers_its_share_where_dropout_is_the_larger_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (5000, 1))
+    y = x[:, 0] ** 2 + 0.01 * rng.normal(size=5000)
+    model = regressor("quantile", [0.05, 0.95], max_epochs=20).fit(x[:3000], y[:3000])
+    low, high = model.predict(x[3000:]).T
+    assert ((low < y[3000:]) & (y[3000:] < high)).mean() == pytest.approx(0.9, abs=0.06)
