@@ -86,3 +86,10 @@ def test_x_and_y_stay_paired_after_a_shuffle():
     )
     model = skembed.dask.fit(small(TabEmbedClassifier, max_epochs=6), frame[["age"]], frame["y"])
     assert model.score(X[["age"]], X["age"] > 50) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rows_sorted_by_class_are_mixed(streamed, seed):
+    ordered = dd.from_pandas(FRAME.sort_values("y", ignore_index=True), npartitions=4)
+    model = small(TabEmbedClassifier, max_epochs=4, batch_size=32, random_state=seed)
+    assert skembed.dask.fit(model, ordered[MIXED], ordered["y"]).score(X, Y > 1) > 0.8

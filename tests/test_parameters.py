@@ -1,5 +1,7 @@
 """Every parameter has an effect. A new one fails here until it is given a case."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +22,7 @@ X = X.assign(
 )
 # Rows beyond the training range.
 NEW = X[:30].assign(age=X["age"] * 3, when=X["when"] + pd.Timedelta(days=900))
+FALLING = itertools.count(0, -1)
 COUNTS = np.round(Y * 2).astype(int)
 
 # A value that changes the result, and after it any other parameters that the case needs.
@@ -61,7 +64,7 @@ TRAINING = COLUMNS | {
     "loss": ["absolute_error"],
     "quantile": [0.9, {"loss": "quantile", "quantile": 0.5}],
     "class_weight": [{True: 5}],
-    "scoring": [lambda model, X, y: -model.score(X, y), {"max_epochs": 6, "validation": "last"}],
+    "scoring": [lambda model, X, y: next(FALLING), {"max_epochs": 6, "validation": "last"}],
     "text": [["city"]],
 }
 # These leave the result alone; the tests in training/ check what they do.

@@ -25,6 +25,7 @@ _MIN_AUTO_ROWS, _MIN_AUTO_TABLE = 5, 25
 _AMPLE_ROWS = 100
 # On more rows than this, folds gain little and cost much.
 _AUTO_FOLDS, _MAX_FOLDED_TABLE = 5, 20_000
+_RUN = 10
 
 
 class Splitter(Protocol):
@@ -81,9 +82,9 @@ class Holdout:
             return [np.arange(n_rows) >= n_rows - size]
         labels = self.strata(chunk)
         classes = np.zeros(n_rows, np.intp) if labels is None else pd.factorize(labels)[0]
-        units = self._units(chunk)
-        folds = _deal(units, classes, wanted, size, np.random.default_rng(self.seed))
-        if self.stretches and chunk.groups is None:
+        units, is_in_time = self._units(chunk), bool(self.stretches) and chunk.groups is None
+        folds = _deal(units, classes, wanted, size, np.random.default_rng(self.seed), is_in_time)
+        if is_in_time:
             expected = size if wanted == 1 else n_rows // wanted
             if len(folds) < wanted or any(self.is_lopsided(f.sum(), expected) for f in folds):
                 return replace(self, stretches=None).held(chunk)
@@ -121,29 +122,42 @@ class Holdout:
         return self.stretches is not None and not size / 2 <= n_held <= size * 1.5
 
 
+def spread_evenly(n_items: int, n_lots: int, rng: np.random.Generator) -> np.ndarray:
+    """A random lot for each item, such that each run of ``n_lots`` items has every lot."""
+    return rng.random((-(-n_items // n_lots), n_lots)).argsort(axis=1).ravel()[:n_items]
+
+
 def _auto_folds(n_rows: int) -> int:
     return _AUTO_FOLDS if _MIN_AUTO_TABLE <= n_rows <= _MAX_FOLDED_TABLE else 1
 
 
 def _numbered(keys: np.ndarray, is_alone: np.ndarray) -> np.ndarray:
-    codes = pd.factorize(keys)[0]
-    return pd.factorize(np.where(is_alone, len(keys) + np.arange(len(keys)), codes))[0]
+    return np.where(is_alone, len(keys) + np.arange(len(keys)), pd.factorize(keys, sort=True)[0])
 
 
 def _deal(
-    units: np.ndarray, classes: np.ndarray, n_folds: int, size: int, rng: np.random.Generator
+    units: np.ndarray,
+    classes: np.ndarray,
+    n_folds: int,
+    size: int,
+    rng: np.random.Generator,
+    is_in_time: bool,
 ) -> list[np.ndarray]:
     """Masks of the folds that get any rows, or one of about ``size`` rows, each with its share of
     every class."""
     is_free = units >= 0
     if not is_free.any():
         return []
-    codes = pd.factorize(units[is_free])[0]
+    codes = pd.factorize(units[is_free], sort=True)[0]
     # A unit counts for its rarest class.
     rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
     strata = np.full(codes.max() + 1, len(rarity))
     np.minimum.at(strata, codes, rarity[classes[is_free]])
-    order = np.lexsort((rng.random(len(strata)), strata))
+    draws = rng.random(len(strata))
+    if is_in_time:
+        # Each run of stretches gives its share, so that no one spell decides when to stop.
+        draws += spread_evenly(len(draws), _RUN, rng)
+    order = np.lexsort((draws, strata))
     strata, sizes = strata[order], np.bincount(codes)[order]
     totals = np.bincount(strata, sizes)
     before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 
 from .._table import Table, read_table
 from .chunks import Chunk, Encoded, Source, Split, Summary, concatenate
-from .holdout import Holdout
+from .holdout import Holdout, spread_evenly
 from .survey import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, survey_of
 
 # Training holds a buffer of about this many cells, from several partitions, so that sorted data
@@ -21,6 +21,9 @@ from .survey import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, survey_of
 _BUFFER_CELLS = 2**23
 # The numbers that a cell is encoded as, unless it is text or a time.
 _CELL_WIDTH = 4
+# Where a row's partition explains more than this share of its target's variance, a buffer mixes
+# so many partitions, though each is then read several times an epoch.
+_SORTED_SHARE, _MIXED_PARTITIONS = 0.25, 8
 
 # Picks rows of a chunk, given their positions in the whole table.
 RowFilter = Callable[[Chunk, np.ndarray], np.ndarray]
@@ -65,6 +68,15 @@ def _in_stripe(stripe: int, n_stripes: int, chunk: Chunk, positions: np.ndarray)
 
 def _on_side(is_held: bool, holds: RowFilter, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
     return np.asarray(holds(chunk, positions) == is_held)
+
+
+def _is_sorted(targets: list[np.ndarray | None]) -> bool:
+    """Whether these samples of the target, one for each partition, differ much."""
+    samples = [some for some in targets if some is not None and len(some) > 1]
+    if not samples:
+        return False
+    within = np.mean([some.var(axis=0, ddof=1) for some in samples], axis=0)
+    return bool(np.any(within < (1 - _SORTED_SHARE) * np.concatenate(samples).var(axis=0)))
 
 
 class _Partition(NamedTuple):
@@ -197,14 +209,19 @@ class Partitions:
         if self._length <= buffer_rows:
             encoded = [load(self._tasks(encode, self.reading))]
             return lambda: filter(None, encoded)
-        # A partition is read once an epoch, unless it alone would fill the buffer.
-        n_stripes = math.ceil(max(part.length for part in self.parts) / buffer_rows)
+        # A partition is read once an epoch, unless it would fill too much of the buffer.
+        n_buffers = math.ceil(self._length / buffer_rows)
+        is_sorted = _is_sorted([rows.target for rows in self.gather(encode)])
+        longest = max(part.length for part in self.parts) * (_MIXED_PARTITIONS if is_sorted else 1)
+        n_stripes = min(math.ceil(longest / buffer_rows), n_buffers)
         stripes = (self.reading.only(partial(_in_stripe, i, n_stripes)) for i in range(n_stripes))
-        pieces = [task for reading in stripes for task in self._tasks(encode, reading)]
-        rng, n_buffers = np.random.default_rng(seed), math.ceil(self._length / buffer_rows)
+        by_stripe = [self._tasks(encode, reading) for reading in stripes]
+        pieces = [task for of_partition in zip(*by_stripe, strict=True) for task in of_partition]
+        rng = np.random.default_rng(seed)
 
         def epoch() -> Iterator[Encoded[np.ndarray]]:
-            buffers = np.array_split(rng.permutation(len(pieces)), n_buffers)
-            return filter(None, (load([pieces[i] for i in chosen]) for chosen in buffers))
+            lots = spread_evenly(len(pieces), n_buffers, rng)
+            buffers = ([pieces[i] for i in np.flatnonzero(lots == lot)] for lot in range(n_buffers))
+            return filter(None, map(load, buffers))
 
         return epoch

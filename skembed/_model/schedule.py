@@ -36,9 +36,10 @@ class Schedule:
         automatic = np.clip(_ROW_BUDGET // n_rows, 8, 150)
         return int(automatic if self.max_epochs == "auto" else self.max_epochs)
 
-    def n_idle_epochs(self, n_rows: int) -> int:
-        # On few rows an epoch is a few steps, and its validation loss is noisy.
-        automatic = np.clip(24_000 // n_rows, 8, 24)
+    def n_idle_epochs(self, n_rows: int, has_level: bool) -> int:
+        # On few rows an epoch is a few steps, and its validation loss is noisy. Around a level it
+        # often rests for a while, until the seasons are learned.
+        automatic = np.clip((160_000 if has_level else 24_000) // n_rows, 8, 24)
         return int(automatic if self.patience == "auto" else self.patience)
 
     def batch_rows(self, n_rows: int) -> int:

@@ -105,7 +105,7 @@ def _run_epochs(
             n_idle = number - best_epoch(history)
             if not n_idle:
                 best_weights = {name: tensor.clone() for name, tensor in trainer.average.items()}
-            elif n_idle >= schedule.n_idle_epochs(rows.n_training):
+            elif n_idle >= schedule.n_idle_epochs(rows.n_training, "centre" in rows.sample.inputs):
                 break
     trainer.average = best_weights
     return history

@@ -79,3 +79,11 @@ def test_on_dask_a_rows_side_does_not_depend_on_its_position():
         set(np.concatenate(side.gather(lambda c: c.table.numbers()[:, 0]))) for side in split
     )
     assert not training & held and len(training | held) == 2000 and 150 < len(held) < 250
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_held_stretches_are_spread_along_the_time(seed):
+    days = np.random.default_rng(0).permutation(1000) // 5
+    chunk = Chunk.of(read_table(days[:, None]), None)
+    [held] = Holdout("auto", 0.1, seed, lambda c: None, stretches=lambda c: days).held(chunk)
+    assert (np.unique(days[held]) // 10).tolist() == list(range(20))
