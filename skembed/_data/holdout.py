@@ -25,6 +25,7 @@ _MIN_AUTO_ROWS, _MIN_AUTO_TABLE = 5, 25
 _AMPLE_ROWS = 100
 # On more rows than this, folds gain little and cost much.
 _AUTO_FOLDS, _MAX_FOLDED_TABLE = 5, 20_000
+# In time, validation takes its share from each run of this many stretches.
 _RUN = 10
 
 
@@ -155,7 +156,7 @@ def _deal(
     np.minimum.at(strata, codes, rarity[classes[is_free]])
     draws = rng.random(len(strata))
     if is_in_time:
-        # Each run of stretches gives its share, so that no one spell decides when to stop.
+        # So that no one spell decides when to stop.
         draws += spread_evenly(len(draws), _RUN, rng)
     order = np.lexsort((draws, strata))
     strata, sizes = strata[order], np.bincount(codes)[order]

@@ -32,6 +32,8 @@ _CHOICES = {
     "long_spells": (0, 1, 4, 16),
 }
 _VAGUE = 1e6
+# In nats.
+_SPELL_COST = 2
 # Spells fade over so many cells, and a season changes its shape over so many cycles.
 _SHORT_CELLS, _LONG_CELLS, _SEASON_CYCLES = 2, 10, 40
 # The sizes are chosen on this many series at most.
@@ -104,14 +106,26 @@ class Smoother:
                 total -= (len(cells) - 1) / 2 * np.log(squares).sum() + len(series) * half_log_det
             return total
 
+        def merit(sizes: Sizes) -> float:
+            # A step that has lasted is about as likely a long spell. A spell must earn its place.
+            return log_likelihood(sizes) - _SPELL_COST * bool(sizes.long_spells)
+
         unused = {"season": not self._season.any(), "effects": not self._regressors.any()}
-        best, earlier = Sizes()._replace(**{name: 0 for name in unused if unused[name]}), None
-        while best != earlier:
-            earlier = best
-            for name, choices in _CHOICES.items():
-                if not unused.get(name):
-                    tried = (best._replace(**{name: size}) for size in choices)
-                    best = max([best, *tried], key=log_likelihood)
+        start = Sizes()._replace(**{name: 0 for name in unused if unused[name]})
+
+        def climb(best: Sizes) -> Sizes:
+            earlier = None
+            while best != earlier:
+                earlier = best
+                for name, choices in _CHOICES.items():
+                    if not unused.get(name):
+                        tried = (best._replace(**{name: size}) for size in choices)
+                        best = max([best, *tried], key=merit)
+            return best
+
+        best = climb(start)
+        if best.long_spells:
+            best = max(best, climb(best._replace(walk=4, long_spells=0)), key=merit)
         return best, log_likelihood(best)
 
     def smooth(self, values: np.ndarray) -> Smoothed:

@@ -89,7 +89,7 @@ def test_a_daily_cycle_grows_with_the_level(noise):
 def test_a_series_of_zeros_does_not_drown_the_others():
     X = pd.DataFrame({"shop": ["closed", "open"]}).merge(DATES, how="cross")
     truth = (X["shop"] == "open") * np.where(X["date"].dt.day_of_week < 5, 100.0, 20)
-    model = regressor(max_epochs=10).fit(X, truth)
+    model = regressor().fit(X, truth)
     np.testing.assert_allclose(model.predict(X), truth, atol=8)
 
 
@@ -124,6 +124,14 @@ def test_each_frequency_repeats_its_season_on_the_last_level(frequency, season):
     )
     model = regressor(max_epochs=80, patience=20).fit(X[:-season], noisy(truth, 1)[:-season])
     np.testing.assert_allclose(model.predict(X[-season:]), truth[-season:], rtol=0.07)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_has_lasted_is_no_passing_spell(seed):
+    X = pd.DataFrame({"t": pd.date_range("1980", periods=40, freq="YS")})
+    y = noisy(np.where(np.arange(40) > 28, 170, 120), 1)
+    model = regressor(random_state=seed).fit(X, y)
+    assert model.predict({"t": "2020-01-01"}) == pytest.approx(170, abs=4)
 
 
 def test_a_day_of_the_year_is_learned():

@@ -99,7 +99,7 @@ def test_other_text_stays_categorical(texts):
 def test_the_layout_is_the_columns_and_not_the_rows():
     pipe = small().fit(frame(DAYS.strftime("%d/%m/%Y")))
     april = pipe.transform({"t": pd.Timestamp("2020-04-03")})
-    assert_same(pipe.transform([{"t": "03/04/2020"}, {"t": "2020-04-03"}]), [april[0]] * 2, 0)
+    assert_same(pipe.transform([{"t": "03/04/2020"}, {"t": "2020-04-03"}]), [april[0]] * 2)
     with pytest.warns(UserWarning, match="'t' holds '04/25/2020'.*'%d/%m/%Y'.*missing"):
         assert_same(pipe.transform({"t": "04/25/2020"}), pipe.transform({"t": None}), 0)
 
