@@ -74,8 +74,11 @@ SUITES = {
 }
 OBJECTIVES = {"poisson": {"loss": "poisson"}, "0.9": {"loss": "quantile", "quantile": 0.9}}
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {
-    **{name: partial(predictor, embedding_config=name) for name in NUMERICAL_TYPES},
-    **{f"{b}-backbone": partial(predictor, backbone=b) for b in ("linear", "transformer")},
+    **{name: partial(predictor, embedding_config=name, n_folds=1) for name in NUMERICAL_TYPES},
+    **{
+        f"{b}-backbone": partial(predictor, backbone=b, n_folds=1)
+        for b in ("linear", "transformer")
+    },
 }
 
 

@@ -47,7 +47,7 @@ def main() -> None:
     for table in args.tables:
         ours, theirs = (time_fit(root, args.data, table) for root in (HERE.parent, args.against))
         ratios.append(theirs[0] / ours[0])
-        print("", table, *(f"{x:.3g}" for x in (*ours, *theirs, ratios[-1])), "", sep=" | ")
+        print(f"| {table} |", *(f"{x:.3g} |" for x in (*ours, *theirs, ratios[-1])))
     print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.2f}")
 
 

@@ -1,6 +1,6 @@
 """Serving the default regressor beside boosted trees, on a table of 20 mixed columns.
 
-    python benchmarks/serving.py [--bulk]
+    python benchmarks/serving.py [--bulk] [--folds 1]
 
 A cold start is a new process that loads the pickle and answers one request.
 """
@@ -55,16 +55,18 @@ def report(name: str, ours: float, theirs: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bulk", action="store_true", help="time the bulk prediction alone")
-    is_bulk_only = parser.parse_args().bulk
+    parser.add_argument("--folds", type=int)
+    args = parser.parse_args()
     X, y = mixed_table(N_BULK_ROWS)
     coded = X.astype({name: "category" for name in X if name.startswith("w")})
-    ours = skembed.TabEmbedRegressor(random_state=0).fit(X[:5000], y[:5000])
+    ours = skembed.TabEmbedRegressor(n_folds=args.folds or "auto", random_state=0)
+    ours.fit(X[:5000], y[:5000])
     trees = HistGradientBoostingRegressor(random_state=0).fit(coded[:5000], y[:5000])
 
     print("| work | skembed | trees | skembed over trees |\n|---|--:|--:|--:|")
     bulk = best_in_turns([lambda: ours.predict(X), lambda: trees.predict(coded)], 0.5)
     report(f"{N_BULK_ROWS:,} rows, ms", *1e3 * bulk)
-    if is_bulk_only:
+    if args.bulk:
         return
     [request], row = X[:1].to_dict("records"), coded[:1]
     one = best_in_turns([lambda: ours.predict(request), lambda: trees.predict(row)], 0.5)

@@ -38,9 +38,9 @@ def _vectoriser(**params: Any) -> Any:
     return TfidfVectorizer(analyzer="char_wb", binary=True, dtype=np.float32, **params)
 
 
-def _n_shared_grams(texts: list[str]) -> float:
+def _n_shared_grams(texts: list[str], n: int) -> float:
     """How often two texts have a gram in common, apart from those of a prefix that most have."""
-    grams = _vectoriser(ngram_range=(3, 3), use_idf=False, norm=None).fit_transform(texts)
+    grams = _vectoriser(ngram_range=(n, n), use_idf=False, norm=None).fit_transform(texts)
     counts = np.asarray(grams.sum(axis=0), np.float64).ravel()
     return float((counts * (counts - 1))[counts <= 0.9 * len(texts)].sum())
 
@@ -57,7 +57,9 @@ def is_text(keys: np.ndarray, n_cells: int) -> bool:
     letters = np.array(list("\n".join(distinct)))
     is_letter = ~np.isin(letters, [" ", "\n"])
     letters[is_letter] = np.random.default_rng(0).permutation(letters[is_letter])
-    return _n_shared_grams(distinct) > 2 * _n_shared_grams("".join(letters).split("\n")) + 20
+    shuffled = "".join(letters).split("\n")
+    # In a small alphabet, runs of three often repeat by chance.
+    return any(_n_shared_grams(distinct, n) > 2 * _n_shared_grams(shuffled, n) + 20 for n in (3, 4))
 
 
 @stored_as("speller")

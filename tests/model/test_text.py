@@ -36,11 +36,18 @@ def chinese_titles():
     return [a + b + c for a in parts[0] for b in parts[1] for c in parts[2]]
 
 
+def phrases_of_few_letters():
+    rng = np.random.default_rng(0)
+    words = list(map("".join, rng.choice(list("aeioulnrstkm"), (300, 6))))
+    return list(map(" ".join, rng.choice(words, (2000, 3))))
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
         (X["title"].unique(), True),
         (chinese_titles(), True),
+        (phrases_of_few_letters(), True),
         (X["title"].unique()[:30], False),
         ([f"customer_{i}" for i in range(500)], False),
         ([str(uuid.UUID(bytes=RNG.bytes(16))) for _ in range(500)], False),
@@ -48,6 +55,7 @@ def chinese_titles():
         (["user-" + word for word in random_words("abcdefghijklmnopqrstuvwxyz", 9, 500)], False),
         (random_words("ABCDEFGHIJKLMNOPQRSTUVWXYZ", 3, 300), False),
         (range(500), False),
+        (random_words("ACGT", 12, 2000), False),
     ],
 )
 def test_what_auto_takes_for_text(values, expected):
