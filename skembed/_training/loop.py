@@ -19,7 +19,7 @@ from .._model.network import Network
 from .._model.schedule import Schedule
 from .._model.shown import with_shown_columns
 from .._model.tasks import Objective
-from .._utils.limits import check_memory
+from .._utils.limits import check_memory, memory_held
 from ..nn._settings import own_torch_settings
 from .calibration import with_calibrated_rows
 from .linear import best_constant, fit_linear_path, likely_blend, summed_loss
@@ -29,8 +29,8 @@ from .trainer import Trainer
 # The linear path and the row's scale are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
 _MAX_LINEAR_OUTPUTS, _BLENDED_FLOATS = 32, 2**22
-# float32 weights, gradients, two Adam moments, the running average and its best copy.
-_BYTES_PER_PARAMETER = 24
+# float32 weights, gradients, two Adam moments, the running average, its best copy and the result.
+_BYTES_PER_PARAMETER = 28
 
 
 def _encode(blueprint: Blueprint, mean_weight: float, chunk: Chunk) -> Encoded[np.ndarray]:
@@ -172,8 +172,9 @@ def train(
 
 def _check_size(network: Network, batch_rows: int) -> None:
     n_parameters = network.count_parameters()
+    n_bytes = _BYTES_PER_PARAMETER * n_parameters + 4 * batch_rows * network.n_activations
     check_memory(
-        _BYTES_PER_PARAMETER * n_parameters + 4 * batch_rows * network.n_activations,
+        n_bytes + memory_held(),
         f"Training a network of {n_parameters:,} parameters on batches of {batch_rows:,} rows",
         "Lower batch_size, d_embedding, bins, frequencies, max_categories or the backbone's size.",
     )

@@ -156,5 +156,10 @@ class Trainer:
         return float(total / (rows.n_rows if rows.weights is None else rows.weights.sum()))
 
     def head_outputs(self, rows: Encoded[Tensor]) -> Tensor:
-        network = self._averaged()
-        return torch.cat([network.head(b.inputs) for b in rows.slices(self._block_rows)], dim=1)
+        network, size, n_outputs = self._averaged(), self._block_rows, self._network.n_outputs
+        shape = self._network.n_member_outputs // n_outputs, rows.n_rows, n_outputs
+        # Filled in place: small results kept between large blocks would fragment the heap.
+        outputs = self._zero().new_empty(shape)
+        for part, block in zip(outputs.split(size, dim=1), rows.slices(size), strict=True):
+            part.copy_(network.head(block.inputs))
+        return outputs

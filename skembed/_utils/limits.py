@@ -48,6 +48,14 @@ def memory_limit() -> int:
     return min(limit for limit in (physical, *own, *_container_limits()) if limit > 0)
 
 
+def memory_held() -> int:
+    """What this process has in memory already, apart from files. It is known on Linux alone."""
+    if not (pages := Path("/proc/self/statm")).exists():
+        return 0
+    resident, of_files = map(int, pages.read_text().split()[1:3])
+    return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
+
+
 def _size(n_bytes: int) -> str:
     return f"{n_bytes / 1e9:,.1f} GB"
 

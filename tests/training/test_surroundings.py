@@ -1,5 +1,6 @@
 """Scalers of one's own, the caller's settings, and limits on memory."""
 
+import mmap
 import sys
 from contextlib import contextmanager
 
@@ -120,11 +121,21 @@ def test_a_limit_on_the_process_is_seen():
 
 
 def test_activations_are_counted(monkeypatch):
-    monkeypatch.setattr(limits, "_container_limits", lambda: [10**8])
+    monkeypatch.setattr(limits, "_container_limits", lambda: [limits.memory_held() + 10**8])
     x = np.zeros((50_000, 1))
-    with pytest.raises(MemoryError, match=r"batches of 50,000 rows .* may use 0.1 GB. Lower batch"):
+    with pytest.raises(MemoryError, match=r"batches of 50,000 rows .* may use .* GB. Lower batch"):
         small(backbone="mlp", batch_size=50_000, validation=None).fit(x, x[:, 0])
     assert small(backbone="mlp", batch_size=5000, max_epochs=1).fit(x, x[:, 0]).n_iter_ == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux's limits")
+def test_memory_that_is_held_already_counts_against_a_fit(monkeypatch):
+    before = limits.memory_held()
+    with mmap.mmap(-1, 10**8, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        assert limits.memory_held() - before == pytest.approx(10**8, rel=0.1)
+        monkeypatch.setattr(limits, "_container_limits", lambda: [10**8])
+        with pytest.raises(MemoryError, match="Training a network"):
+            small().fit([[0.0], [1.0]], [0.0, 1.0])
 
 
 def test_many_classes_are_predicted_in_blocks(monkeypatch):
