@@ -24,6 +24,6 @@ def test_good_requests_are_answered_and_bad_ones_name_the_field():
         SERVICE["make_app"](model), [ROW, [ROW, ROW], *bad.values()]
     )
     assert one == (200, {"predictions": model.predict(ROW).tolist()})
-    assert two == (200, {"predictions": model.predict(ROW).tolist() * 2})
+    assert two == (200, {"predictions": model.predict([ROW, ROW]).tolist()})
     for field, (status, body) in zip(bad, refused, strict=True):
         assert status == 422 and f"'{field}'" in body["detail"]
