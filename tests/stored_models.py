@@ -3,7 +3,8 @@
     python tests/stored_models.py write|check FOLDER
 
 ``fixtures/format_N`` holds what a release wrote in format N. Never rewrite a released one.
-``fixtures/format_1_more`` adds models of the same release, and the answers of both folders.
+``fixtures/format_N_more`` adds models of the same release. That of format 1 also has the answers of
+both its folders.
 """
 
 import copy
@@ -15,7 +16,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
-from helpers import ESTIMATORS, MIXED, NUMBERS, TYPES, fit, mixed_table, small
+from helpers import ESTIMATORS, MIXED, NUMBERS, TYPES, fit, job_titles, mixed_table, small
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
@@ -49,6 +50,8 @@ def with_awkward_columns(X):
         code=X["visits"] * 10,
         marked=X["age"].where(X["visits"] > 0, -999),
         empty=np.nan,
+        title=job_titles(len(X), seed=len(X))[0]["title"].to_numpy(),
+        tariff=(X["age"] * 7).round() % 12 * 10.0,
     )
 
 
@@ -159,6 +162,52 @@ def more_estimators():
     }
 
 
+def ensembles():
+    """Models of several folds, with a blend, and models that were trained further."""
+    X, y = training_table()
+    tiny = {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3}
+    timed = tiny | {"temporal": {"d_embedding": 2}}
+    plain = ["city", *NUMBERS]
+
+    def folded(config=tiny, learner=TabEmbedRegressor, **params):
+        return small(learner, config, n_folds=3, max_epochs=4, **params)
+
+    later = X[MIXED].assign(
+        city=X["city"].replace("Lima", "Kyiv"),
+        age=X["age"] + 40,
+        when=X["when"] + pd.Timedelta(days=400),
+    )
+    far = X[MIXED].assign(when=X["when"].astype("datetime64[s]").dt.floor("D"))
+    far.loc[:1, "when"] = pd.Timestamp("2200-01-01")
+    tariffs = with_awkward_columns(mixed_table(600)[0])[["tariff", "age", "city"]]
+    jumps = np.random.default_rng(0).normal(size=12)[(tariffs["tariff"] // 10).astype(int)]
+    tree = tiny | {"strategy": "tree"}
+    models = {
+        "folded_tree_bins": folded(tree).fit(X[plain], y),
+        "folded_exact_values": folded().fit(tariffs, jumps),
+        "exact_value_columns": small(config=tiny).fit(tariffs, jumps),
+        "additive_columns": small(config=tiny | {"d_embedding": 4}).fit(X[plain], y),
+        "folded_panel": folded(timed).fit(*monthly_panel()),
+        "panel_rows": small(config=timed, output="row").fit(*monthly_panel()),
+        "folded_text": folded(text=["title"]).fit(X[["title", "age"]], y),
+        "folded_classes": folded(timed, TabEmbedClassifier).fit(X[MIXED], np.digitize(y, [0, 1])),
+        "folded_attention": folded(backbone=TransformerBackbone(1)).fit(X[plain], y),
+        "folded_power": folded(tiny | {"by_column": {"age": "periodic"}}, scaler="power").fit(
+            X[plain], y
+        ),
+        "folded_quantile": folded(loss="quantile", quantile=0.8).fit(X[plain], y),
+        "folded_interval": folded(timed, loss="quantile", quantile=[0.1, 0.9]).fit(X[MIXED], y),
+    }
+    for loss in ("absolute_error", "poisson", "gamma"):
+        models[f"folded_{loss}"] = fit_on(folded(timed, loss=loss), MIXED)
+    with warnings.catch_warnings(action="ignore"):
+        models["far_dates"] = small(config=timed).fit(far, y)
+    source = FrozenEstimator(folded(timed, scaler="zscore").fit(X[MIXED], y))
+    models["retrained"] = small(TabEmbedRegressor, pretrained=source).fit(later, y)
+    models["retrained_columns"] = small(pretrained=source).fit(later, y)
+    return models
+
+
 def served_answers(estimator, X):
     for name in ATTRIBUTES.split():
         if hasattr(estimator, name):
@@ -230,9 +279,9 @@ def as_array(answer):
 def answers(estimator):
     X = columns_for(estimator, rows())
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Column 'code' holds categories unseen")
+        warnings.filterwarnings("ignore", "Column '(code|city)' holds categories unseen")
         found = list(served_answers(estimator, X))
-    found += torch_answers(estimator, X) if HAS_TORCH else ()
+        found += torch_answers(estimator, X) if HAS_TORCH else ()
     return {name: as_array(answer) for name, answer in found}
 
 
@@ -250,7 +299,7 @@ def record(paths, folder):
 
 def write(folder, models=None):
     folder.mkdir(parents=True)
-    for name, estimator in (models or first_estimators() | more_estimators()).items():
+    for name, estimator in (models or first_estimators() | more_estimators() | ensembles()).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)
 

@@ -11,7 +11,7 @@ from helpers import assert_same, mixed_table, small
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skembed import TabEmbedClassifier, TabEmbedRegressor
+from skembed import PiecewiseBinner, TabEmbedClassifier, TabEmbedRegressor
 from skembed._data.chunks import Chunk
 from skembed._data.holdout import Holdout
 from skembed._estimator import fitted_state
@@ -122,3 +122,13 @@ def test_a_cluster_trains_the_folds():
         predictions = model.fit(X, Y).predict(X)
         assert sum(worker.state.executed_count for worker in cluster.workers.values()) >= 2
     assert_same(predictions, model.set_params(n_jobs=1).fit(X, Y).predict(X), 0)
+
+
+def test_each_fold_places_its_tree_bins_on_its_own_training_rows(trained):
+    config = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
+    small(TabEmbedRegressor, config, n_folds=3).fit(X[["age"]], Y)
+    assert len(trained) == 3
+    for split, model in trained:
+        rows = np.isin(Y, split.training.chunk.target.values)
+        [expected] = PiecewiseBinner(6, strategy="tree").fit(X[["age"]][rows], Y[rows]).bin_edges_
+        assert_same(model.groups[0].bins.edges[0], expected)
