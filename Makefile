@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install
 INTEGRATIONS ?= $(VENV)/.has-integrations
 
-.PHONY: demo test examples lint docs test-oldest test-without-torch FORCE
+.PHONY: demo test test-slow examples lint docs test-oldest test-without-torch FORCE
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-examples
@@ -13,6 +13,9 @@ demo: $(VENV)/.has-examples
 
 test: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+test-slow: $(VENV)/.has-test $(INTEGRATIONS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m slow
 
 examples: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -m example
@@ -28,7 +31,7 @@ docs: $(VENV)/.has-docs
 
 # The suite on the oldest supported libraries, whose pickles must then load on the newest.
 test-oldest: $(VENV)/.has-test
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=.venv-oldest/.has-serve
+	$(MAKE) test test-slow VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=.venv-oldest/.has-serve
 	rm -rf build/oldest-models
 	.venv-oldest/bin/python tests/stored_models.py write build/oldest-models
 	$(BIN)/python tests/stored_models.py check build/oldest-models

@@ -15,6 +15,7 @@ nav:
   - Upgrading: upgrading.md
   - Benchmarks: benchmarks.md
   - Architecture: architecture.md
+  - Contributing: contributing.md
   - API reference: api.md
 validation:
   omitted_files: warn

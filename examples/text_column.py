@@ -16,10 +16,10 @@ columns = [
 ]  # fmt: skip
 X, X_test, y, y_test = train_test_split(loans[columns], loans["interest_rate"], random_state=0)
 
-# Built in: a column of many-valued strings is also known by its spelling.
+# Built in: a column of many-valued strings is also encoded as character n-grams.
 model = TabEmbedRegressor(n_folds=1, random_state=0).fit(X, y)
-print("Spelled:", model.describe_columns().query("text").index.tolist())
-print(f"R² by spelling: {model.score(X_test, y_test):.3f}")
+print("Text columns:", model.describe_columns().query("text").index.tolist())
+print(f"R² from n-grams: {model.score(X_test, y_test):.3f}")
 
 # Or bring sentence vectors from any encoder. This one needs no download.
 encoder = make_pipeline(TfidfVectorizer(), TruncatedSVD(16, random_state=0)).fit(X["emp_title"])

@@ -1,5 +1,6 @@
 """Learned embeddings for raw tables, behind scikit-learn's ``fit`` and ``transform``."""
 
+from ._persistence import legacy as _legacy  # noqa: F401 (older pickles need its types)
 from ._utils.messages import InputWarning
 from .config import (
     BatchNormEmbeddings,

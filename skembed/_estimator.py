@@ -1,14 +1,14 @@
 """What every estimator shares: checked parameters, and a fit that is swapped in whole."""
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from ._data.chunks import Dataset
+from ._data.dataset import Dataset
 from ._persistence.state import Stored
 from ._table import Schema, Table
 from ._utils.records import from_record, to_record
@@ -21,6 +21,7 @@ class HasSchema(Protocol):
 
 
 Fitted = TypeVar("Fitted", bound=HasSchema)
+Estimator = TypeVar("Estimator", bound="TableEstimator[Any]")
 
 
 class TableEstimator(Stored, Generic[Fitted]):
@@ -39,7 +40,7 @@ class TableEstimator(Stored, Generic[Fitted]):
         return False
 
     def _output_dtype(self) -> DTypeLike:
-        """Of ``transform``."""
+        """The dtype of what ``transform`` returns."""
         return getattr(self, "dtype", np.float64)
 
     def _learn(self, data: Dataset) -> Fitted:
@@ -102,3 +103,11 @@ def fitted_state(estimator: TableEstimator[Fitted]) -> Fitted:
             f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' with "
             "appropriate arguments before using this estimator."
         ) from None
+
+
+def with_fit(estimator: Estimator, fitted: object) -> Estimator:
+    """A shallow copy of an estimator, which has ``fitted`` in place of what it has learned."""
+    other = object.__new__(type(estimator))
+    other.__dict__ = vars(estimator).copy()
+    other._adopt(fitted)
+    return other

@@ -6,7 +6,7 @@ its pickle needs no Dask.
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import dask
 import dask.dataframe as dd
@@ -15,14 +15,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
+from ._data.first_pass import by_name
 from ._data.partitions import Partitions
-from ._data.survey import by_name
-from ._estimator import TableEstimator, fitted_state
+from ._estimator import Estimator, TableEstimator, fitted_state
 from ._utils.ops import NUMPY
 
 __all__ = ["fit", "predict", "transform"]
 
-Estimator = TypeVar("Estimator", bound=TableEstimator[Any])
 Output: TypeAlias = pd.Series | pd.DataFrame
 
 
@@ -70,7 +69,7 @@ def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFra
     _check(estimator, X, "predict")
     model = fitted_state(estimator)
     # One row, since pandas infers no type from an empty array of labels.
-    answer = model.supervised.decide(NUMPY, np.zeros((1, model.n_outputs)))
+    answer = model.supervised.decide(NUMPY, np.zeros((1, model.network.n_outputs)))
     if answer.ndim == 2:
         meta = pd.DataFrame(answer).add_prefix("prediction")[:0]
     else:

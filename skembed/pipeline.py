@@ -8,23 +8,23 @@ from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from ._data.chunks import Dataset
+from ._data.dataset import Dataset
 from ._data.holdout import Splitter
 from ._data.memory import LoadedData
+from ._data.target import ClassCodes, find_classes
+from ._ensemble.model import Output
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
-from ._model.classification import LogLoss
-from ._model.encoder import encode_table
-from ._model.fitted import Output
-from ._model.regression import SquaredError
-from ._model.tasks import Reconstruction, Task
+from ._network.encoder import encode_table
+from ._network.tasks.base import Reconstruction, Task
+from ._network.tasks.classification import LogLoss
+from ._network.tasks.regression import SquaredError
 from ._persistence.state import public
-from ._stats.own_scaler import Transformer
-from ._stats.target import ClassCodes, find_classes
 from ._utils import rules
 from ._utils.torch_needed import require_torch
 from ._utils.types import ColumnList, MissingValues, RandomState, TableLike
-from .config._forms import BackboneLike, EmbeddingLike
+from .config._resolve import BackboneLike, EmbeddingLike
+from .preprocessing.scaling._scalers import Transformer
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,7 +35,7 @@ _OUTPUT = rules.one_of("columns", "row")
 
 
 def checked_output(pipe: BaseEstimator) -> Output:
-    """``output`` may be set after the fit."""
+    """The ``output`` parameter, checked again because it may be set after the fit."""
     _OUTPUT.check(pipe.output, "output", type(pipe).__name__)
     return "row" if pipe.output == "row" else "columns"
 
@@ -169,7 +169,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         require_torch("to_tensors")
         from .nn._layer import as_arguments
 
-        return as_arguments(model.network.embedding, encode_table(model.groups, table))
+        return as_arguments(model.network.embedding, encode_table(model.spec.groups, table))
 
     @property
     def module_(self) -> "EmbedderLayer":
@@ -181,7 +181,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         require_torch("module_")
         from .nn._layer import trained_module
 
-        return trained_module(model.network.embedding, model.weights | model.shown)
+        return trained_module(
+            model.network.embedding, model.folds[0].weights | model.output_weights
+        )
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: ``age_emb0``, ..., ``t_trend``; or ``row0``, ``row1``, ..."""

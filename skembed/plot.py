@@ -11,10 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from sklearn.decomposition import PCA
 
+from ._ensemble.inspection import category_vectors, trace
+from ._ensemble.model import best_epoch
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
-from ._model.fitted import best_epoch
-from ._model.groups.base import Span
+from ._network.groups.base import Span
 
 __all__ = ["plot_categories", "plot_embedding", "plot_history"]
 
@@ -48,7 +49,7 @@ def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None
     name = model.schema.names[j]
     if j in model.schema.blank:
         raise ValueError(f"Column {name!r} was all missing at fit, so there is nothing to draw.")
-    stages = model.trace(j, span)
+    stages = trace(model, j, span)
     if stages is None:
         raise ValueError(f"Column {name!r} is categorical. Use plot_categories.")
 
@@ -94,7 +95,7 @@ def plot_categories(
     -------
     matplotlib.axes.Axes
     """
-    vectors, counts = fitted_state(pipe).category_vectors(column)
+    vectors, counts = category_vectors(fitted_state(pipe), column)
     points = np.zeros((len(vectors), 2))
     if len(vectors) > 1:
         n_components = min(2, *vectors.shape)
@@ -161,7 +162,7 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
             ax.plot(epochs, [entry[key] for entry in model.history], marker=".", label=label)
     if "validation_loss" in model.history[0]:
         ax.axvline(best_epoch(model.history), color="0.5", linestyle=":", label="weights kept")
-    ax.set(xlabel="epoch", ylabel=model.task.loss_name)
+    ax.set(xlabel="epoch", ylabel=model.spec.task.loss_name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
     return ax

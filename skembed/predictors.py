@@ -1,31 +1,32 @@
 """The network of ``TabEmbedPipeline``, used as a regressor or a classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, column_or_1d
 
-from ._data.chunks import Chunk, Dataset
+from ._data.chunks import Chunk
+from ._data.class_weights import CLASS_WEIGHT, class_weigher
+from ._data.dataset import Dataset
 from ._data.holdout import Splitter
-from ._data.memory import LoadedData
-from ._estimator import fitted_state
+from ._data.target import ClassCodes
+from ._ensemble.model import FittedModel
+from ._estimator import fitted_state, with_fit
 from ._learner.estimator import Learner
-from ._learner.scoring import SCORING, Judge, Scoring
-from ._model.classification import LogLoss
-from ._model.fitted import FittedModel
-from ._model.regression import LOSSES, Pinball
-from ._model.tasks import Task
+from ._learner.scoring import SCORING, Scoring, ValidationScorer
+from ._network.tasks.base import Task
+from ._network.tasks.classification import LogLoss
+from ._network.tasks.regression import LOSSES, Pinball
 from ._persistence.state import public
-from ._stats.class_weights import CLASS_WEIGHT, class_weigher
-from ._stats.own_scaler import Transformer
-from ._stats.target import ClassCodes
 from ._utils import rules
 from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
-from .config._forms import BackboneLike, EmbeddingLike
+from .config._resolve import BackboneLike, EmbeddingLike
+from .preprocessing.scaling._scalers import Transformer
 
 _QUANTILE = rules.number(0, 1)
 
@@ -40,7 +41,6 @@ class _Predictor(Learner):
         | rules.NONE,
         "scoring": SCORING,
     }
-    _predicts = True
 
     def __init__(
         self,
@@ -99,36 +99,12 @@ class _Predictor(Learner):
         self.n_jobs = n_jobs
         self.scoring = scoring
 
-    def _judge(self) -> Judge | None:
+    def _scorer(self) -> ValidationScorer | None:
         if self.scoring == "loss":
             return None
         from sklearn.metrics import check_scoring
 
-        return Judge(check_scoring(self, self.scoring), self._with_model)
-
-    def _with_model(self, model: FittedModel) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__ = vars(self).copy()
-        other._adopt(model)
-        return other
-
-    def _count_folds(self, data: Dataset, given: Dataset | None) -> int | str:
-        obstacles = {
-            "X_val": given is not None,
-            "pretrained": self.pretrained is not None,
-            "skembed.dask.fit": not isinstance(data, LoadedData),
-            f"validation={self.validation!r}": self.validation != "auto",
-            f"validation_fraction={self.validation_fraction}": self.validation_fraction != 0.1,
-        }
-        obstacle = next((name for name, applies in obstacles.items() if applies), None)
-        if obstacle is None:
-            return self.n_folds
-        if self.n_folds not in ("auto", 1):
-            raise ValueError(
-                f"n_folds={self.n_folds} conflicts with {obstacle}, under which one network is "
-                "trained. Leave one of them out."
-            )
-        return 1
+        return ValidationScorer(check_scoring(self, self.scoring), partial(with_fit, self))
 
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         if y is None:
@@ -266,7 +242,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         """R², or for a list of quantiles their mean D² pinball score."""
         from sklearn.metrics import d2_pinball_score
 
-        quantiles = getattr(fitted_state(self).task, "quantile", None)
+        quantiles = getattr(fitted_state(self).spec.task, "quantile", None)
         if not isinstance(quantiles, list):
             return super().score(X, y, sample_weight)
         pairs = zip(self.predict(X).T, quantiles, strict=True)
@@ -381,8 +357,8 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
         return class_weigher(self.class_weight, task.coding, data)
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
-        assert isinstance(fitted.task, LogLoss)
-        return super()._fitted_attributes(fitted) | {"classes_": fitted.task.coding.classes}
+        assert isinstance(fitted.spec.task, LogLoss)
+        return super()._fitted_attributes(fitted) | {"classes_": fitted.spec.task.coding.classes}
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """Probabilities of shape (n_rows, n_classes), in the order of ``classes_``."""

@@ -33,6 +33,7 @@ PUBLIC = [
 
 
 # MLflow warns of its own type hints as it is imported.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Any type hint is inferred")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_page(page, tmp_path, monkeypatch):

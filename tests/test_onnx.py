@@ -33,9 +33,10 @@ from skembed import (
     TabEmbedPipeline,
     TemporalFeaturizer,
 )
+from skembed._ensemble.fold import BoundFold
 from skembed._estimator import fitted_state
-from skembed._model.encoder import encode_table
-from skembed._model.network import BoundNetwork
+from skembed._network.encoder import encode_table
+from skembed._network.network import BoundNetwork
 from skembed._utils.ops import ACTIVATIONS
 from skembed.nn._ops import TorchOps
 
@@ -72,9 +73,13 @@ def assert_exports(estimator, X, tolerance=1e-4):
 def in_torch(estimator, X):
     """What training computes."""
     model = fitted_state(estimator)
-    inputs = encode_table(model.encodings, model.schema.read(X, ""))
-    arrays = {k: torch.tensor(v) for k, v in (model.weights | model.network.constants()).items()}
-    network = BoundNetwork(model.network, TorchOps(), arrays, model.linear)
+    inputs = encode_table(model.spec.encodings, model.schema.read(X, ""))
+    arrays = {
+        k: torch.tensor(v) for k, v in (model.folds[0].weights | model.network.constants()).items()
+    }
+    network = BoundFold(
+        BoundNetwork(model.network, TorchOps(), arrays), model.folds[0].linear, model.blend
+    )
     inputs = {name: torch.tensor(array) for name, array in inputs.items()}
     return network, inputs
 
@@ -104,6 +109,7 @@ def training_and_new_rows(draw, dtypes):
     return table[:30], table[22:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPES)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(tables=training_and_new_rows(list(CELLS)), data=st.data())
@@ -138,26 +144,29 @@ def test_preprocessors_agree(name, data):
     assert_exports(make(name).fit(X), new, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name",
-    [
-        "binner_tree",
-        "binner_ordinal",
-        "vocabulary_rare",
-        "zscore_filled",
-        "temporal_zoned",
-        "tree_bins",
-        "gated",
-        "two_targets",
-        "no_trend",
-        "unscaled",
-    ],
+    "path",
+    [path for path, _ in stored_models.fixtures() if path.stem != "own_scaler"],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
-def test_stored_models_export(name):
-    estimator = stored_models.load(stored_models.FIXTURES / "format_1_more" / f"{name}.joblib")
-    assert_exports(estimator, stored_models.columns_for(estimator, stored_models.rows()))
+def test_stored_models_export(path):
+    estimator = stored_models.load(path)
+    # A graph knows only the texts that were fitted.
+    rows = stored_models.rows().assign(title=stored_models.training_table()[0]["title"][:12])
+    X = stored_models.columns_for(estimator, rows)
+    if isinstance(X, np.ndarray):
+        X = pd.DataFrame(X).add_prefix("x")
+    if "written" in X:
+        X = X.assign(written=pd.to_datetime(X["written"], dayfirst=True))
+        if isinstance(estimator, TemporalFeaturizer):
+            X = X.assign(written=X["written"].dt.tz_localize(estimator.timezone))
+    if "text" in path.stem or path.stem == "spelled":
+        X = X[X.get("city", X.iloc[:, 0]).isin(["Oslo", "Rome", "Lima", *rows["title"]])]
+    assert_exports(estimator, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frequency", ["D", "W", "MS", "QE"])
 def test_a_panels_levels_and_calendar_are_inside_the_graph(frequency):
     dates = pd.DataFrame({"t": pd.date_range("2001", "2005", freq=frequency)})
@@ -170,6 +179,7 @@ def test_a_panels_levels_and_calendar_are_inside_the_graph(frequency):
     assert_exports(model, new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [["no", "yes"], [3, 7], [False, True]])
 def test_the_classifier_gives_its_labels(labels):
     X = pd.DataFrame({"label": [0.0, 1.0] * 30})
@@ -226,13 +236,14 @@ def test_what_cannot_be_exported_is_refused():
 def test_fitted_text_is_exact_and_new_text_is_warned_of():
     X, y = job_titles()
     pipe = small(config={"by_column": {"age": "periodic"}}).fit(X, y)
-    with pytest.warns(UserWarning, match=r"cannot spell.*\['title'\]"):
+    with pytest.warns(UserWarning, match=r"cannot make n-grams.*\['title'\]"):
         run = exported(pipe)
     assert_same(run(X)["features"], pipe.transform(X), 1e-4)
     new = run(X[:1].assign(title="Chief Cook"))["features"]
     assert_same(new, pipe.transform(X[:1].assign(title=None)), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["quantile", "poisson"])
 def test_other_losses_and_every_fold_are_exported(loss):
     X, y = mixed_table()

@@ -90,6 +90,7 @@ def test_column_transformer():
     assert_same(frame.iloc[:, :33], small(config="linear").fit_transform(X[["city", "when"]], Y))
 
 
+@pytest.mark.slow
 def test_grid_search_in_parallel_equals_serial():
     grid = [
         {"tabembedpipeline__embedding_config": [{"embedding_type": name} for name in TYPES]},

@@ -1,4 +1,4 @@
-"""Which rows validate."""
+"""Chooses the rows that are held out of training, to validate it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._utils import rules
 from .chunks import Chunk
-from .copies import identities, mix
+from .copies import mix, row_hashes
 
 VALIDATION = (
     rules.one_of("auto", "random", "last")
@@ -19,13 +19,7 @@ VALIDATION = (
     )
     | rules.NONE
 )
-# "auto" validates on at least this many rows, and trains on all of a smaller table than this.
-_MIN_AUTO_ROWS, _MIN_AUTO_TABLE = 5, 25
-# It doubles a share that gives fewer rows than this, which may all be easy ones.
-_AMPLE_ROWS = 100
-# On more rows than this, folds gain little and cost much.
-_AUTO_FOLDS, _MAX_FOLDED_TABLE = 5, 20_000
-# In time, validation takes its share from each run of this many stretches.
+# In time, validation takes its share from each run of this many time blocks.
 _RUN = 10
 
 
@@ -39,29 +33,20 @@ class Splitter(Protocol):
 
 @dataclass(frozen=True)
 class Holdout:
-    """The ``validation`` parameters of one fit."""
+    """The way in which one fit holds rows out."""
 
     validation: str | Splitter | None
-    fraction: float
+    # From a table's number of rows, how many of them validate a single network.
+    size: Callable[[int], int]
     seed: int
     # The class of each row, if the task has classes.
     strata: Callable[[Chunk], np.ndarray | None]
-    n_folds: int | str = 1
+    n_folds: int = 1
     # Whether any column is numerical.
     has_numbers: bool = True
-    # Under "auto", whole stretches of time are held out: rows that are close in time share
-    # conditions, so a random share of them would reward memorising particular days.
-    stretches: Callable[[Chunk], np.ndarray] | None = None
-
-    def size(self, n_rows: int) -> int:
-        """How many rows validate a single network."""
-        size = round(self.fraction * n_rows)
-        if self.validation is None:
-            return 0
-        if self.validation == "auto":
-            size = max(size, min(2 * size, _AMPLE_ROWS))
-            return min(max(size, _MIN_AUTO_ROWS), n_rows - 1) if n_rows >= _MIN_AUTO_TABLE else 0
-        return min(max(size, 1), n_rows - 1)
+    # Numbers each row's block of time, if whole blocks are held out. Rows that are close in time
+    # share conditions, so a random share of them would reward memorising particular days.
+    time_blocks: Callable[[Chunk], np.ndarray] | None = None
 
     def split_by_splitter(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the training rows and of the validation rows."""
@@ -71,72 +56,78 @@ class Holdout:
         *_, last = self.validation.split(np.empty((chunk.table.n_rows, 1)), y, chunk.groups)
         return np.asarray(last[0]), np.asarray(last[1])
 
-    def held(self, chunk: Chunk) -> list[np.ndarray]:
-        """For each fold, a mask of the rows that validate it."""
+    def method(self, has_groups: bool = False) -> str:
+        """The name that ``settings_`` gives to this way of choosing the rows."""
+        if self.validation == "last":
+            return "last"
+        return "groups" if has_groups else "time blocks" if self.time_blocks else "random"
+
+    def held(self, chunk: Chunk) -> tuple[list[np.ndarray], str]:
+        """For each fold a mask of the rows that validate it, and the ``method`` that chose them.
+
+        There are fewer than ``n_folds`` if there are too few rows or groups to go round.
+        """
         n_rows = chunk.table.n_rows
         size = self.size(n_rows)
         if self.validation == "last" and size and chunk.groups is not None:
             raise ValueError("validation='last' cannot keep groups together. Use 'random'.")
-        is_auto = isinstance(self.n_folds, str)
-        wanted = _auto_folds(n_rows) if isinstance(self.n_folds, str) else self.n_folds
-        if wanted == 1 and (not size or self.validation == "last"):
-            return [np.arange(n_rows) >= n_rows - size]
+        if self.n_folds == 1 and (not size or self.validation == "last"):
+            return [np.arange(n_rows) >= n_rows - size], self.method()
         labels = self.strata(chunk)
         classes = np.zeros(n_rows, np.intp) if labels is None else pd.factorize(labels)[0]
-        units, is_in_time = self._units(chunk), bool(self.stretches) and chunk.groups is None
-        folds = _deal(units, classes, wanted, size, np.random.default_rng(self.seed), is_in_time)
+        units, is_in_time = self._units(chunk), bool(self.time_blocks) and chunk.groups is None
+        rng = np.random.default_rng(self.seed)
+        folds = _assign_folds(units, classes, self.n_folds, size, rng, is_in_time)
         if is_in_time:
-            expected = size if wanted == 1 else n_rows // wanted
-            if len(folds) < wanted or any(self.is_lopsided(f.sum(), expected) for f in folds):
-                return replace(self, stretches=None).held(chunk)
-        if len(folds) < wanted and not is_auto and wanted > 1:
-            raise ValueError(
-                f"n_folds={wanted} needs as many rows, or groups of rows, that can be held out, "
-                f"but there are {len(folds)}. Lower n_folds."
-            )
-        return folds or [np.zeros(n_rows, bool)]
+            expected = size if self.n_folds == 1 else n_rows // self.n_folds
+            if len(folds) < self.n_folds or any(
+                self.is_unbalanced(f.sum(), expected) for f in folds
+            ):
+                return replace(self, time_blocks=None).held(chunk)
+        return folds or [np.zeros(n_rows, bool)], self.method(chunk.groups is not None)
 
     def _units(self, chunk: Chunk) -> np.ndarray:
-        """A number from 0 for each set of rows that stay together; -1 for rows that must train."""
+        """Number the sets of rows that stay together, from 0. Rows that must train get -1."""
         if chunk.groups is not None:
             return _numbered(pd.factorize(chunk.groups)[0], pd.isna(chunk.groups))
-        if self.stretches is None:
-            return pd.factorize(identities(chunk, self.has_numbers))[0]
-        stretches = self.stretches(chunk)
-        return np.where(stretches == np.inf, -1, _numbered(stretches, np.isnan(stretches)))
+        if self.time_blocks is None:
+            return pd.factorize(row_hashes(chunk, self.has_numbers))[0]
+        time_blocks = self.time_blocks(chunk)
+        return np.where(time_blocks == np.inf, -1, _numbered(time_blocks, np.isnan(time_blocks)))
 
     def holds(self, size: int, n_rows: int, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
-        """Which rows of a chunk are among about ``size`` held out of a table of ``n_rows``.
+        """A mask of the chunk's rows that are held out, if about ``size`` of the table's ``n_rows``
+        are.
 
-        A row's side follows from its cells, since a Dask partition may come in any order.
+        Whether a row is held out follows from its cells, since a Dask partition may come in any
+        order.
         """
         if self.validation == "last":
             return positions >= n_rows - size
-        stretches = self.stretches(chunk) if self.stretches else np.full(chunk.table.n_rows, np.nan)
-        hashes, is_undated = pd.util.hash_array(stretches), np.isnan(stretches)
+        time_blocks = (
+            self.time_blocks(chunk) if self.time_blocks else np.full(chunk.table.n_rows, np.nan)
+        )
+        hashes, is_undated = pd.util.hash_array(time_blocks), np.isnan(time_blocks)
         if is_undated.any():
-            hashes = np.where(is_undated, identities(chunk, self.has_numbers, positions[0]), hashes)
-        return (mix(hashes, self.seed) / 2**64 < size / n_rows) & (stretches != np.inf)
+            hashes = np.where(is_undated, row_hashes(chunk, self.has_numbers, positions[0]), hashes)
+        return (mix(hashes, self.seed) / 2**64 < size / n_rows) & (time_blocks != np.inf)
 
-    def is_lopsided(self, n_held: int, size: int) -> bool:
-        """Whether stretches of time are too few or uneven to hold out about ``size`` rows."""
-        return self.stretches is not None and not size / 2 <= n_held <= size * 1.5
-
-
-def spread_evenly(n_items: int, n_lots: int, rng: np.random.Generator) -> np.ndarray:
-    """A random lot for each item, such that each run of ``n_lots`` items has every lot."""
-    return rng.random((-(-n_items // n_lots), n_lots)).argsort(axis=1).ravel()[:n_items]
+    def is_unbalanced(self, n_held: int, size: int) -> bool:
+        """Whether time blocks are too few or uneven to hold out about ``size`` rows."""
+        return self.time_blocks is not None and not size / 2 <= n_held <= size * 1.5
 
 
-def _auto_folds(n_rows: int) -> int:
-    return _AUTO_FOLDS if _MIN_AUTO_TABLE <= n_rows <= _MAX_FOLDED_TABLE else 1
+def spread_evenly(n_items: int, n_parts: int, rng: np.random.Generator) -> np.ndarray:
+    """Assign each item at random to one of ``n_parts``, such that every run of ``n_parts``
+    neighbouring items reaches all of them."""
+    return rng.random((-(-n_items // n_parts), n_parts)).argsort(axis=1).ravel()[:n_items]
 
 
 def _numbered(keys: np.ndarray, is_alone: np.ndarray) -> np.ndarray:
     return np.where(is_alone, len(keys) + np.arange(len(keys)), pd.factorize(keys, sort=True)[0])
 
 
-def _deal(
+def _assign_folds(
     units: np.ndarray,
     classes: np.ndarray,
     n_folds: int,
@@ -144,8 +135,10 @@ def _deal(
     rng: np.random.Generator,
     is_in_time: bool,
 ) -> list[np.ndarray]:
-    """Masks of the folds that get any rows, or one of about ``size`` rows, each with its share of
-    every class."""
+    """A mask of the held-out rows of each fold that gets any. Each has its share of every class.
+
+    Rows with the same number in ``units`` stay together. A single fold gets about ``size`` rows.
+    """
     is_free = units >= 0
     if not is_free.any():
         return []
@@ -156,7 +149,7 @@ def _deal(
     np.minimum.at(strata, codes, rarity[classes[is_free]])
     draws = rng.random(len(strata))
     if is_in_time:
-        # So that no one spell decides when to stop.
+        # So that no single period decides when to stop.
         draws += spread_evenly(len(draws), _RUN, rng)
     order = np.lexsort((draws, strata))
     strata, sizes = strata[order], np.bincount(codes)[order]
@@ -175,6 +168,6 @@ def _deal(
 
 
 def _keep_classes(is_held: np.ndarray, units: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """A class that is held out entirely could not be learned."""
+    """Return a class to training if all of it is held out, since it could not be learned."""
     unlearnable = ~np.isin(classes, classes[~is_held])
     return is_held & ~np.isin(units, units[unlearnable])

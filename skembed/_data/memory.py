@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._table import Table
-from .chunks import Chunk, Encoded, Split, Summary
+from .chunks import Chunk, Summary
+from .dataset import Split
+from .encoded import Encoded
 from .holdout import Holdout
 
 
@@ -15,7 +17,7 @@ class LoadedData:
     """A ``Dataset`` of one chunk."""
 
     chunk: Chunk
-    # If some rows were dropped, all of them, since a splitter counts by their positions.
+    # If rows without weight were dropped, the rows as they were given: a splitter counts by those.
     given: Chunk | None = None
 
     @property
@@ -45,35 +47,41 @@ class LoadedData:
         return [function(self.chunk)]
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
-        chunk = self.chunk.weighed_by(weigh)
+        chunk = self.chunk.weighted_by(weigh)
         if chunk.weights is None or chunk.weights.all():
-            return LoadedData(chunk)
+            return LoadedData(chunk.cached())
         if not chunk.weights.any():
             raise ValueError("Every row has a weight of zero, by class_weight or sample_weight.")
-        return LoadedData(chunk.rows(np.flatnonzero(chunk.weights)), chunk)
+        return LoadedData(chunk.rows(np.flatnonzero(chunk.weights)).cached(), chunk)
 
     def split(self, holdout: Holdout) -> list[Split]:
         if isinstance(holdout.validation, str | None):
-            sides = [(np.flatnonzero(~m), np.flatnonzero(m)) for m in holdout.held(self.chunk)]
-            return [_split(self.chunk, *rows) for rows in sides]
+            masks, method = holdout.held(self.chunk)
+            return [
+                _split(self.chunk, np.flatnonzero(~m), np.flatnonzero(m), method) for m in masks
+            ]
         given = self.given or self.chunk
         training, validation = holdout.split_by_splitter(given)
         if given.weights is not None:
-            training, validation = (r[given.weights[r] > 0] for r in (training, validation))
+            is_kept = given.weights > 0
+            position = np.cumsum(is_kept) - 1
+            training, validation = (position[r[is_kept[r]]] for r in (training, validation))
             if not len(training):
                 raise ValueError(
                     "Every training row has a sample_weight of zero, after validation rows are "
                     "set aside."
                 )
-        return [_split(given, training, validation)]
+        return [_split(self.chunk, training, validation, "splitter")]
 
     def epochs(
-        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int, width: int
+        self,
+        encode: Callable[[Chunk], Encoded[np.ndarray]],
+        seed: int,
+        encoded_sample: list[Encoded[np.ndarray]],
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
-        encoded = [encode(self.chunk)]
-        return lambda: iter(encoded)
+        return lambda: iter(encoded_sample)
 
 
-def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray) -> Split:
+def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray, method: str) -> Split:
     held = LoadedData(chunk.rows(validation)) if len(validation) else None
-    return Split(LoadedData(chunk.rows(training)), held)
+    return Split(LoadedData(chunk.rows(training)), held, method if held else None)

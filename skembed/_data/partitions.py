@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import dask
@@ -12,9 +12,11 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .._table import Table, read_table
-from .chunks import Chunk, Encoded, Source, Split, Summary, concatenate
+from .chunks import Chunk, ChunkList, Source, Summary
+from .dataset import Split
+from .encoded import Encoded, concatenate
+from .first_pass import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, run_first_pass
 from .holdout import Holdout, spread_evenly
-from .survey import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, survey_of
 
 # Training holds a buffer of about this many cells, from several partitions, so that sorted data
 # does not pull the network towards whichever partition came last.
@@ -31,7 +33,7 @@ RowFilter = Callable[[Chunk, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class _Reading:
-    """Which rows of a partition count, and for how much."""
+    """The filters that pick a partition's rows, and the function that weights them."""
 
     filters: tuple[RowFilter, ...] = ()
     weigh: Callable[[Chunk], np.ndarray] | None = None
@@ -40,7 +42,7 @@ class _Reading:
         return replace(self, filters=(*self.filters, row_filter))
 
     def chunk(self, pair: Pair, positions: np.ndarray) -> Chunk | None:
-        chunk = Chunk.of(read_table(pair[0]), pair[1]).weighed_by(self.weigh)
+        chunk = Chunk.of(read_table(pair[0]), pair[1]).weighted_by(self.weigh)
         masks = [choose(chunk, positions) for choose in self.filters]
         masks += [] if chunk.weights is None else [chunk.weights > 0]
         chunk = chunk.rows(np.flatnonzero(np.all(masks, axis=0))) if masks else chunk
@@ -71,7 +73,7 @@ def _on_side(is_held: bool, holds: RowFilter, chunk: Chunk, positions: np.ndarra
 
 
 def _is_sorted(targets: list[np.ndarray | None]) -> bool:
-    """Whether these samples of the target, one for each partition, differ much."""
+    """Whether the table seems sorted by its target, given a sample of it from each partition."""
     samples = [some for some in targets if some is not None and len(some) > 1]
     if not samples:
         return False
@@ -87,26 +89,20 @@ class _Partition(NamedTuple):
 
 
 @dataclass
-class _Loaded:
-    """Chunks in this process. Any that are ``pending`` come along with the next pass."""
+class _Pending(ChunkList):
+    """Chunks that Dask has yet to compute. They come along with the next pass over the table."""
 
-    chunks: list[Chunk]
-    pending: tuple[Delayed, ...] = ()
+    tasks: tuple[Delayed, ...] = ()
 
     def load_beside(self, task: Delayed | None) -> Summary:  # type: ignore[type-var]
-        result, *loaded = dask.compute(task, *self.pending)
-        self.chunks, self.pending = self.chunks + _flat(loaded), ()
+        result, *loaded = dask.compute(task, *self.tasks)
+        self.chunks, self.tasks = self.chunks + _flat(loaded), ()
         return result
 
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        if self.pending:
+        if self.tasks:
             self.load_beside(None)
-        return list(map(function, self.chunks))
-
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
-        return reduce(merge, map(summarise, self.chunks))
+        return super().gather(function)
 
 
 @dataclass(frozen=True)
@@ -122,7 +118,7 @@ class Partitions:
     targets: list[Chunk] | None
     reading: _Reading = _Reading()
     # The validation rows, if these are the training rows.
-    held: _Loaded | None = None
+    held: _Pending | None = None
 
     @staticmethod
     def header_of(X: dd.DataFrame) -> Table:
@@ -131,7 +127,7 @@ class Partitions:
     @classmethod
     def of(cls, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None) -> Self:
         header, pairs = cls.header_of(X), pairs_of(X, y)
-        lengths, drawn, distinct = survey_of(pairs)
+        lengths, drawn, distinct = run_first_pass(pairs)
         if not sum(lengths):
             raise ValueError("Found a table with 0 sample(s), while a minimum of 1 is required.")
         starts = (np.cumsum(lengths) - lengths).tolist()
@@ -145,8 +141,10 @@ class Partitions:
         return sum(part.length for part in self.parts)
 
     @cached_property
-    def _sampled(self) -> _Loaded:
-        return _Loaded([chunk for piece in self.sample if (chunk := self.reading.chunk(*piece))])
+    def _sampled(self) -> ChunkList:
+        return ChunkList(
+            [chunk.cached() for piece in self.sample if (chunk := self.reading.chunk(*piece))]
+        )
 
     @property
     def n_rows(self) -> int:
@@ -157,7 +155,7 @@ class Partitions:
         return self._sampled
 
     def distinct_targets(self) -> Source:
-        return _Loaded(self.targets) if self.targets else self
+        return ChunkList(self.targets) if self.targets else self
 
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         return self._sampled.gather(function)
@@ -170,7 +168,7 @@ class Partitions:
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
         task = merged_in_pairs(self._tasks(summarise, self.reading), partial(_merge_present, merge))
-        found: list[Summary] = (self.held or _Loaded([])).load_beside(task)
+        found: list[Summary] = (self.held or _Pending([])).load_beside(task)
         return found[0]
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> Self:
@@ -186,32 +184,36 @@ class Partitions:
         if not size:
             return [Split(self, None)]
         if size < holdout.size(self._length):
-            # So small a share would be only a few stretches of time.
-            holdout = replace(holdout, stretches=None)
+            # So small a share would be only a few time blocks.
+            holdout = replace(holdout, time_blocks=None)
         holds = partial(holdout.holds, size, self._length)
         trains, validates = (self.reading.only(partial(_on_side, b, holds)) for b in (False, True))
-        held = _Loaded([], tuple(self._tasks(replace, validates)))
+        held = _Pending([], tuple(self._tasks(replace, validates)))
         training = replace(self, reading=trains, held=held)
         n_held = self.n_rows - training.n_rows
-        if holdout.is_lopsided(n_held, size):
-            return self.split(replace(holdout, stretches=None))
+        if holdout.is_unbalanced(n_held, size):
+            return self.split(replace(holdout, time_blocks=None))
         has_both = training.n_rows and (n_held or size == SAMPLE_ROWS)
-        return [Split(training, held) if has_both else Split(self, None)]
+        return [Split(training, held, holdout.method()) if has_both else Split(self, None)]
 
     def epochs(
-        self, encode: Callable[[Chunk], Encoded[np.ndarray]], seed: int, width: int
+        self,
+        encode: Callable[[Chunk], Encoded[np.ndarray]],
+        seed: int,
+        encoded_sample: list[Encoded[np.ndarray]],
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
         def load(tasks: list[Delayed]) -> Encoded[np.ndarray] | None:
             present: list[Encoded[np.ndarray]] = _flat(dask.compute(*tasks))
             return concatenate(present) if present else None
 
+        width = encoded_sample[0].width
         buffer_rows = max(_BUFFER_CELLS // max(self.header.n_columns, width // _CELL_WIDTH), 1)
         if self._length <= buffer_rows:
             encoded = [load(self._tasks(encode, self.reading))]
             return lambda: filter(None, encoded)
         # A partition is read once an epoch, unless it would fill too much of the buffer.
         n_buffers = math.ceil(self._length / buffer_rows)
-        is_sorted = _is_sorted([rows.target for rows in self.gather(encode)])
+        is_sorted = _is_sorted([rows.target for rows in encoded_sample])
         longest = max(part.length for part in self.parts) * (_MIXED_PARTITIONS if is_sorted else 1)
         n_stripes = min(math.ceil(longest / buffer_rows), n_buffers)
         stripes = (self.reading.only(partial(_in_stripe, i, n_stripes)) for i in range(n_stripes))
@@ -220,8 +222,10 @@ class Partitions:
         rng = np.random.default_rng(seed)
 
         def epoch() -> Iterator[Encoded[np.ndarray]]:
-            lots = spread_evenly(len(pieces), n_buffers, rng)
-            buffers = ([pieces[i] for i in np.flatnonzero(lots == lot)] for lot in range(n_buffers))
+            buffer_of = spread_evenly(len(pieces), n_buffers, rng)
+            buffers = (
+                [pieces[i] for i in np.flatnonzero(buffer_of == b)] for b in range(n_buffers)
+            )
             return filter(None, map(load, buffers))
 
         return epoch

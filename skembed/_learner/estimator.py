@@ -1,9 +1,8 @@
 """The estimator that ``TabEmbedPipeline`` and the predictors extend."""
 
+import copy
 import re
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,40 +10,32 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._data.chunks import Chunk, Dataset, Split
-from .._data.holdout import VALIDATION, Holdout, Splitter
+from .._data.chunks import Chunk
+from .._data.dataset import Dataset
+from .._data.holdout import VALIDATION, Splitter
 from .._data.memory import LoadedData
+from .._ensemble.inspection import category_vectors, describe_columns, fitted_preprocessors
+from .._ensemble.model import FittedModel, History
 from .._estimator import TableEstimator, fitted_state
-from .._model.blueprint import Blueprint, SplitsBy, fit_groups, missing_shares, stretches_of, survey
-from .._model.fitted import FittedModel, History
-from .._model.groups.base import FitContext
-from .._model.groups.times import named_times, with_layouts
-from .._model.layers.backbones import BACKBONES
-from .._model.layers.base import built_from
-from .._model.schedule import Schedule
-from .._model.tasks import Task
-from .._stats.census import CENSUS_RULES, Census
-from .._stats.own_scaler import SCALER, Transformer
-from .._stats.written import settle_numbers
-from .._table import NUMERICAL, Schema, declared_roles, read_table, warn_of_file_faults
+from .._network.tasks.base import Task
+from .._table import Schema, read_table, warn_of_file_faults
 from .._utils import rules
 from .._utils.torch_needed import require_torch
 from .._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
-from ..config._forms import (
+from ..config._nested import with_backbone_params, with_embedding_params
+from ..config._resolve import (
     BACKBONE,
     EMBEDDING_CONFIG,
     BackboneLike,
     EmbeddingLike,
-    resolve_backbone,
-    resolve_embedding,
-    with_backbone_params,
-    with_embedding_params,
 )
-from .pretrained import inherited, pretrained_model, unwrap, without_ancestors
-from .scoring import Judge
+from ..preprocessing.scaling._custom import SCALER
+from ..preprocessing.scaling._scalers import Transformer
+from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
+from .fit import fit_model
+from .pretrained import retrain_model, unwrap, without_ancestors
+from .scoring import ValidationScorer
 
-# At the full rate, a few labelled rows soon erase what was learned without a target.
-_FINE_TUNING_PACE = 1 / 3
 _AUTO = rules.one_of("auto")
 _NESTED: dict[str, Callable[..., object]] = {
     "embedding_config": with_embedding_params,
@@ -59,7 +50,7 @@ class Learner(TableEstimator[FittedModel]):
         "embedding_config": EMBEDDING_CONFIG,
         "backbone": BACKBONE,
         "scaler": SCALER,
-        **CENSUS_RULES,
+        **VOCABULARY_RULES,
         "text": _AUTO | rules.COLUMNS,
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),
@@ -80,7 +71,6 @@ class Learner(TableEstimator[FittedModel]):
         "random_state": rules.RANDOM_STATE,
         "verbose": rules.BOOL | rules.integer(0),
     }
-    _predicts: ClassVar[bool] = False
     history_: History
     n_iter_: int
     task_: str | None
@@ -159,11 +149,8 @@ class Learner(TableEstimator[FittedModel]):
     def _weigher(self, task: Task, data: Dataset) -> Callable[[Chunk], np.ndarray] | None:
         return None
 
-    def _judge(self) -> Judge | None:
+    def _scorer(self) -> ValidationScorer | None:
         return None
-
-    def _count_folds(self, data: Dataset, given: Dataset | None) -> int | str:
-        return 1
 
     def _uses_target(self) -> bool:
         return True
@@ -210,101 +197,17 @@ class Learner(TableEstimator[FittedModel]):
 
     def _learn(self, data: Dataset, given: Dataset | None = None) -> FittedModel:
         require_torch(f"Fitting a {type(self).__name__}")
-        from .._training.folds import train_folds
-
-        seed = rules.draw_seed(self.random_state)
-        schema, task = Schema.of(data.header, self.missing_values), self._choose_task(data)
+        task = self._choose_task(data)
         for rows in filter(None, (data, given)):
             task.check(rows)
         data = data.weighted(self._weigher(task, data))
-        n_folds = self._count_folds(data, given)
-        holdout = Holdout(self.validation, self.validation_fraction, seed, task.strata, n_folds)
-        splits_by = partial(_splits, data, given, holdout)
-        schedule = self._schedule(seed, given is None and self.validation == "auto")
-        if self.pretrained is not None:
-            return self._retrain(data, schema, task, splits_by, schedule)
-        folds = self._design(data, schema, task, splits_by, seed)
-        folds = [(blueprint.aimed_at(task, split.training), split) for blueprint, split in folds]
-        return train_folds(folds, schedule, {}, getattr(self, "n_jobs", None))
-
-    def _retrain(
-        self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, schedule: Schedule
-    ) -> FittedModel:
-        from .._training.folds import train_folds
-
-        source = pretrained_model(self, data.header)
-        blueprint, task = source.reused(schema), task.fitted_on(data.sampled())
-        schema, is_untrained = blueprint.schema, self.max_epochs == 0
-        keeps_head = self._predicts and unwrap(self.pretrained)._predicts
-        keeps_head = keeps_head and task.continues(source.task)
-        if keeps_head and is_untrained:
-            return replace(source, schema=schema, history=[], other_folds=())
-        start = {k: v for k, v in source.weights.items() if not k.startswith("head.")}
-        start |= {k: source.weights[k] for k in ("head.weight", "head.bias") if keeps_head}
-        if is_untrained:
-            schedule = replace(schedule, calibrates=False)
-        else:
-            limits = (inherited(self, name) for name in ("min_frequency", "max_categories"))
-            census = Census(schema, [column.role for column in schema.columns], *limits)
-            counts = census.summarise(data, schema.blank)
-            vocabulary, config = census.extend(source.vocabulary, counts), resolve_embedding(None)
-            context = FitContext(
-                schema, vocabulary, counts, config, None, task, schedule.seed, data
-            )
-            blueprint, start = blueprint.renewed(context, start)
-        if source.task.name is None and task.name is not None:
-            schedule = replace(schedule, learning_rate=self.learning_rate * _FINE_TUNING_PACE)
-        [split] = splits_by(schema, stretches_of(blueprint.groups, schema))
-        model = train_folds([(blueprint.aimed_at(task, split.training), split)], schedule, start)
-        if is_untrained:
-            return replace(model, row_softening=source.row_softening, shown=source.shown)
-        return model
-
-    def _design(
-        self, data: Dataset, schema: Schema, task: Task, splits_by: SplitsBy, seed: int
-    ) -> list[tuple[Blueprint, Split]]:
-        """A new model's blueprint for each fold, and that fold's rows."""
-        config = resolve_embedding(self.embedding_config)
-        backbone = built_from(resolve_backbone(self.backbone), BACKBONES)
-        times = [*([] if self.time is None else self.time), *(named_times(config, schema) or [])]
-        is_text_auto = isinstance(self.text, str)
-        named_text = () if is_text_auto or self.text is None else self.text
-        text = [schema.position(column, "text") for column in named_text]
-        categorical = [*([] if self.categorical is None else self.categorical), *text]
-        declared = declared_roles(
-            schema.names, numerical=self.numerical, categorical=categorical, time=times
-        )
-        schema = with_layouts(schema, declared, config, data)
-        schema = settle_numbers(schema, data.sampled(), declared)
-        census = Census(schema, declared, self.min_frequency, self.max_categories)
-        schema, vocabulary, counts = survey(census, data, None if is_text_auto else text)
-        context = FitContext(schema, vocabulary, counts, config, self.scaler, task, seed, data)
-        return [
-            (Blueprint(schema, groups, task, backbone, missing_shares(counts)), split)
-            for groups, split in fit_groups(context, splits_by)
-        ]
-
-    def _schedule(self, seed: int, is_validation_auto: bool) -> Schedule:
-        return Schedule(
-            max_epochs=self.max_epochs,
-            patience=self.patience,
-            batch_size=self.batch_size,
-            learning_rate=self.learning_rate,
-            weight_decay=self.weight_decay,
-            token_dropout=self.token_dropout,
-            device=self.device,
-            verbose=self.verbose,
-            seed=seed,
-            rehearses_forecasts=is_validation_auto,
-            blends=is_validation_auto,
-            calibrates=not self._predicts,
-            judge=self._judge(),
-        )
+        fit = fit_model if self.pretrained is None else retrain_model
+        return fit(self, task, data, given, self._scorer())
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
         learned = {
             "history_": fitted.history,
-            "task_": fitted.task.name,
+            "task_": fitted.spec.task.name,
             "n_iter_": len(fitted.history),
         }
         return {**super()._fitted_attributes(fitted), **learned}
@@ -313,31 +216,37 @@ class Learner(TableEstimator[FittedModel]):
         attributes, record = super()._split_state()
         return attributes | {"pretrained": without_ancestors(self.pretrained)}, record
 
+    def _recorded_fit(self, attribute: str) -> tuple[FittedModel, dict[str, object]]:
+        model = fitted_state(self)
+        if model.settings is None:
+            raise AttributeError(
+                f"This {type(self).__name__} has no {attribute}, since it was stored by a release "
+                "of skembed that did not record it. Fit it again."
+            )
+        return model, model.settings
+
+    @property
+    def preprocessors_(self) -> list[tuple[str, BaseEstimator, list[str] | list[int]]]:
+        """Copies of the fitted preprocessors that feed the network, as (name, transformer,
+        columns)."""
+        return fitted_preprocessors(self._recorded_fit("preprocessors_")[0])
+
+    @property
+    def settings_(self) -> dict[str, object]:
+        """What each ``"auto"`` setting became in the fit."""
+        return copy.deepcopy(self._recorded_fit("settings_")[1])
+
     def describe_columns(self) -> pd.DataFrame:
         """A frame with a row for each input column.
 
         It gives the ``role``, the ``missing_share`` at fit, ``n_bins``, ``n_categories``, the
-        ``output_slice`` of the ``"columns"`` output, and whether it is spelled as ``text``.
+        ``output_slice`` of the ``"columns"`` output, and whether it is encoded as ``text``.
         """
-        return fitted_state(self).describe_columns()
+        return describe_columns(fitted_state(self))
 
     def category_embeddings(self, column: str | int) -> pd.DataFrame:
         """The vectors of a categorical column, by name or position, with a row for each category.
 
         The last row, ``"[UNK]"``, is for missing, unseen and rare values.
         """
-        return fitted_state(self).category_vectors(column)[0]
-
-
-def _splits(
-    data: Dataset,
-    given: Dataset | None,
-    holdout: Holdout,
-    schema: Schema,
-    stretches: Callable[[Chunk], np.ndarray] | None,
-) -> list[Split]:
-    if given is not None:
-        return [Split(data, given)]
-    stretches = stretches if holdout.validation == "auto" else None
-    has_numbers = bool(schema.positions(NUMERICAL))
-    return data.split(replace(holdout, stretches=stretches, has_numbers=has_numbers))
+        return category_vectors(fitted_state(self), column)[0]

@@ -1,21 +1,32 @@
-"""What a fit takes from ``pretrained``, and what a pickle keeps of it."""
+"""A fit that starts from ``pretrained``, and what a pickle keeps of that source."""
 
+import copy
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
+from .._data.dataset import Dataset
+from .._ensemble.model import FittedModel
 from .._estimator import fitted_state
-from .._model.fitted import FittedModel
+from .._network.groups.base import FitContext
+from .._network.tasks.base import Task
 from .._persistence.state import parameter_defaults
-from .._stats.census import CENSUS_RULES
-from .._table import Table
-from ..config._forms import resolve_backbone, resolve_embedding
+from .._table import Schema, Table
+from .._training.schedule import Scorer
+from .._utils import rules
+from ..config._resolve import resolve_backbone, resolve_embedding
+from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
+from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
+from .plan import plan_fit
 
+# At the full rate, a few labelled rows soon erase what was learned without a target.
+_FINE_TUNING_MULTIPLIER = 1 / 3
 # What the pretrained preprocessors and weights have fixed already.
-_INHERITED = ["embedding_config", "backbone", "scaler", "text", *CENSUS_RULES]
+_INHERITED = ["embedding_config", "backbone", "scaler", "text", *VOCABULARY_RULES]
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "embedding_config": resolve_embedding,
     "backbone": resolve_backbone,
@@ -48,7 +59,8 @@ def inherited(estimator: BaseEstimator, name: str) -> Any:
 
 
 def without_ancestors(pretrained: BaseEstimator) -> BaseEstimator:
-    """A stand-in that has what it inherited as its own parameters, and no ``pretrained``."""
+    """A copy of ``pretrained`` to store, without its own source. What it inherited from that source
+    becomes its own parameters."""
     source = unwrap(pretrained)
     if getattr(source, "pretrained", None) is None or not hasattr(source, "n_features_in_"):
         return pretrained
@@ -82,3 +94,49 @@ def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
                 f"Leave {name} at its default to inherit it."
             )
     return model
+
+
+def retrain_model(
+    estimator: BaseEstimator,
+    task: Task,
+    data: Dataset,
+    given: Dataset | None,
+    scorer: Scorer | None,
+) -> FittedModel:
+    """Fit one network that starts from the first fold of ``estimator.pretrained``."""
+    from .._training.folds import combine, train_folds
+
+    seed = rules.draw_seed(estimator.random_state)
+    source = pretrained_model(estimator, data.header)
+    fold, is_untrained = source.folds[0], estimator.max_epochs == 0
+    schema = source.schema.named_like(Schema.of(data.header, None))
+    spec = replace(fold.spec, schema=schema, task=task.fitted_on(data.sampled()), level=None)
+    predicts = all(hasattr(e, "predict") for e in (estimator, unwrap(estimator.pretrained)))
+    keeps_head = predicts and spec.task.continues(fold.spec.task)
+    start = {k: v for k, v in fold.weights.items() if not k.startswith("head.")}
+    start |= {k: fold.weights[k] for k in ("head.weight", "head.bias") if keeps_head}
+    if not is_untrained:
+        limits = {k: inherited(estimator, k) for k in ("min_frequency", "max_categories")}
+        vocabulary = copy.copy(spec.categories.preprocessor).set_params(**limits)
+        vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
+        spec, start = spec.extended(FitContext(data, schema, vocabulary, counts, task, seed), start)
+    plan = plan_fit(estimator, spec, data, given, seed, scorer)
+    if keeps_head and is_untrained:
+        fold = replace(fold, spec=replace(fold.spec, schema=schema))
+        model = replace(source, folds=(fold,), history=[])
+        return replace(model, settings=plan.settings(model))
+    [split], [schedule] = plan.splits, plan.schedules
+    if fold.spec.task.name is None and task.name is not None:
+        schedule = replace(schedule, learning_rate=schedule.learning_rate * _FINE_TUNING_MULTIPLIER)
+    trained = train_folds([spec.with_target(split.training)], [split], [schedule], start, None)
+    adapts_outputs = hasattr(estimator, "transform") and not is_untrained
+    model = combine(trained, adapts_outputs=adapts_outputs)
+    if not adapts_outputs:
+        kept = {k: fold.weights[k] for k in ("row_centre", "row_scale")}
+        model = replace(
+            model, folds=(replace(model.folds[0], weights=model.folds[0].weights | kept),)
+        )
+    if is_untrained:
+        # The embeddings stay exactly as the source gave them.
+        model = replace(source, folds=model.folds, blend=None, history=[])
+    return replace(model, settings=plan.settings(model))

@@ -1,4 +1,4 @@
-"""A scikit-learn scorer as the judge of each epoch."""
+"""The ``scoring`` parameter: a scikit-learn scorer that early stopping watches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from .._data.chunks import Chunk
-from .._model.fitted import FittedModel
-from .._stats.target import target_of
+from .._data.target import target_of
+from .._ensemble.model import FittedModel
 from .._utils import rules
 from .._utils.messages import quietly
 
@@ -30,9 +30,9 @@ SCORING = (
 
 
 @dataclass(frozen=True)
-class Judge:
+class ValidationScorer:
     scorer: Callable[..., float]
-    # The estimator, as it would be if it had fitted a model.
+    # Wraps a model as a fitted estimator, which is what a scorer takes.
     estimator_of: Callable[[FittedModel], BaseEstimator]
 
     def __call__(self, held: list[Chunk]) -> Callable[[FittedModel], float]:

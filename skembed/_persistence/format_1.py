@@ -1,7 +1,8 @@
 """The migration from format 1, in which a pickle held ``vars(estimator)``.
 
 It builds plain records, so it holds whatever becomes of the classes. A learner's state holds
-preprocessors, which have been loaded, and so migrated, before it.
+preprocessors, which have been loaded before it and so give records of the present format. The later
+migrations leave those as they are.
 """
 
 from typing import Any
@@ -169,7 +170,7 @@ def _learner(state: Record) -> Record:
     times = {
         "type": "gated_times",
         "positions": positions["time"],
-        "clocks": tuple(_record_of(f)["clocks"][0] for f in state["_parts"]["featurizers"]),
+        "clocks": tuple(_record_of(f)["columns"][0] for f in state["_parts"]["featurizers"]),
         "d_embeddings": tuple(branch["d_embedding"] for branch in architecture["temporal"]),
     }
     return {

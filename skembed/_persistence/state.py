@@ -8,13 +8,14 @@ from sklearn.base import BaseEstimator
 
 from .._utils.reference import with_shared_text
 from .format_1 import migrate_format_1
+from .format_2 import migrate_format_2
 
 State = dict[str, Any]
 Class = TypeVar("Class", bound=type)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # MIGRATIONS[n] takes a state in format n, and returns it in format n + 1.
-MIGRATIONS: dict[int, Callable[[State], State]] = {1: migrate_format_1}
+MIGRATIONS: dict[int, Callable[[State], State]] = {1: migrate_format_1, 2: migrate_format_2}
 
 
 def public(cls: Class) -> Class:

@@ -1,5 +1,6 @@
 """Tables in, typed columns out: the only code that knows the input containers."""
 
+from .cached import CachedTable
 from .cells import Column, Key, Markers, category_key, distinct
 from .containers import read_table
 from .files import warn_of_file_faults
@@ -22,6 +23,7 @@ __all__ = [
     "NUMERICAL",
     "TIME",
     "UNITS_PER_SECOND",
+    "CachedTable",
     "Column",
     "ColumnSpec",
     "Key",

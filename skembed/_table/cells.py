@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from numbers import Real
 from typing import TypeAlias
@@ -14,6 +14,8 @@ import pandas as pd
 # A one-dimensional NumPy array or pandas extension array.
 Column: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 Key: TypeAlias = str | int | float | bool | bytes | None
+# Splits a column, whose name it is given, into codes and values, as ``distinct`` does.
+Factorise: TypeAlias = Callable[[Column, str], tuple[np.ndarray, list[object]]]
 
 BOOLS = (bool, np.bool_)
 DURATIONS = (dt.timedelta, np.timedelta64)
@@ -75,7 +77,7 @@ def distinct(column: Column, name: str) -> tuple[np.ndarray, list[object]]:
 
 
 def parse_number(text: str) -> float | None:
-    """The number that ``text`` spells, or None."""
+    """``text`` as a number, or None if it is not one."""
     try:
         number = float(text)
     except ValueError:
@@ -84,14 +86,13 @@ def parse_number(text: str) -> float | None:
 
 
 class Markers:
-    """The user's extra spellings of "missing", matched as text and as numbers alike."""
+    """The user's further ways of writing "missing", matched as text and as numbers alike."""
 
     def __init__(self, values: Iterable[object] = ()) -> None:
         keys = {category_key(value, "missing_values") for value in values} - {None}
         numbers = {float(key) for key in keys if isinstance(key, int | float)}
-        spelled = {parse_number(key) for key in keys if isinstance(key, str)}
-        numbers |= {number for number in spelled if number is not None}
-        self.spelled = [key for key in keys if isinstance(key, str)]
+        parsed = {parse_number(key) for key in keys if isinstance(key, str)}
+        numbers |= {number for number in parsed if number is not None}
         self._keys = keys | numbers | {str(key) for key in keys}
         with np.errstate(over="ignore"):
             # -999.9 in a float32 column is not quite the float64 -999.9.
@@ -101,6 +102,12 @@ class Markers:
 
     def __bool__(self) -> bool:
         return bool(self._keys)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Markers) and self._keys == other._keys
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._keys))
 
     def __contains__(self, key: Key) -> bool:
         return key in self._keys or (isinstance(key, str) and key.strip() in self._keys)

@@ -54,7 +54,7 @@ def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: boo
 
 
 def _without_views(series: "nw.Series[Any]") -> "nw.Series[Any]":
-    """pyarrow cannot take rows of its view types."""
+    """Convert Arrow's view types, from which pyarrow cannot take rows."""
     native = series.to_native()
     if series.implementation.is_pyarrow() and str(native.type).endswith("_view"):
         return nw.new_series(series.name, series.to_list(), backend=series.implementation)

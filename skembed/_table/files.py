@@ -65,7 +65,7 @@ def _warn_of_trailing_separator(table: Table) -> None:
 
 
 def _warn_of_empty_rows(table: Table) -> None:
-    """Of rows with no value at all, if they are the only gaps of some column."""
+    """Warn of rows with no value at all, if they are the only gaps of some column."""
     empty = np.ones(table.n_rows, dtype=bool)
     gaps = []
     for j in range(table.n_columns):
@@ -83,7 +83,8 @@ def _warn_of_empty_rows(table: Table) -> None:
 
 
 def _warn_of_totals(table: Table) -> None:
-    """Of a row that holds the sum of all others, or is labelled so and holds the largest value."""
+    """Warn of a row that holds the sum of all others, or that is labelled as a total and holds the
+    largest value."""
     head = table.rows(slice(1))
     numeric = [j for j in range(table.n_columns) if head.column(j).dtype.kind in "fiu"]
     # By row, the columns in which it is the largest, and those in which it is the sum.

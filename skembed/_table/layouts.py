@@ -25,7 +25,8 @@ _PLAUSIBLE_YEARS = 1700, 2200
 
 
 def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
-    """In UTC, with NaT where a text does not fit. ``%q`` is a quarter, such as Q3."""
+    """Parse texts as times in UTC, with NaT where one does not fit. ``%q`` is a quarter, such as
+    Q3."""
     if "%q" in layout:
         texts = [re.sub(r"Q([1-4])", lambda q: f"Q{3 * int(q[1]) - 2:02}", text) for text in texts]
     parsed = pd.to_datetime(texts, format=layout.replace("%q", "Q%m"), utc=True, errors="coerce")
@@ -82,7 +83,7 @@ def _candidates(text: str) -> list[str]:
 
 
 def fitting_layouts(texts: Sequence[str]) -> list[str]:
-    """Those that every one of some stripped texts fits. ISO 8601 needs none."""
+    """The layouts that all of these stripped texts fit. ISO 8601 needs no layout, and gets none."""
     if len(texts[0]) > 60 or ISO_DATE.match(texts[0]):
         return []
     return [
@@ -93,9 +94,9 @@ def fitting_layouts(texts: Sequence[str]) -> list[str]:
 
 
 def readings(layouts: Sequence[str], texts: Sequence[str]) -> list[str]:
-    """The different things that distinct texts can mean, given the layouts that they fit.
+    """The different things that some distinct texts can mean, given the layouts that they fit.
 
-    One reading is a layout. With several, they are words for a message.
+    Each is a layout, or words for a message. If there is only one, it is a layout.
     """
     dates = {}
     for layout in layouts:
@@ -116,7 +117,7 @@ def readings(layouts: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 
 def _other_meanings(layout: str, months: pd.DatetimeIndex) -> list[str]:
-    """What else a month and a year may be."""
+    """In words, what else texts may mean that fit the layout of a month and a year."""
     years = months.year % 100
     if "%y" in layout and "%q" not in layout and 1 <= years.min() <= years.max() <= 31:
         is_like_days = years.min() <= 7 and years.max() >= 28

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import warn
-from .cells import INSTANTS, Column, Key, Markers, distinct, parse_number
-from .notations import Notation
+from .cells import INSTANTS, Column, Factorise, Key, Markers, distinct, parse_number
+from .number_format import NumberFormat
 
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
 
@@ -25,7 +25,11 @@ def plain_numbers(cells: np.ndarray) -> np.ndarray | None:
 
 
 def to_numbers(
-    column: Column, name: str, markers: Markers, notation: Notation | None = None
+    column: Column,
+    name: str,
+    markers: Markers,
+    number_format: NumberFormat | None = None,
+    factorise: Factorise = distinct,
 ) -> np.ndarray:
     """Convert one column. Durations become seconds, and text is parsed."""
     numbers = plain_numbers(column) if isinstance(column, np.ndarray) else None
@@ -35,10 +39,10 @@ def to_numbers(
         elif column.dtype.kind == "m":
             numbers = np.asarray(pd.TimedeltaIndex(column) / pd.Timedelta(seconds=1))
         else:
-            codes, values = distinct(column, name)
+            codes, values = factorise(column, name)
             keys = markers.keys(values, name)
-            if notation is not None:
-                keys = _parsed_by(notation, keys, name)
+            if number_format is not None:
+                keys = _parsed_by(number_format, keys, name)
             parsed = [_number(value, key, name) for value, key in zip(values, keys, strict=True)]
             numbers = np.array([*parsed, np.nan])[codes]
     if len(markers.numbers):
@@ -46,11 +50,11 @@ def to_numbers(
     return numbers
 
 
-def _parsed_by(notation: Notation, keys: list[Key], name: str) -> list[Key]:
-    parsed: list[Key] = [notation.parse(key) if isinstance(key, str) else key for key in keys]
+def _parsed_by(number_format: NumberFormat, keys: list[Key], name: str) -> list[Key]:
+    parsed: list[Key] = [number_format.parse(key) if isinstance(key, str) else key for key in keys]
     for key, number in zip(keys, parsed, strict=True):
         if number is None and key is not None and str(key).strip():
-            example = f"1{notation.decimal_mark}5 {notation.unit}".strip()
+            example = f"1{number_format.decimal_mark}5 {number_format.unit}".strip()
             warn(
                 f"Column {name!r} holds {key!r}, which is not written like its numbers at fit "
                 f"({example!r}), and counts as missing. Write it so, pass a plain number, or list "

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from .._utils.types import ColumnList
-from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, distinct, parse_number
+from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, parse_number
 from .layouts import describe_readings, fitting_layouts, readings
-from .notations import read_as_numbers
+from .number_format import read_as_numbers
 from .numbers import plain_numbers
 from .table import Table, find_column
 from .times import TimeFormat
@@ -49,7 +49,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
     column, name = table.column(j), table.names[j]
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORICAL, None
-    if column.dtype.kind in "fium" or j in table.notations:
+    if column.dtype.kind in "fium" or j in table.number_formats:
         return NUMERICAL, None
     if column.dtype.kind == "M" or j in table.layouts:
         return TIME, None
@@ -57,7 +57,7 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
     if is_plain and bool not in set(map(type, column)):
         return NUMERICAL, None
 
-    codes, values = distinct(column, name)
+    codes, values = table.distinct(j)
     keys = table.markers_of(j).keys(values, name)
     present = [i for i, key in enumerate(keys) if key is not None]
     kinds = {_kind(kind) for kind in {type(values[i]) for i in present}}

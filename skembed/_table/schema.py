@@ -13,7 +13,7 @@ from .._utils.records import stored_as
 from .._utils.types import MissingValues
 from .cells import FEW_CELLS, NO_MARKERS, Key, Markers, category_key
 from .containers import read_table
-from .notations import Notation
+from .number_format import NumberFormat
 from .table import Table, find_column
 
 
@@ -30,13 +30,13 @@ class ColumnSpec:
     role: str | None = None
     # Further values that mean missing.
     markers: tuple[Key, ...] = ()
-    # It reads as all missing, whatever it holds: it was so at fit.
+    # Whether it was all missing at fit. It then reads as missing, whatever it holds later.
     is_blank: bool = False
     # The strptime layout of its text, if that is times but not ISO 8601.
     layout: str | None = None
-    # How its text is written, if that is numbers but not plain ones.
-    notation: Notation | None = None
-    # None if the fit did not record it.
+    # The format of its text, if that is numbers with a unit or with marks between the digits.
+    number_format: NumberFormat | None = None
+    # Whether it held durations at fit; None if the fit did not record that.
     is_duration: bool | None = None
 
 
@@ -104,8 +104,10 @@ class Schema:
         return {column.position: column.layout for column in self.columns if column.layout}
 
     @cached_property
-    def _notations(self) -> dict[int, Notation]:
-        return {column.position: column.notation for column in self.columns if column.notation}
+    def _number_formats(self) -> dict[int, NumberFormat]:
+        return {
+            column.position: column.number_format for column in self.columns if column.number_format
+        }
 
     @cached_property
     def _durations(self) -> set[int]:
@@ -121,6 +123,25 @@ class Schema:
 
     def positions(self, role: str) -> tuple[int, ...]:
         return tuple(column.position for column in self.columns if column.role == role)
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """The schema of a table that has only these columns, under the same names."""
+        columns = (replace(self.columns[j], position=i) for i, j in enumerate(positions))
+        return replace(self, columns=tuple(columns))
+
+    def named_like(self, other: "Schema") -> Self:
+        """This schema under the column names of ``other``, which has as many columns."""
+        pairs = enumerate(zip(self.columns, other.columns, strict=True))
+        columns = (
+            replace(own, name=new.name if other.is_named else f"x{j}", label=new.label)
+            for j, (own, new) in pairs
+        )
+        return replace(self, columns=tuple(columns), is_named=other.is_named)
+
+    @property
+    def missing_values(self) -> dict[int, list[Key]] | None:
+        """The columns' markers, in the form of the ``missing_values`` parameter."""
+        return {c.position: list(c.markers) for c in self.columns if c.markers} or None
 
     def with_roles(self, roles: Iterable[str | None]) -> Self:
         pairs = zip(self.columns, roles, strict=True)
@@ -140,7 +161,9 @@ class Schema:
 
     def view(self, table: Table) -> Table:
         """``table`` with the fitted names, markers and blank columns."""
-        return table.viewed_as(self.names, self.markers, self.blank, self._layouts, self._notations)
+        return table.viewed_as(
+            self.names, self.markers, self.blank, self._layouts, self._number_formats
+        )
 
     def wrap(self, X: object, owner: str, *, roles_known: bool = False) -> Table:
         """``X`` as a table that has these columns; ``owner`` is named if it has not."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import DURATIONS, FEW_CELLS, NO_MARKERS, Column, Key, Markers, distinct
-from .notations import Notation
+from .number_format import NumberFormat
 from .numbers import plain_numbers, refuse_infinite, to_numbers
 from .times import TimeFormat, Times, to_times
 
@@ -36,9 +36,9 @@ class Table:
     blanked: frozenset[int] = frozenset()
     # By position, the layouts of the columns whose text is read as times.
     layouts: Mapping[int, str] = field(default_factory=dict)
-    # And the notations of those whose text is read as numbers.
-    notations: Mapping[int, Notation] = field(default_factory=dict)
-    # That of a whole pandas frame.
+    # By position, the formats of the columns whose text is read as numbers.
+    number_formats: Mapping[int, NumberFormat] = field(default_factory=dict)
+    # The index, if the table is a whole pandas frame.
     index: pd.Index | None = None
 
     @property
@@ -51,7 +51,7 @@ class Table:
         markers: Sequence[Markers] | None,
         blanked: frozenset[int],
         layouts: Mapping[int, str],
-        notations: Mapping[int, Notation],
+        number_formats: Mapping[int, NumberFormat],
     ) -> Self:
         """A view under fitted names, in which markers and ``blanked`` columns are missing."""
         return type(self)(
@@ -63,7 +63,7 @@ class Table:
             markers,
             blanked,
             layouts,
-            notations,
+            number_formats,
         )
 
     def rows(self, rows: slice | np.ndarray) -> Self:
@@ -86,8 +86,10 @@ class Table:
             markers=self.markers and [self.markers[j] for j in positions],
             blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
             layouts={i: self.layouts[j] for i, j in enumerate(positions) if j in self.layouts},
-            notations={
-                i: self.notations[j] for i, j in enumerate(positions) if j in self.notations
+            number_formats={
+                i: self.number_formats[j]
+                for i, j in enumerate(positions)
+                if j in self.number_formats
             },
         )
 
@@ -126,14 +128,16 @@ class Table:
         if block is None:
             block = np.empty((self.n_rows, len(columns)), order="F")
             for i, j in enumerate(columns):
-                block[:, i] = to_numbers(
-                    self.column(j), self.names[j], self.markers_of(j), self.notations.get(j)
-                )
+                block[:, i] = self._to_numbers(j)
         refuse_infinite(block, [self.names[j] for j in columns])
         return block
 
+    def _to_numbers(self, j: int) -> np.ndarray:
+        number_format = self.number_formats.get(j)
+        return to_numbers(self.column(j), self.names[j], self.markers_of(j), number_format)
+
     def number_columns(self, positions: Sequence[int]) -> np.ndarray:
-        """``numbers`` transposed, with each column contiguous."""
+        """The transpose of ``numbers``, in which each column is contiguous."""
         if not (isinstance(self.cells, np.ndarray) and self.is_numeric):
             return np.ascontiguousarray(self.select(positions).numbers().T)
         columns = np.empty((len(positions), self.n_rows))
@@ -143,20 +147,32 @@ class Table:
             columns[:, rows] = self.rows(rows).numbers(positions).T
         return columns
 
+    def distinct(self, j: int) -> tuple[np.ndarray, list[object]]:
+        """Column ``j`` as codes into a list of its values. Code -1 is a missing cell."""
+        return distinct(self.column(j), self.names[j])
+
+    def comparable(self, j: int) -> Column:
+        """An array whose entries are equal wherever the cells of column ``j`` are."""
+        column = self.column(j)
+        if column.dtype == object:
+            self.distinct(j)  # It refuses cells that hold lists.
+        return column
+
     def categories(self, j: int) -> tuple[np.ndarray, list[Key]]:
-        """Codes into a list of keys that ends with None, the key of a missing cell."""
-        codes, values = distinct(self.column(j), self.names[j])
+        """Column ``j`` as codes into a list of category keys. The last key is None, for missing
+        cells."""
+        codes, values = self.distinct(j)
         return codes, [*self.markers_of(j).keys(values, self.names[j]), None]
 
     def texts(self, j: int) -> tuple[list[str], bool]:
-        """A column's distinct stripped texts, and whether it holds nothing else."""
+        """A column's distinct texts, stripped, and whether all of its cells are text or missing."""
         keys = [key for key in self.categories(j)[1] if key is not None]
         texts = [key.strip() for key in keys if isinstance(key, str)]
         return list(dict.fromkeys(filter(None, texts))), len(texts) == len(keys)
 
     @property
     def is_numeric(self) -> bool:
-        """Whether one look tells that it holds only plain numbers."""
+        """Whether the table is a NumPy array of numbers."""
         return isinstance(self.cells, np.ndarray) and self.cells.dtype.kind in "fiub"
 
     def durations(self) -> set[int]:
@@ -174,8 +190,10 @@ class Table:
         head = self if self.convert is None else self.rows(slice(FEW_CELLS))
         return {j for j in range(self.n_columns) if has_durations(head.column(j))}
 
-    def times(self, j: int, how: TimeFormat) -> Times:
-        return to_times(self.column(j), self.names[j], self.markers_of(j), how, self.layouts.get(j))
+    def times(self, j: int, time_format: TimeFormat) -> Times:
+        return to_times(
+            self.column(j), self.names[j], self.markers_of(j), time_format, self.layouts.get(j)
+        )
 
 
 def find_column(column: object, names: Sequence[str], parameter: str) -> int:

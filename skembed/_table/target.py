@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._utils.types import TargetLike
 from .cells import NO_MARKERS
-from .notations import Notation, read_as_numbers
+from .number_format import NumberFormat, read_as_numbers
 from .numbers import to_numbers
 
 
@@ -24,7 +24,7 @@ class Target:
     # "labels" (text, bool, categorical), "integers" or "floats".
     kind: str
     # For each target, how its text is written, if that is numbers with a sign or a unit.
-    notations: list[Notation | None]
+    number_formats: list[NumberFormat | None]
 
     def rows(self, rows: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[rows])
@@ -33,7 +33,7 @@ class Target:
         """float64 of shape (n_rows, n_targets)."""
         columns = self.values.reshape(len(self.values), len(self.names)).T
         try:
-            each = zip(columns, self.names, self.notations, strict=True)
+            each = zip(columns, self.names, self.number_formats, strict=True)
             block = [to_numbers(column, name, NO_MARKERS, how) for column, name, how in each]
         except ValueError as error:
             raise ValueError(f"A regression target y must hold numbers. {error}") from None
@@ -90,10 +90,10 @@ def read_target(y: TargetLike, n_rows: int) -> Target:
     is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
     kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
     kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
-    return Target(values, names, kind, list(map(_notation, values.reshape(n_rows, -1).T)))
+    return Target(values, names, kind, list(map(_number_format, values.reshape(n_rows, -1).T)))
 
 
-def _notation(column: np.ndarray) -> Notation | None:
+def _number_format(column: np.ndarray) -> NumberFormat | None:
     if column.dtype.kind not in "OU" or not re.search(r"\d", str(column[0])):
         return None
     readings = read_as_numbers([str(cell).strip() for cell in pd.unique(column)])

@@ -11,7 +11,17 @@ import pandas as pd
 from .._utils.messages import warn
 from .._utils.records import stored_as
 from .._utils.types import Zone
-from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, Column, Markers, distinct
+from .cells import (
+    BOOLS,
+    DURATIONS,
+    INSTANTS,
+    ISO_DATE,
+    NUMBERS,
+    Column,
+    Factorise,
+    Markers,
+    distinct,
+)
 from .layouts import has_date, parse
 from .numbers import refuse_infinite, to_numbers
 
@@ -111,11 +121,17 @@ def merge_zones(first: str | None, second: str | None, name: str) -> str | None:
 
 
 def to_times(
-    column: Column, name: str, markers: Markers, how: TimeFormat, layout: str | None
+    column: Column,
+    name: str,
+    markers: Markers,
+    time_format: TimeFormat,
+    layout: str | None,
+    factorise: Factorise = distinct,
 ) -> Times:
     """Convert one column of datetimes, text or POSIX numbers.
 
-    ``layout`` is that which the fit found for the column's text; ``how.format`` overrides it.
+    ``layout`` is the ``strptime`` layout that the fit found for the column's text. A format that
+    the user gave overrides it.
     """
     if isinstance(column.dtype, pd.PeriodDtype):
         column = pd.PeriodIndex(column).to_timestamp().array
@@ -129,10 +145,10 @@ def to_times(
         if np.isnan(seconds).all():
             return Times(seconds, None)
         return Times(seconds, NAIVE if zone is None else zone_name(zone))
-    if column.dtype.kind in "fiu" and how.format is None:
-        return Times(_posix(to_numbers(column, name, markers), name, how.unit), None)
-    codes, values = distinct(column, name)
-    times = _from_values(values, name, markers, how, None if how.format else layout)
+    if column.dtype.kind in "fiu" and time_format.format is None:
+        return Times(_posix(to_numbers(column, name, markers), name, time_format.unit), None)
+    codes, values = factorise(column, name)
+    times = _from_values(values, name, markers, time_format, None if time_format.format else layout)
     return times._replace(seconds=np.append(times.seconds, np.nan)[codes])
 
 
@@ -154,7 +170,7 @@ def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
 
 
 def _from_values(
-    values: list[object], name: str, markers: Markers, how: TimeFormat, layout: str | None
+    values: list[object], name: str, markers: Markers, time_format: TimeFormat, layout: str | None
 ) -> Times:
     # Each group is converted by one call: (how it is written, its zone) -> {position: value}
     groups: dict[tuple[str, str | None], dict[int, object]] = {}
@@ -170,11 +186,11 @@ def _from_values(
             value = (value.hour * 60 + value.minute) * 60 + value.second + value.microsecond / 1e6
             group = ("time of day", NAIVE)
         elif isinstance(value, BOOLS + DURATIONS) or not isinstance(value, (str, *NUMBERS)):
-            raise _not_a_time(value, name, how)
-        elif isinstance(value, str) or how.format is not None:
+            raise _not_a_time(value, name, time_format)
+        elif isinstance(value, str) or time_format.format is not None:
             value = str(key).strip()
             own = None if ISO_DATE.match(value) else layout
-            group = ("laid out" if own else "text", _text_zone(value, own or how.format))
+            group = ("laid out" if own else "text", _text_zone(value, own or time_format.format))
         else:
             group = ("number", None)
         groups.setdefault(group, {})[position] = value
@@ -185,7 +201,7 @@ def _from_values(
     for (kind, zone), members in groups.items():
         items = list(members.values())
         if kind == "number":
-            part = _posix(np.array(items, dtype=np.float64), name, how.unit)
+            part = _posix(np.array(items, dtype=np.float64), name, time_format.unit)
         elif kind == "time of day":
             part = np.array(items, dtype=np.float64)
         elif kind == "laid out" and layout:
@@ -195,9 +211,9 @@ def _from_values(
             in_utc = [pd.Timestamp(item).to_datetime64() for item in items]
             part = _seconds(np.array(in_utc, dtype="datetime64[us]"))
         else:
-            part = _parse(list(map(str, items)), name, how)
-        if zone == NAIVE and len(zones) > 1 and how.timezone is not None:
-            part, zone = Times(part, NAIVE).elapsed(how.timezone), how.timezone
+            part = _parse(list(map(str, items)), name, time_format)
+        if zone == NAIVE and len(zones) > 1 and time_format.timezone is not None:
+            part, zone = Times(part, NAIVE).elapsed(time_format.timezone), time_format.timezone
         seconds[list(members)] = part
         merged = merge_zones(merged, zone, name)
     return Times(seconds, merged, len(zones) > 1)
@@ -213,10 +229,10 @@ def _text_zone(text: str, format: str | None) -> str:
     return "UTC" if digits[1:] == "0000" else f"UTC{digits[:3]}:{digits[3:]}"
 
 
-def _parse(texts: list[str], name: str, how: TimeFormat) -> np.ndarray:
-    parsed = parse(texts, how.format or "ISO8601")
+def _parse(texts: list[str], name: str, time_format: TimeFormat) -> np.ndarray:
+    parsed = parse(texts, time_format.format or "ISO8601")
     if parsed.hasnans:
-        raise _not_a_time(texts[parsed.isna().argmax()], name, how)
+        raise _not_a_time(texts[parsed.isna().argmax()], name, time_format)
     return _seconds(parsed)
 
 
@@ -231,8 +247,10 @@ def _parse_laid_out(texts: list[str], name: str, layout: str) -> np.ndarray:
     return _seconds(parsed) if has_date(layout) else _seconds(parsed) % _DAY
 
 
-def _not_a_time(value: object, name: str, how: TimeFormat) -> ValueError:
-    expected = f"format={how.format!r}" if how.format else "ISO 8601 (2022-03-25T09:00)"
+def _not_a_time(value: object, name: str, time_format: TimeFormat) -> ValueError:
+    expected = (
+        f"format={time_format.format!r}" if time_format.format else "ISO 8601 (2022-03-25T09:00)"
+    )
     return ValueError(
         f"Column {name!r} is a time column but holds {value!r}, which does not match {expected}. "
         "Set format= to the column's layout, such as '%d/%m/%Y', or list the value in "

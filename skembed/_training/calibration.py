@@ -1,16 +1,16 @@
 """Corrects a trained network's results: a task's predictions, and the size of its rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
-from .._data.chunks import Encoded
-from .._model.fitted import FittedModel
-from .._model.tasks import Supervised
+from .._data.encoded import Encoded
+from .._ensemble.model import FittedModel
+from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
 from .linear import summed_loss
 
@@ -38,11 +38,12 @@ def with_calibrated_rows(
 
     ``sample`` is drawn from the ``n_rows`` that were trained on.
     """
-    head, weights = model.weights["head.weight"], dict(model.weights)
-    if model.network.is_steered:
+    [fold] = model.folds
+    head, weights = fold.weights["head.weight"], dict(fold.weights)
+    if fold.is_adjusted:
         # Moves that the head can hardly see would have to be huge, and are left out.
         weights["head.inverse"] = inverse = np.linalg.pinv(head.T, 1e-3)
-        model = replace(model, weights=dict(weights))
+        model = replace(model, folds=(replace(fold, weights=dict(weights)),))
     rows = next(
         sample.slices(
             min(
@@ -51,7 +52,7 @@ def with_calibrated_rows(
             )
         )
     )
-    hidden = _in_blocks(model, model.bind(NUMPY).mean_hidden, rows)
+    hidden = _in_blocks(model, model.bind(NUMPY, model.folds[0]).mean_hidden, rows)
     centre = hidden.mean(axis=0, dtype=np.float64)
     spread, wanted = (
         float(np.sqrt(x.var(axis=0, dtype=np.float64).sum())) for x in (hidden, hidden @ head.T)
@@ -60,13 +61,13 @@ def with_calibrated_rows(
     # of 1, and rounding noise is never blown up.
     scale = min(spread / wanted, max(spread, 1)) if wanted > 0 and spread > 0 else 1
     softening = None
-    if model.history and isinstance(model.task, Supervised):
+    if model.history and isinstance(fold.spec.task, Supervised):
         loss = min(epoch.get("validation_loss", epoch["train_loss"]) for epoch in model.history)
-        usual = model.task.row_gain(loss)
+        usual = fold.task.row_gain(loss)
         # A penalty that held back what was memorised would shrink the level too.
-        gain = usual if model.level else min(usual, _trust(model, rows, n_rows, head * scale))
+        gain = usual if fold.spec.level else min(usual, _trust(model, rows, n_rows, head * scale))
         scale /= gain
-        if model.network.is_steered:
+        if fold.is_adjusted:
             # The more is memorised, the less of the row is left beside the outputs themselves.
             emphasis = usual / gain
             weights["head.emphasis"] = np.array(emphasis, np.float32)
@@ -75,12 +76,18 @@ def with_calibrated_rows(
     elif model.history and spread > 0:
         softening = _SOFTENING * (spread / scale) ** 2
     weights |= {"row_centre": centre.astype(np.float32), "row_scale": np.array(scale, np.float32)}
-    return replace(model, weights=weights, row_softening=softening)
+    return replace(model, folds=(replace(fold, weights=weights),), row_softening=softening)
 
 
-def with_calibrated_task(model: FittedModel, held: Encoded[np.ndarray]) -> FittedModel:
-    outputs = partial(_in_blocks, model, model.bind(NUMPY).outputs, held, 1)
-    return replace(model, task=model.supervised.calibrated(outputs, held))
+def with_calibrated_tasks(model: FittedModel, held: Sequence[Encoded[np.ndarray]]) -> FittedModel:
+    """Let each fold's task correct its predictions, by that fold's ``held`` rows."""
+    folds = []
+    for fold, rows in zip(model.folds, held, strict=True):
+        outputs = partial(_in_blocks, model, model.bind(NUMPY, fold).outputs, rows, 1)
+        folds.append(
+            replace(fold, spec=replace(fold.spec, task=fold.task.calibrated(outputs, rows)))
+        )
+    return replace(model, folds=tuple(folds))
 
 
 def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.ndarray) -> float:
@@ -90,7 +97,7 @@ def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.
     lower the loss. Its penalty must pull back just as hard.
     """
     task = model.supervised
-    outputs = torch.as_tensor(_in_blocks(model, model.bind(NUMPY).blended, rows, 1))
+    outputs = torch.as_tensor(_in_blocks(model, model.bind(NUMPY, model.folds[0]).blended, rows, 1))
     gain, centre = outputs.new_tensor(_SLACK, requires_grad=True), outputs.mean(dim=1, keepdim=True)
     [slope] = torch.autograd.grad(summed_loss(task, rows)(centre + gain * (outputs - centre)), gain)
     pull, penalty = -float(slope) * n_rows / rows.n_rows, task.default_penalty(head)

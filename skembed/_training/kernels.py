@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._model.layers.backbones import MEMBERS_A_ROW
+from .._network.layers.backbones import MEMBERS_A_ROW
 from ..nn._ops import TorchOps
 
 
@@ -77,3 +77,12 @@ class TrainingOps(TorchOps):
         if x.dtype == weight.dtype:
             return super().affine(x, weight, bias)
         return x @ weight.to(x.dtype) + bias
+
+
+def resolve_device(name: str) -> str:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device={name!r}, but torch finds no such GPU. Use 'cpu' or 'auto'.")
+    return name

@@ -1,6 +1,7 @@
-"""Fits the linear path, and scores its blends with a trained network."""
+"""Fits the linear model, and scores its blends with a trained network."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
 from operator import itemgetter
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 from scipy import optimize, sparse
 from torch import Tensor
 
-from .._data.chunks import Encoded, concatenate
-from .._model.linear_path import Blend, LinearInput, LinearPath, number_features
-from .._model.network import on_level
-from .._model.tasks import Objective, Supervised, Task
+from .._data.encoded import Encoded, concatenate
+from .._ensemble.linear import Blend, LinearModel, number_features
+from .._forecast.level import add_level
+from .._network.groups.base import LinearInput
+from .._network.tasks.base import Objective, Supervised, Task
 from .._utils.ops import NUMPY
 from .._utils.parallel import serial_blas
 
@@ -33,7 +35,7 @@ def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
 
     def loss(outputs: Tensor) -> Tensor:
         assert tensors.target is not None
-        losses = objective.ensemble_loss(on_level(outputs, tensors.inputs), tensors.target)
+        losses = objective.ensemble_loss(add_level(outputs, tensors.inputs), tensors.target)
         return (losses if tensors.weights is None else losses * tensors.weights).sum()
 
     return loss
@@ -90,14 +92,14 @@ class _Ridge:
         self._objective, self._constant, self._rows = objective, constant, rows
         self._inputs, self._means, self._scales = inputs, {}, {}
         blocks = {"": sparse.csr_array(np.ones((rows.n_rows, 1)))}
-        for name, (n_tokens, bend) in inputs.items():
+        for name, (n_tokens, soft_clip) in inputs.items():
             x = rows.inputs[name]
             if n_tokens:
                 blocks[name] = _one_hot(x, n_tokens)
                 continue
             n_present = np.maximum((~np.isnan(x)).sum(axis=0), 1)
             means = (np.nansum(x, axis=0, dtype=np.float64) / n_present).astype(np.float32)
-            features = number_features(NUMPY, x, means, bend).astype(np.float64)
+            features = number_features(NUMPY, x, means, soft_clip).astype(np.float64)
             spreads = features[:, : x.shape[1]].std(axis=0)
             # Flags stay as they are, like the tokens.
             scales = np.r_[np.where(spreads > 1e-6, spreads, 1), np.ones(x.shape[1])]
@@ -111,22 +113,22 @@ class _Ridge:
         loss = summed_loss(self._objective, next(self._rows.slices(n_rows)))
         return _minimise(loss, self._design[:n_rows], self._constant, start, penalty)
 
-    def path(self, coefficients: np.ndarray) -> LinearPath:
+    def path(self, coefficients: np.ndarray) -> LinearModel:
         parts = dict(zip(self._names, np.split(coefficients, self._stops), strict=False))
         parts = {k: (v / self._scales.get(k, 1)).astype(np.float32) for k, v in parts.items()}
         slopes = {name: parts.pop(name) for name in self._means}
-        bends = {name: self._inputs[name].bend for name in slopes}
-        return LinearPath(self._constant, parts.pop("")[0], self._means, slopes, bends, parts)
+        soft_clips = {name: self._inputs[name].soft_clip for name in slopes}
+        return LinearModel(self._constant, parts.pop("")[0], self._means, slopes, soft_clips, parts)
 
 
-def fit_linear_path(
+def fit_linear_model(
     inputs: Mapping[str, LinearInput],
     objective: Objective,
     constant: np.ndarray,
     training: Encoded[np.ndarray],
     held: Encoded[np.ndarray],
     outputs: np.ndarray,
-) -> tuple[LinearPath, np.ndarray]:
+) -> tuple[LinearModel, np.ndarray]:
     """The path, and the summed loss on the ``held`` rows of each of its BLENDS with ``outputs``.
 
     Once they have chosen the penalty and scored the blends, the held rows join the fit.
@@ -134,9 +136,9 @@ def fit_linear_path(
     ridge = _Ridge(inputs, objective, constant, concatenate([training, held]))
     held_loss = summed_loss(objective, held)
 
-    def score(path: LinearPath, blends: Sequence[Blend]) -> list[float]:
+    def score(path: LinearModel, blends: Sequence[Blend]) -> list[float]:
         terms = path.terms(NUMPY, held.inputs)
-        mixes = (path.blended(blend).mix(NUMPY, outputs, terms) for blend in blends)
+        mixes = (blend.mix(NUMPY, outputs, terms, constant) for blend in blends)
         return [float(held_loss(torch.as_tensor(mixed))) for mixed in mixes]
 
     found, tried = ridge.zeros, []
@@ -155,4 +157,4 @@ def likely_blend(task: Task, losses: np.ndarray, n_rows: int) -> Blend:
     assert isinstance(task, Supervised)
     least = losses.min()
     odds = np.exp((least - losses) / task.loss_per_nat(least / n_rows))
-    return Blend(*np.average(BLENDS, axis=0, weights=odds).tolist())
+    return Blend(*np.average([astuple(blend) for blend in BLENDS], axis=0, weights=odds).tolist())

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from .._data.chunks import Encoded
-from .._model.groups import ColumnGroup
+from .._data.encoded import Encoded
+from .._network.groups.base import ColumnGroup
 
 # A row that loses this many times the usual share of its cells counts half.
 _HALVING = 2.5
@@ -24,7 +24,7 @@ class Masker:
         draws = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
         return draws.to(self._device)
 
-    def hide(
+    def mask(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The inputs with a share of cells hidden, and each group's mask of those cells.
@@ -35,9 +35,9 @@ class Masker:
         for group in self._groups:
             draws = self._uniform(n_rows, len(group.positions))
             masks.append(draws < rate)
-            hidden |= group.hide(inputs, masks[-1])
+            hidden |= group.mask(inputs, masks[-1])
             if by_rarity:
-                hidden |= group.hide_rare(hidden, (draws - rate) / (1 - rate))
+                hidden |= group.mask_rare(hidden, (draws - rate) / (1 - rate))
         return hidden, masks
 
     def drop_tokens(self, rows: Encoded[Tensor], rate: float) -> Encoded[Tensor]:
@@ -45,15 +45,15 @@ class Masker:
 
         Under Adam the [UNK] vectors, which only such rows reach, learn as fast as before.
         """
-        inputs, masks = self.hide(rows.inputs, rows.n_rows, rate, by_rarity=True)
+        inputs, masks = self.mask(rows.inputs, rows.n_rows, rate, by_rarity=True)
         trust = 1 / (1 + torch.cat(masks, dim=1).float().mean(dim=1) / (_HALVING * rate))
         trust /= trust.mean()
         return Encoded(inputs, rows.target, trust if rows.weights is None else trust * rows.weights)
 
-    def vary(
+    def augment(
         self, inputs: Mapping[str, Tensor], n_rows: int, *, is_training: bool
     ) -> dict[str, Tensor]:
         varied = dict(inputs)
         for group in self._groups:
-            varied |= group.vary(inputs, lambda: self._uniform(n_rows, 1), is_training)
+            varied |= group.augment(inputs, lambda: self._uniform(n_rows, 1), is_training)
         return varied

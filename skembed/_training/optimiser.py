@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from .._model.layers.base import Weight
-from .._model.schedule import Schedule
+from .._network.layers.base import Weight
+from .schedule import Schedule
 
 
 class Optimiser:
@@ -30,7 +30,7 @@ class Optimiser:
         self._groups: dict[tuple[float, float], list[int]] = {}
         for i, name in enumerate(name for name in stored if stored[name].is_learned):
             is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
-            rate = float(schedule.learning_rate) * stored[name].pace
+            rate = float(schedule.learning_rate) * stored[name].lr_multiplier
             decay = float(schedule.weight_decay) * is_decayed
             self._groups.setdefault((rate, decay), []).append(i)
         self._moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in self._learned]
@@ -54,5 +54,7 @@ class Optimiser:
                         lr=rate, beta1=0.9, beta2=0.999, weight_decay=decay, eps=1e-8,
                         amsgrad=False, maximize=False,
                     )  # fmt: skip
-            pace = max(1 / self._horizon, 9 / (self._n_steps + 8))
-            torch._foreach_lerp_(list(self.average.values()), list(self.current.values()), pace)
+            lr_multiplier = max(1 / self._horizon, 9 / (self._n_steps + 8))
+            torch._foreach_lerp_(
+                list(self.average.values()), list(self.current.values()), lr_multiplier
+            )

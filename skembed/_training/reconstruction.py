@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.chunks import Encoded
-from .._model.classification import log_likelihood
-from .._model.groups import ColumnGroup
-from .._model.tasks import Objective
+from .._data.encoded import Encoded
+from .._network.groups.base import ColumnGroup
+from .._network.tasks.base import Objective
+from .._network.tasks.classification import log_likelihood
 from .masking import Masker
 
-_HIDDEN_SHARE = 0.25
+_MASKED_SHARE = 0.25
 
 
-class HiddenCells(Objective):
+class MaskedCells(Objective):
     """Predict hidden cells from the rest of their row: values first, then classes."""
 
     def __init__(self, groups: Sequence[ColumnGroup], sample: Encoded[Tensor]) -> None:
@@ -27,7 +27,7 @@ class HiddenCells(Objective):
         shares = [1 / np.bincount(c.columns)[c.columns] for c in self._cells if not c.n_classes]
         self._shares = torch.as_tensor(np.concatenate([np.empty(0), *shares]))
         self._n_categories = sum(len(cells.columns) for cells in self._cells if cells.n_classes)
-        self._n_hidden = _HIDDEN_SHARE * sum(len(group.positions) for group in groups)
+        self._n_masked = _MASKED_SHARE * sum(len(group.positions) for group in groups)
         self._moments = {
             i: _mean_and_scale(cells.of(sample.inputs))
             for i, cells in enumerate(self._cells)
@@ -38,9 +38,9 @@ class HiddenCells(Objective):
     def n_outputs(self) -> int:
         return max(len(self._shares) + self._n_categories * self._n_classes, 1)
 
-    def pose(self, rows: Encoded[Tensor], masker: Masker) -> Encoded[Tensor]:
+    def prepare(self, rows: Encoded[Tensor], masker: Masker) -> Encoded[Tensor]:
         """The rows with some cells hidden, and those cells as the target; NaN for the others."""
-        inputs, masks = masker.hide(rows.inputs, rows.n_rows, _HIDDEN_SHARE)
+        inputs, masks = masker.mask(rows.inputs, rows.n_rows, _MASKED_SHARE)
         targets = []
         for i in self._order:
             values = self._cells[i].of(rows.inputs)
@@ -58,7 +58,7 @@ class HiddenCells(Objective):
         if self._n_categories:
             logits = outputs[..., n:].unflatten(-1, (-1, self._n_classes))
             losses -= (log_likelihood(logits, cells[:, n:].long()) * asked[:, n:]).sum(dim=-1)
-        return losses.mean(dim=0) / self._n_hidden
+        return losses.mean(dim=0) / self._n_masked
 
 
 def _mean_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -53,7 +53,7 @@ def locate(
 
 @kernel
 def waves(x: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both from one reduction of the angle, and the series of its half."""
+    """The cosines and sines of ``x`` times ``rates``, both from Taylor series of half the angle."""
     shape = *x.shape, rates.shape[1]
     all_cosines, all_sines = np.empty(shape, np.float32), np.empty(shape, np.float32)
     for j in range(len(x)):
@@ -76,7 +76,8 @@ def waves(x: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def signed_log1p(x: np.ndarray) -> np.ndarray:
-    """Without a call to the C library, so that it runs on vectors."""
+    """sign(x) * log1p(|x|). It does not call the C library, so that it can use vector
+    instructions."""
     logs = np.empty_like(x)
     for i in range(len(x)):
         size = abs(x[i])

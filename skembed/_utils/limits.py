@@ -20,7 +20,7 @@ class TooLargeError(ValueError, MemoryError):
 
 
 def _container_limits() -> list[int]:
-    """Those of Linux's control groups, in both versions, from this process's up to the root."""
+    """The memory limits of this process's Linux control groups (v1 and v2) and of their parents."""
     root, membership = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
     lines = membership.read_text().splitlines() if membership.exists() else []
     groups = [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
@@ -49,7 +49,8 @@ def memory_limit() -> int:
 
 
 def memory_held() -> int:
-    """What this process has in memory already, apart from files. It is known on Linux alone."""
+    """The bytes that this process holds in memory, apart from mapped files. It is 0 outside
+    Linux."""
     if not (pages := Path("/proc/self/statm")).exists():
         return 0
     resident, of_files = map(int, pages.read_text().split()[1:3])

@@ -30,7 +30,7 @@ class InputWarning(UserWarning):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """No warnings from this thread, for rows that have been read before."""
+    """Silence skembed's warnings in this thread, for rows that have been read before."""
     token = _IS_QUIET.set(True)
     try:
         yield

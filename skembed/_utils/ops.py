@@ -21,10 +21,10 @@ _FEW_ROWS = 32
 
 
 class Ops(Generic[Array]):
-    """An Array API namespace, ``xp``, and the steps for which a back end may have a kernel.
+    """The array operations of one back end: an Array API namesmomentum, ``xp``, and further steps.
 
-    The methods here are the plain path. One that *consumes* its argument may overwrite it.
-    Code that is to be exported never asks for the number of rows: it reshapes with -1.
+    The methods here are written in that namesmomentum, and a back end may replace them with its own
+    kernels. Code that is to be exported never asks for the number of rows: it reshapes with -1.
     """
 
     xp: ModuleType
@@ -56,13 +56,14 @@ class Ops(Generic[Array]):
         return self.xp.cumulative_sum(x, axis=axis)
 
     def take_along_rows(self, x: Array, indices: Array) -> Array:
-        """For (k, m) and (k, n): each row of ``x`` at its own row of indices."""
+        """For ``x`` of shape (k, m) and ``indices`` of shape (k, n), ``x[i, indices[i, j]]``."""
         n_lists, length = x.shape
         flat = self.reshape(indices + self.constant(np.arange(n_lists)[:, None] * length), -1)
         return self.reshape(self.take(self.reshape(x, -1), flat), n_lists, -1)
 
     def count_at_most(self, rising: Array, values: Array) -> Array:
-        """For (k, m) and (k, n): how many entries of its row of ``rising`` each value reaches."""
+        """For sorted rows (k, m) and ``values`` (k, n), how many entries of row i are at most
+        ``values[i, j]``."""
         length = rising.shape[1]
         counts = self.xp.zeros_like(values, dtype=self.xp.int64)
         for level in reversed(range(length.bit_length())):
@@ -71,25 +72,27 @@ class Ops(Generic[Array]):
         return counts
 
     def find(self, rising: np.ndarray, values: Array) -> tuple[Array, Array]:
-        """A position in ``rising`` for each of a vector of values, and whether it is there."""
+        """For each of some values, an index into the sorted array ``rising``, and whether the value
+        is there."""
         keys = self.constant(rising)
         count = self.count_at_most(keys[None, :], values[None, :])[0, :]
         position = self.clip(count - 1, 0, len(rising))
         return position, self.take(keys, position) == values
 
     def gaps(self, x: Array) -> Array | None:
-        """Where ``x`` is NaN. A back end that can tell may return None if it is nowhere."""
+        """A mask of the NaNs in ``x``. A back end may return None if there are none."""
         return self.xp.isnan(x)
 
     def fill(self, x: Array, where: Array | None, value: float) -> Array:
         return x if where is None else self.xp.where(where, value, x)
 
     def swap_vectors(self, cells: Array, where: Array, vectors: Array) -> Array:
-        """In (n_rows, n_columns, d), the column's vector ``where`` a cell is marked. Consumes."""
+        """In ``cells`` of shape (n_rows, n_columns, d), replace the marked cells by their column's
+        entry of ``vectors``. It may overwrite ``cells``."""
         return self.xp.where(where[..., None], vectors, cells)
 
     def clip(self, x: Array, low: float, high: float) -> Array:
-        """Consumes ``x``. NaN stays NaN."""
+        """Clip ``x``, which may be overwritten. NaN stays NaN."""
         return self.xp.where(x < low, low, self.xp.where(x > high, high, x))
 
     def signed_log1p(self, x: Array) -> Array:
@@ -103,15 +106,20 @@ class Ops(Generic[Array]):
         return base + a * b
 
     def pair_lookup(self, first: Array, second: Array) -> Callable[[Array], Sequence[Array]]:
-        """A function that gives the same vectors of two (k, m, d) tables, by their flat indices."""
+        """A function that looks up the same vectors in two tables of shape (k, m, d), by flat
+        indices."""
         tables = self.reshape(first, -1, first.shape[2]), self.reshape(second, -1, first.shape[2])
         return lambda rows: (self.take(tables[0], rows), self.take(tables[1], rows))
 
     def ramp_sums(
         self, ends: Array, rises: Array, slopes: Array | None, first_row: Array
     ) -> Callable[[Array, Array, Array], Array]:
-        """For (k, m, d) tables, a function of (n_rows, k) values, bins and fractions that gives
-        end + rise * (fraction - 1) + slope * value."""
+        """The piecewise-linear embedding, as a function of values, bins and fractions of shape
+        (n_rows, k).
+
+        The tables have shape (k, n_bins, d). A cell gives end + rise * (fraction - 1) + slope *
+        value.
+        """
         look_up = self.pair_lookup(ends, rises)
 
         def sums(x: Array, bins: Array, fractions: Array) -> Array:
@@ -124,7 +132,8 @@ class Ops(Generic[Array]):
         return sums
 
     def waves(self, x: Array, rates: Array) -> tuple[Array, Array]:
-        """For (k, n) and (k, m): the cosines and sines of their products, as (k, n, m)."""
+        """For ``x`` (k, n) and ``rates`` (k, m), the cosines and sines of their products, as (k, n,
+        m)."""
         angles = x[..., None] * rates[:, None, :]
         return self.xp.cos(angles), self.xp.sin(angles)
 
@@ -135,7 +144,7 @@ class Ops(Generic[Array]):
         return product
 
     def activate(self, x: Array, name: str) -> Array:
-        """Consumes ``x``."""
+        """Apply the activation of this name to ``x``, which may be overwritten."""
         if name == "relu":
             return self.clip(x, 0, math.inf)
         if name == "hardtanh":
@@ -148,7 +157,7 @@ class Ops(Generic[Array]):
         return self.xp.tanh(x) if name == "tanh" else x - self.xp.tanh(x)
 
     def for_members(self, x: Array, scales: Array) -> Array:
-        """(n_rows, d) times each of (n_members, d), as (n_members, n_rows, d)."""
+        """Scale ``x`` (n_rows, d) by each row of ``scales``, giving (n_members, n_rows, d)."""
         return x * scales[:, None, :]
 
     def hidden_layer(
@@ -179,7 +188,7 @@ class Ops(Generic[Array]):
         """In training, drop entries by the random stream that is named ``site``."""
         return x
 
-    def track(self, statistic: Array, value: Array, pace: float) -> None:
+    def track(self, statistic: Array, value: Array, momentum: float) -> None:
         """In training, move a running statistic towards ``value``."""
 
 

@@ -28,7 +28,8 @@ def _n_cores() -> int:
 
 
 def thread_limit() -> int | None:
-    """What ``threadpool_limits`` allows. As in scikit-learn, OpenMP's setting tells."""
+    """The number of threads that ``threadpool_limits`` allows, or None if it sets no limit. As in
+    scikit-learn, it is read from OpenMP."""
     pools = _controller().select(user_api="openmp").lib_controllers
     # torch sets its pool to suit itself.
     own = [pool for pool in pools if "torch" not in pool.filepath.split(os.sep)] or pools
@@ -42,7 +43,8 @@ def _n_threads() -> int:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Our threads use the cores already. Only one caller sets the limit, so it is put back."""
+    """Hold BLAS to one thread while our own threads use the cores. Only the first of several
+    callers sets the limit, so that the right value is restored."""
     if not _LIMITING.acquire(blocking=False):
         yield
         return

@@ -1,4 +1,4 @@
-"""Frozen values as plain records of builtins and arrays, under type names that never change."""
+"""Fitted values as records: plain dicts of builtins and arrays, which is what a pickle holds."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -9,9 +9,29 @@ import numpy as np
 from .labels import from_plain, holds_pandas_scalars, to_plain
 
 Class = TypeVar("Class", bound=type)
+Entries = dict[str, Any]
 
-_CLASSES: dict[str, type] = {}
-_NAMES: dict[type, str] = {}
+# By type name, what builds a value from its record's entries.
+_BUILDERS: dict[str, Callable[..., object]] = {
+    "dict": lambda items: dict(items),
+    "pandas_scalars": lambda items: np.fromiter(map(from_plain, items), object),
+}
+# By class, its type name and what gives a value's entries.
+_WRITERS: dict[type, tuple[str, Callable[[Any], Entries]]] = {}
+
+
+def register(
+    name: str, cls: type, entries_of: Callable[[Any], Entries], build: Callable[..., object]
+) -> None:
+    """Store a value of ``cls`` as ``{"type": name, **entries_of(value)}``, and load it by
+    ``build(**entries)``."""
+    if name in _BUILDERS:
+        raise ValueError(f"The type name {name!r} is taken by {_BUILDERS[name]}.")
+    _BUILDERS[name], _WRITERS[cls] = build, (name, entries_of)
+
+
+def _field_values(value: Any) -> Entries:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def stored_as(name: str) -> Callable[[Class], Class]:
@@ -20,44 +40,70 @@ def stored_as(name: str) -> Callable[[Class], Class]:
     A field that a record lacks takes its default.
     """
 
-    def register(cls: Class) -> Class:
-        if _CLASSES.setdefault(name, cls) is not cls:
-            raise ValueError(f"The type name {name!r} is taken by {_CLASSES[name]}.")
-        _NAMES[cls] = name
+    def decorate(cls: Class) -> Class:
+        register(name, cls, _field_values, cls)
         return cls
 
-    return register
+    return decorate
 
 
-def to_record(value: Any) -> Any:
-    kind = type(value)
-    if kind in _NAMES:
-        entries = {field.name: to_record(getattr(value, field.name)) for field in fields(value)}
-        return {"type": _NAMES[kind], **entries}
-    if holds_pandas_scalars(value):
-        return {"type": "pandas_scalars", "items": list(map(to_plain, value))}
-    return _map_items(to_record, value)
+def map_tree(convert: Callable[[Any, Callable[[Any], Any]], Any], root: object) -> Any:
+    """Apply ``convert(value, recurse)`` to a tree of values.
+
+    A value that occurs several times is converted once, so its result is shared too. That is how
+    the folds of a model store their preprocessors only once.
+    """
+    # The originals are kept, so that no other value can take their id.
+    done: dict[int, tuple[object, object]] = {}
+
+    def recurse(value: object) -> object:
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        if id(value) not in done:
+            done[id(value)] = value, convert(value, recurse)
+        return done[id(value)][1]
+
+    return recurse(root)
 
 
-def from_record(record: object) -> Any:
-    value = _map_items(from_record, record)
-    if type(value) is not dict or "type" not in value:
-        return value
-    name = value.pop("type")
-    if name == "pandas_scalars":
-        return np.fromiter(map(from_plain, value["items"]), object)
-    if name not in _CLASSES:
-        raise ValueError(f"it holds a part of type {name!r}, which this release does not know")
-    try:
-        return _CLASSES[name](**value)
-    except TypeError as error:
-        raise ValueError(f"its part of type {name!r} has the wrong entries ({error})") from None
-
-
-def _map_items(function: Callable[[object], object], value: object) -> object:
+def map_items(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply ``function`` to the items of a dict, list or tuple. Other values stay as they are."""
     # Exact types only: an object of the user's, such as a scaler, is stored as it is.
     if type(value) is dict:
         return {key: function(item) for key, item in value.items()}
     if type(value) is list or type(value) is tuple:
         return type(value)(map(function, value))
     return value
+
+
+def _write(value: Any, recurse: Callable[[Any], Any]) -> Any:
+    if type(value) in _WRITERS:
+        name, entries_of = _WRITERS[type(value)]
+        return {"type": name, **map_items(recurse, entries_of(value))}
+    if holds_pandas_scalars(value):
+        return {"type": "pandas_scalars", "items": list(map(to_plain, value))}
+    if type(value) is dict and "type" in value:
+        # Such as missing_values for a column named "type", which would be taken for a record.
+        return {"type": "dict", "items": recurse(list(value.items()))}
+    return map_items(recurse, value)
+
+
+def _build(record: Any, recurse: Callable[[Any], Any]) -> Any:
+    value = map_items(recurse, record)
+    if type(value) is not dict or "type" not in value:
+        return value
+    name = value.pop("type")
+    if name not in _BUILDERS:
+        raise ValueError(f"it holds a part of type {name!r}, which this release does not know")
+    try:
+        return _BUILDERS[name](**value)
+    except TypeError as error:
+        raise ValueError(f"its part of type {name!r} has the wrong entries ({error})") from None
+
+
+def to_record(value: object) -> Any:
+    return map_tree(_write, value)
+
+
+def from_record(record: object) -> Any:
+    return map_tree(_build, record)

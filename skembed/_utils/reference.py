@@ -20,7 +20,7 @@ _SHARED = {
     numerical, categorical, time : list, optional
         Names or positions of columns whose role should not be inferred.
     text : "auto", list or None, default="auto"
-        The categorical columns whose spelling is learned too, from their first 300 characters.
+        The categorical columns that are also encoded as n-grams of their first 300 characters.
         ``"auto"`` takes those that hold many different strings made of words.
     missing_values : list or dict, optional
         Further values that mean missing, for all columns or by column.
@@ -75,6 +75,12 @@ _SHARED = {
         How many epochs that fold ran.
     task_ : {"regression", "classification"} or None
         None after a fit without a target.
+    preprocessors_ : list of (name, transformer, columns)
+        Copies of the fitted preprocessors that feed the network. Each transforms ``X[columns]``
+        by itself. Tree bins are the first fold's, and the robust scaler is not listed.
+    settings_ : dict
+        What each ``"auto"`` became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``,
+        ``patience``, ``series`` and ``blend``.
     """,
     "n_features": """
     n_features : int

@@ -3,7 +3,6 @@
 from ._backbones import MLPBackbone, TransformerBackbone
 from ._embeddings import (
     BatchNormEmbeddings,
-    EmbeddingLayer,
     IdentityEmbedding,
     LayerNormEmbeddings,
     LinearEmbeddings,
@@ -12,6 +11,7 @@ from ._embeddings import (
     SinusoidalEmbeddings,
     TemporalEmbeddings,
 )
+from ._resolve import EmbeddingLayer
 
 __all__ = [
     "BatchNormEmbeddings",

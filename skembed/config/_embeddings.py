@@ -1,15 +1,14 @@
 """The configs of the embeddings."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .._persistence.state import public
-from .._stats.bins import BINS, STRATEGY
-from .._stats.clocks import TEMPORAL_RULES
-from .._stats.harmonics import PERIODS
 from .._utils import rules
 from .._utils.ops import ACTIVATIONS
 from .._utils.types import BinsLike, ColumnList, Orders, Periods, Zone
+from ..preprocessing.binning._bins import BINS, STRATEGY
+from ..preprocessing.temporal._fourier import TEMPORAL_RULES
+from ..preprocessing.temporal._harmonics import PERIODS
 from ._base import SIZE, Config
 
 _ACTIVATION = rules.one_of(*ACTIVATIONS)
@@ -298,54 +297,3 @@ class TemporalEmbeddings(EmbeddingConfig):
     @property
     def needs_x_train(self) -> bool:
         return True
-
-
-@public
-class EmbeddingLayer(EmbeddingConfig):
-    """A numerical embedding and a temporal one, joined.
-
-    Parameters
-    ----------
-    num : numerical embedding config, optional
-        By default, ``IdentityEmbedding()``.
-    temp : TemporalEmbeddings, optional
-        By default, every time column gets the defaults of ``TemporalEmbeddings``.
-    by_column : dict, optional
-        For single numerical columns, by name or position, a config in place of ``num``, as in
-        ``{"hour": "periodic"}``. One that is a string or a dict inherits ``d_embedding``.
-
-    Examples
-    --------
-    >>> from skembed import EmbeddingLayer, TabEmbedPipeline
-    >>> pipe = TabEmbedPipeline(EmbeddingLayer(by_column={0: "linear"}), max_epochs=0)
-    >>> pipe.fit_transform([[1, 2, 3], [4, 6, 9]]).shape
-    (2, 18)
-    """
-
-    _rules: ClassVar[dict[str, rules.Rule]] = {
-        "num": rules.NONE
-        | rules.Rule(
-            "a numerical embedding config such as PeriodicEmbeddings()",
-            lambda v: isinstance(v, tuple(NUMERICAL_TYPES.values())),
-        ),
-        "temp": rules.NONE | rules.instance("a TemporalEmbeddings", TemporalEmbeddings),
-        "by_column": rules.NONE | rules.instance("a dict such as {'hour': 'periodic'}", Mapping),
-    }
-
-    def __init__(
-        self,
-        num: EmbeddingConfig | None = None,
-        temp: TemporalEmbeddings | None = None,
-        by_column: Mapping[Any, Any] | None = None,
-    ) -> None:
-        self.num = num
-        self.temp = temp
-        self.by_column = by_column
-
-    @property
-    def needs_x_train(self) -> bool:
-        from ._forms import resolve_embedding
-
-        layer = resolve_embedding(self)
-        parts = layer.num, layer.temp, *(layer.by_column or {}).values()
-        return any(part.needs_x_train for part in parts if part is not None)

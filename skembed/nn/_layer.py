@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._model.embedding import BoundEmbedding, Branch, Embedding
-from .._model.groups.categories import categorical_branch
-from .._model.groups.harmonic_times import temporal_branches
-from .._model.groups.numbers import numerical_branch
-from .._model.layers.base import Layer
-from .._model.layers.categorical import SpelledTokens, TokenVectors
-from .._model.layers.temporal import DatedTemporal, Temporal
+from .._network.embedding import BoundEmbedding, Branch, Embedding
+from .._network.groups.categories import categorical_branch
+from .._network.groups.numbers import numerical_branch
+from .._network.groups.times import temporal_branches
+from .._network.layers.base import Layer
+from .._network.layers.categorical import TextTokens, TokenVectors
+from .._network.layers.temporal import DatedTemporal, Temporal
 from .._utils.reference import with_shared_text
 from ._module import ConstantsModule, LayerModule
 from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
 from ._ops import TorchOps
-from ._settings import own_torch_settings
+from ._settings import isolated_torch_settings
 
 
 @with_shared_text
@@ -47,14 +47,14 @@ class CategoryEmbedder(LayerModule):
 
 
 class SpelledEmbedder(CategoryEmbedder):
-    """That of a fitted pipeline with text columns, which also takes their ``spellings``, of shape
-    (n_rows, n_text_columns, 128)."""
+    """The category embedder of a fitted pipeline with text columns. It also takes their encoded
+    ``ngrams``, of shape (n_rows, n_text_columns, 128)."""
 
     def __init__(self, **fields: Any) -> None:
-        LayerModule.__init__(self, SpelledTokens(**fields))
+        LayerModule.__init__(self, TextTokens(**fields))
 
-    def forward(self, tokens: Tensor, spellings: Tensor) -> Tensor:  # type: ignore[override]
-        return LayerModule.forward(self, tokens, spellings).view(*tokens.shape, self.d_embedding)
+    def forward(self, tokens: Tensor, ngrams: Tensor) -> Tensor:  # type: ignore[override]
+        return LayerModule.forward(self, tokens, ngrams).view(*tokens.shape, self.d_embedding)
 
 
 @with_shared_text
@@ -88,7 +88,7 @@ class TemporalEmbedder(LayerModule):
 
 
 class DatedEmbedder(TemporalEmbedder):
-    """That of a fitted pipeline, which adds a curve of the trend."""
+    """The temporal embedder of a fitted pipeline, which adds a learned curve of the date."""
 
     def __init__(self, **fields: Any) -> None:
         layer = DatedTemporal(**fields)
@@ -109,7 +109,7 @@ class DatedEmbedder(TemporalEmbedder):
 _MODULES: dict[type, type[LayerModule]] = {
     **NUMERICAL_MODULES,
     TokenVectors: CategoryEmbedder,
-    SpelledTokens: SpelledEmbedder,
+    TextTokens: SpelledEmbedder,
     Temporal: TemporalEmbedder,
     DatedTemporal: DatedEmbedder,
 }
@@ -186,7 +186,7 @@ class EmbedderLayer(ConstantsModule):
 
     @classmethod
     def _of(cls, embedding: Embedding) -> "EmbedderLayer":
-        """With a new module for each branch, whatever kind of column it embeds."""
+        """Build the layer for a fitted embedding, with a new module for each of its branches."""
         module = cls.__new__(cls)
         ConstantsModule.__init__(module)
         module._add_branches(embedding.all_branches)
@@ -207,11 +207,11 @@ class EmbedderLayer(ConstantsModule):
         inputs = {name: tensor for name, tensor in pairs if tensor is not None}
         for branch in self._embedding.branches:
             # A piecewise embedder can find the bins itself.
-            for name in {branch.inputs[0], *set(branch.inputs) & {"spellings"}} - set(inputs):
+            for name in {branch.inputs[0], *set(branch.inputs) & {"ngrams"}} - set(inputs):
                 raise TypeError(f"This layer needs the argument {name}.")
         modules = {b.name: self.get_submodule(b.name) for b in self._embedding.branches}
         order = None if self._is_in_order else self.order
-        offset = self.numerical._valueless()
+        offset = self.numerical._offset()
         return BoundEmbedding(self._embedding, TorchOps(), modules, offset, order), inputs
 
     def forward(
@@ -226,7 +226,7 @@ class EmbedderLayer(ConstantsModule):
         ``numbers`` is (n_rows, n_numerical), with NaN for gaps; ``tokens`` is (n_rows,
         n_categorical); ``times`` holds the time columns' features side by side; ``located`` is
         the bins and fractions, for a piecewise embedder, then the inputs of ``by_column``'s
-        embedders and the spellings of text columns.
+        embedders and the ngrams of text columns.
         """
         embedding, inputs = self._bind(numbers, tokens, times, *located)
         return embedding.columns(inputs)
@@ -243,7 +243,7 @@ class EmbedderLayer(ConstantsModule):
         return embedding.tokens(inputs)
 
 
-@own_torch_settings()
+@isolated_torch_settings()
 def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
     return tuple(torch.from_numpy(inputs[name]) for name in _argument_names(embedding))
 
@@ -253,7 +253,7 @@ def _module_for(layer: Layer) -> LayerModule:
     return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
 
 
-@own_torch_settings()
+@isolated_torch_settings()
 def trained_module(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> EmbedderLayer:
     """A float32 module in evaluation mode, with a copy of a network's ``weights``."""
     # The modules draw first weights from the global generator, which is put back.

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._model.layers.base import Layer, Weight, Weights
+from .._network.layers.base import Layer, Weight, Weights
 from ._ops import ACTIVATION_MODULES, TorchDraws, TorchOps
 
 
 class ConstantsModule(nn.Module):
-    """Its ``state_dict`` holds its constants, but one without them loads too."""
+    """A module with constant buffers, which a ``state_dict`` may leave out and still load."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class _Attributes:
 
 
 class LayerModule(ConstantsModule):
-    """Each of the layer's weights is an attribute."""
+    """A module that has each weight of a layer as an attribute."""
 
     def __init__(self, layer: Layer, activation: str | None = None) -> None:
         super().__init__()
@@ -66,8 +66,8 @@ class LayerModule(ConstantsModule):
         own = None if self._activation is None else {self._activation: self.activation}
         return TorchOps(self.training, activations=own), Weights(_Attributes(self))
 
-    def _valueless(self) -> Tensor | None:
-        return self._layer.valueless(*self._bound())
+    def _offset(self) -> Tensor | None:
+        return self._layer.offset(*self._bound())
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self._layer.bind(*self._bound())(*inputs)

@@ -6,9 +6,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .._model.layers import numerical
-from .._stats.locator import locate
+from .._network.layers import numerical
 from .._utils.reference import with_shared_text
+from ..preprocessing.binning._locator import locate
 from ._module import LayerModule
 from ._ops import TorchOps
 

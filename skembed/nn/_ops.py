@@ -25,7 +25,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class TorchDraws:
-    """From a generator, or from torch's global one."""
+    """Draws first weights from a generator, or from torch's global one."""
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
         self._generator = generator
@@ -126,8 +126,8 @@ class TorchOps(Ops[Tensor]):
         return x.softmax(-1)
 
     @torch.no_grad()
-    def track(self, statistic: Tensor, value: Tensor, pace: float) -> None:
-        statistic.lerp_(value, pace)
+    def track(self, statistic: Tensor, value: Tensor, momentum: float) -> None:
+        statistic.lerp_(value, momentum)
 
 
 def _is_eager() -> bool:

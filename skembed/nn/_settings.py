@@ -9,7 +9,7 @@ from .._utils.parallel import thread_limit
 
 
 @contextmanager
-def own_torch_settings() -> Iterator[None]:
+def isolated_torch_settings() -> Iterator[None]:
     """Gradients on, no autocast, new tensors on the CPU, and any ``threadpool_limits`` kept."""
     limit = thread_limit()
     with ExitStack() as stack:

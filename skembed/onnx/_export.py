@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from .._estimator import fitted_state
 from .._learner.estimator import Learner
-from .._model.encoder import Encoder
+from .._network.encoder import Encoder
 from .._table import CATEGORICAL, TIME, TimeFormat
 from .._utils.messages import warn
 from ..pipeline import TabEmbedPipeline, checked_output
@@ -29,8 +29,8 @@ def _zscore(scaler: PowerZScore, reader: GraphReader) -> Outputs:
 
 def _featurizer(featurizer: TemporalFeaturizer, reader: GraphReader) -> Outputs:
     features = [
-        clock.features(reader.ops, *reader.seconds(j, clock), featurizer.dtype)
-        for j, clock in enumerate(fitted_state(featurizer).clocks_under(featurizer))
+        fourier.features(reader.ops, *reader.seconds(j, fourier), featurizer.dtype)
+        for j, fourier in enumerate(fitted_state(featurizer).columns_under(featurizer))
     ]
     return {"features": reader.ops.concat(features, 1)}
 
@@ -110,11 +110,11 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
         while name in schema.names:
             name += "_"
         outputs[name] = output
-    if reader.spelled:
+    if known := reader.n_known_texts:
         warn(
-            f"An ONNX graph cannot spell. Of the text columns {list(reader.spelled)}, it knows "
-            f"{list(reader.spelled.values())} fitted values, and treats others as missing, unlike "
-            "the estimator. For answers that always agree, fit with text=None.",
+            f"An ONNX graph cannot make n-grams. Of the text columns {list(known)}, it knows "
+            f"{list(known.values())} fitted values, and treats others as missing, unlike the "
+            "estimator. For answers that always agree, fit with text=None.",
             UserWarning,
         )
     return ndonnx.build(reader.inputs(), outputs)

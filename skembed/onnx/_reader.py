@@ -1,17 +1,17 @@
 """A graph's inputs, one for each raw column, read as the estimator reads a table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import ndonnx
 import numpy as np
 
-from .._stats.clocks import Clock
-from .._stats.scalers import Scaler
-from .._stats.text import Speller
-from .._stats.vocabulary import Vocabulary
 from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
+from ..preprocessing.scaling._scalers import Scaler
+from ..preprocessing.temporal._fourier import FourierFeatures
+from ..preprocessing.vocabulary._text import NgramEncoder
+from ..preprocessing.vocabulary._tokens import Vocabulary
 from ._ops import OnnxOps
 from ._zones import wall_clock
 
@@ -19,13 +19,13 @@ _EXACT_IN_FLOAT64 = 2**53
 
 
 class GraphReader:
-    """Each column becomes an input when it is first read."""
+    """A ``Reader`` that adds each column to the graph as an input, when it is first read."""
 
     def __init__(self, schema: Schema) -> None:
         self.ops, self._schema = OnnxOps(), schema
         self._inputs: dict[int, ndonnx.Array] = {}
         # By the name of a text column, how many of its values the graph knows.
-        self.spelled: dict[str, int] = {}
+        self.n_known_texts: dict[str, int] = {}
 
     def inputs(self) -> dict[str, ndonnx.Array]:
         return {name: self._inputs[j] for j, name in enumerate(self._schema.names)}
@@ -36,7 +36,7 @@ class GraphReader:
         return self._inputs[j]
 
     def number(self, j: int, more_markers: Sequence[float] = ()) -> ndonnx.Array:
-        """float64 of shape (n_rows,)."""
+        """Column ``j`` as float64 of shape (n_rows,), with NaN for its markers."""
         values = self._input(j, ndonnx.float64)
         if j in self._schema.blank:
             return ndonnx.full_like(values, math.nan)
@@ -57,22 +57,28 @@ class GraphReader:
         return numbers
 
     def tokens(
-        self, positions: Sequence[int], vocabulary: Vocabulary, *, quiet: bool = False
+        self,
+        positions: Sequence[int],
+        vocabulary: Vocabulary,
+        *,
+        quiet: bool = False,
+        text: Collection[int] = (),
     ) -> ndonnx.Array:
         columns = [self._look_up(j, vocabulary.lookups[j], j)[:, None] for j in positions]
         return self.ops.concat(columns, 1)
 
-    def spellings(self, position: int, speller: Speller, vocabulary: Vocabulary) -> ndonnx.Array:
-        """ONNX cannot cut a string into grams, so the fitted values are looked up."""
+    def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> ndonnx.Array:
+        """ONNX cannot cut a string into n-grams, so the fitted values are looked up."""
         keys = [*vocabulary.columns[position].categories]
         # Text would change the type of an input of numbers.
-        keys += speller.rare_keys if not keys or any(isinstance(k, str) for k in keys) else []
+        keys += encoder.rare_keys if not keys or any(isinstance(k, str) for k in keys) else []
         rows = self._look_up(position, {key: i for i, key in enumerate(keys)}, len(keys))
-        self.spelled[self._schema.names[position]] = len(keys)
-        return self.ops.take(self.ops.constant(speller.spell([*keys, None])), rows)
+        self.n_known_texts[self._schema.names[position]] = len(keys)
+        return self.ops.take(self.ops.constant(encoder.encode([*keys, None])), rows)
 
     def _look_up(self, j: int, lookup: dict[Key, int], unknown: int) -> ndonnx.Array:
-        """A marker was never counted as a category, so it finds [UNK] as unseen values do."""
+        """The entry of ``lookup`` for each cell of column ``j``, or ``unknown``. A marker of
+        missing values was never counted as a category, so it is unknown too."""
         keys = [key for key in lookup if key is not None]
         numbers = [key for key in keys if isinstance(key, int | float)]
         tokens = [lookup[key] for key in keys]
@@ -104,19 +110,21 @@ class GraphReader:
         found = ops.take(ops.constant(np.array(tokens, np.int64)[order]), position)
         return ndonnx.where(is_known, found, unknown)
 
-    def posix(self, j: int, how: TimeFormat, zone: str | None) -> ndonnx.Array:
+    def posix(self, j: int, time_format: TimeFormat, zone: str | None) -> ndonnx.Array:
         """A time column, which is fed in its ``unit``, as seconds."""
-        per_second, dates = UNITS_PER_SECOND[how.unit], []
-        how = replace(how, format=how.format or self._schema.columns[j].layout)
+        per_second, dates = UNITS_PER_SECOND[time_format.unit], []
+        time_format = replace(
+            time_format, format=time_format.format or self._schema.columns[j].layout
+        )
         for marker in self._schema.columns[j].markers:
             table = read_table([[marker]])
             try:
-                if isinstance(marker, str) or how.format is not None:
-                    dates.append(table.times(0, how).elapsed(zone)[0] * per_second)
+                if isinstance(marker, str) or time_format.format is not None:
+                    dates.append(table.times(0, time_format).elapsed(zone)[0] * per_second)
             except ValueError:
                 continue  # It is no time, so it is fed as NaN.
         return self.number(j, dates) / per_second
 
-    def seconds(self, position: int, clock: Clock) -> tuple[ndonnx.Array, ndonnx.Array]:
-        elapsed = self.posix(position, clock.how, clock.zone)
-        return elapsed, wall_clock(self.ops, elapsed, clock.zone)
+    def seconds(self, position: int, fourier: FourierFeatures) -> tuple[ndonnx.Array, ndonnx.Array]:
+        elapsed = self.posix(position, fourier.time_format, fourier.zone)
+        return elapsed, wall_clock(self.ops, elapsed, fourier.zone)

@@ -5,8 +5,8 @@ from functools import cache
 import ndonnx
 import numpy as np
 
-from .._stats.harmonics import DAY
 from .._table import NAIVE, Times
+from ..preprocessing.temporal._harmonics import DAY
 from ._ops import OnnxOps
 
 # No zone changed its clock before 1800. After 2100 there are only yearly rules, and the calendar
@@ -36,7 +36,7 @@ def _clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def wall_clock(ops: OnnxOps, seconds: ndonnx.Array, zone: str | None) -> ndonnx.Array:
-    """As ``Times.wall_clock``, for POSIX seconds."""
+    """For POSIX seconds, the seconds that a clock in ``zone`` shows."""
     if zone is None or zone in (NAIVE, "UTC"):
         return seconds
     changes, offsets = _clock_changes(zone)

@@ -1,8 +1,8 @@
 """The four preprocessors. They need no torch."""
 
-from ._binner import PiecewiseBinner
-from ._temporal import TemporalFeaturizer
-from ._vocabulary import FeatureVocabulary
-from ._zscore import PowerZScore
+from .binning._binner import PiecewiseBinner
+from .scaling._zscore import PowerZScore
+from .temporal._featurizer import TemporalFeaturizer
+from .vocabulary._vocabulary import FeatureVocabulary
 
 __all__ = ["FeatureVocabulary", "PiecewiseBinner", "PowerZScore", "TemporalFeaturizer"]

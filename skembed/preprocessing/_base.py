@@ -1,15 +1,19 @@
 """What the four preprocessors share: ``fit``, ``partial_fit`` and Dask take the same steps."""
 
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from .._data.chunks import Chunk, Dataset, Source
+from .._data.chunks import Chunk, Selection, Source
+from .._data.dataset import Dataset
 from .._data.memory import LoadedData
-from .._estimator import Fitted, TableEstimator, fitted_state
-from .._stats.written import settle_numbers
+from .._data.number_formats import infer_number_formats
+from .._estimator import Fitted, TableEstimator, fitted_state, with_fit
+from .._persistence.state import parameter_defaults
 from .._table import NUMERICAL, Schema, Table, read_table, warn_of_file_faults
+from .._utils.records import Class, register
 from .._utils.types import MissingValues, TableLike, TargetLike
 
 
@@ -23,20 +27,23 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         raise NotImplementedError
 
     def _condense(self, fitted: Fitted) -> Fitted:
-        """What ``fit`` keeps of its summary."""
+        """The fitted value with its summary cut down to what ``fit`` keeps."""
         return fitted
 
     def _learn(self, data: Dataset) -> Fitted:
-        return self._condense(
-            self._update(data, self._schema_of(data.header, data.sampled()), None)
-        )
+        schema = self._with_layouts(self._schema_of(data.header, data.sampled()), data, None)
+        return self._condense(self._update(data, schema, None))
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return [NUMERICAL] * len(schema)
 
     def _schema_of(self, header: Table, source: Source) -> Schema:
         schema = Schema.of(header, self.missing_values)
-        return settle_numbers(schema, source, self._declared_roles(schema))
+        return infer_number_formats(schema, source, self._declared_roles(schema))
+
+    def _with_layouts(self, schema: Schema, source: Source, earlier: Fitted | None) -> Schema:
+        """The schema with the layout of each column of text that is read as times."""
+        return schema
 
     def _chunk(self, table: Table, y: TargetLike | None) -> Chunk:
         if y is None and self._uses_target():
@@ -69,8 +76,44 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         else:
             table = earlier.schema.wrap(X, type(self).__name__)
             schema = earlier.schema.with_blank(())
-        self._adopt(self._update(self._chunk(table, y), schema, earlier))
+        chunk = self._chunk(table, y)
+        self._adopt(self._update(chunk, self._with_layouts(schema, chunk, earlier), earlier))
         return self
+
+
+def fit_on_columns(
+    preprocessor: Preprocessor[Fitted], source: Source, schema: Schema, positions: Sequence[int]
+) -> Fitted:
+    """Fit a preprocessor in place, on some columns of a table whose formats ``schema`` knows.
+
+    This is how the estimators that train fit theirs. Returns the fitted value with all of its
+    summary, of which the preprocessor itself keeps less.
+    """
+    own = schema.select(positions)
+    preprocessor.set_params(missing_values=own.missing_values)
+    fitted = preprocessor._update(Selection(source, schema, positions), own, None)
+    preprocessor._adopt(preprocessor._condense(fitted))
+    return fitted
+
+
+def stored_in_models_as(name: str) -> Callable[[Class], Class]:
+    """Inside a model's pickle, store a fitted preprocessor as a record of this type.
+
+    So the pickle names no class but the model's own, which is all that skops is told to trust.
+    """
+
+    def entries_of(preprocessor: Preprocessor[Any]) -> dict[str, object]:
+        defaults = parameter_defaults(type(preprocessor))
+        given = {k: v for k, v in preprocessor.get_params().items() if v is not defaults[k]}
+        return {"parameters": given, "fitted": fitted_state(preprocessor)}
+
+    def decorate(cls: Class) -> Class:
+        register(
+            name, cls, entries_of, lambda parameters, fitted: with_fit(cls(**parameters), fitted)
+        )
+        return cls
+
+    return decorate
 
 
 def read_output(X: TableLike, width: int) -> np.ndarray:

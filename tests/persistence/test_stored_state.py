@@ -24,11 +24,14 @@ from helpers import (
 
 import skembed
 from skembed import FeatureVocabulary, MLPBackbone, PowerZScore, TabEmbedRegressor
+from skembed._estimator import fitted_state
 from skembed._persistence import state as _state
+from skembed._utils.records import from_record, to_record
 
 TESTS = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "answers"), stored_models.fixtures(), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
@@ -46,6 +49,7 @@ def test_format_1_gives_the_answers_recorded_with_it():
             assert_same(output(estimator, rows[estimator.feature_names_in_]), expected[name])
 
 
+@pytest.mark.slow
 def test_a_fresh_process_gives_equal_output(tmp_path):
     stored_models.write(tmp_path / "models", stored_models.first_estimators())
     code = "import sys, pathlib; sys.path.insert(0, sys.argv[1]); import stored_models\n"
@@ -123,6 +127,9 @@ class RawState:
 
 
 def written_state(version, monkeypatch):
+    if version == _state.FORMAT_VERSION:
+        state = fitted("regressor")[0].__getstate__()
+        return state, state["fitted"]["folds"][0]["weights"]
     with monkeypatch.context() as patched:
         patched.setattr(skembed, "TabEmbedRegressor", RawState)
         state = joblib.load(TESTS / "fixtures" / f"format_{version}" / "regressor.joblib").state
@@ -135,11 +142,11 @@ def test_every_weight_must_be_there_in_its_shape(version, monkeypatch):
     for name in list(weights):
         weight = weights.pop(name)
         with pytest.raises(
-            ValueError, match=f"TabEmbedRegressor cannot be loaded.*lacks.*'{name}'"
+            ValueError, match=f"TabEmbedRegressor cannot be loaded.*lacks.*'(backbone.)?{name}'"
         ):
             restored(TabEmbedRegressor, state)
         weights[name] = weight[None]
-        with pytest.raises(ValueError, match=f"'{name}' has shape"):
+        with pytest.raises(ValueError, match=f"'(backbone.)?{name}' has shape"):
             restored(TabEmbedRegressor, state)
         weights[name] = weight
     weights["stray"] = weight
@@ -152,7 +159,7 @@ def test_every_weight_must_be_there_in_its_shape(version, monkeypatch):
 )
 def test_an_unknown_part_is_named(change, message):
     state = fitted("regressor")[0].__getstate__()
-    state["fitted"]["backbone"] |= change
+    state["fitted"]["folds"][0]["spec"]["backbone"] |= change
     with pytest.raises(ValueError, match=message):
         restored(TabEmbedRegressor, state)
 
@@ -216,3 +223,14 @@ for name in {PREPROCESSORS}:
 print("torch" in sys.modules)
 """
     assert run_python(code, TESTS).strip() == "False"
+
+
+def test_what_the_folds_share_is_stored_once():
+    X, y = table_for("regressor")
+    model = pickle.loads(pickle.dumps(make("regressor", n_folds=3).fit(X, y)))
+    assert len({id(fold.spec.categories) for fold in fitted_state(model).folds}) == 1
+
+
+def test_a_scaler_of_ours_may_mark_gaps_in_a_column_named_type():
+    record = to_record(PowerZScore(missing_values={"type": [0]}).fit([{"type": 1}, {"type": 0}]))
+    assert from_record(record).missing_values == {"type": [0]}

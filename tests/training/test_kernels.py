@@ -1,5 +1,7 @@
 """The training step: its precision, its optimiser, and where its tensors live."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from helpers import TYPES, assert_same, mixed_table, small
@@ -8,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._model.layers.base import filled
+from skembed._network.layers.base import filled
 from skembed._training import trainer
 from skembed._training.optimiser import Optimiser
 
@@ -20,13 +22,13 @@ def test_bfloat16_learns_as_well_and_stores_float32(monkeypatch):
     for dtype in (torch.float32, torch.bfloat16):
         monkeypatch.setattr(trainer, "hidden_dtype", lambda device, dtype=dtype: dtype)
         model = small(TabEmbedRegressor, max_epochs=10, validation=None).fit(X, Y)
-        assert {w.dtype.name for w in fitted_state(model).weights.values()} == {"float32"}
+        assert {w.dtype.name for w in fitted_state(model).folds[0].weights.values()} == {"float32"}
         losses.append(model.history_[-1]["train_loss"])
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.1)
 
 
 def test_the_optimiser_is_adamw():
-    schedule = small(learning_rate=0.1, weight_decay=0.5)._schedule(0, True)
+    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=0.5)
     ours = Optimiser({"w": torch.ones(3)}, {"w": filled(3, value=1)}, schedule, 1)
     weight = torch.ones(3, requires_grad=True)
     theirs = torch.optim.AdamW([weight], lr=0.1, weight_decay=0.5)
@@ -67,7 +69,7 @@ def test_a_step_stays_on_its_device_and_never_waits(learner, config, backbone, y
             assert step(self, batch).device.type == "meta"
         raise Checked
 
-    monkeypatch.setattr(trainer, "_resolve_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr("skembed._training.kernels.resolve_device", lambda name: "meta")
     monkeypatch.setattr(trainer.Trainer, "_step", checked_step)
     with pytest.raises(Checked):
         small(learner, config, backbone=backbone).fit(X, y)

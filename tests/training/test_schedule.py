@@ -15,15 +15,17 @@ ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
 
 def weights_before_and_after_a_step(config, **params):
     pipes = (small(config=config, max_epochs=n, **ONE_STEP, **params).fit(X, Y) for n in (0, 1))
-    stored = (fitted_state(pipe).weights for pipe in pipes)
+    stored = (fitted_state(pipe).folds[0].weights for pipe in pipes)
     return [{k.removeprefix("embedding."): v for k, v in w.items()} for w in stored]
 
 
-@pytest.mark.parametrize(("name", "pace"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)])
-def test_adams_first_step_is_the_learning_rate_at_the_weights_pace(name, pace):
+@pytest.mark.parametrize(
+    ("name", "lr_multiplier"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)]
+)
+def test_adams_first_step_is_the_learning_rate_times_the_weights_multiplier(name, lr_multiplier):
     before, after = weights_before_and_after_a_step(name, weight_decay=0)
     steps = {key: np.abs(after[key] - before[key]).max() for key in before if "numer" in key}
-    assert steps["numerical.weight"] == pytest.approx(0.01 * pace, rel=1e-3)
+    assert steps["numerical.weight"] == pytest.approx(0.01 * lr_multiplier, rel=1e-3)
     assert steps["numerical.bias"] == pytest.approx(0.01, rel=1e-3)
 
 

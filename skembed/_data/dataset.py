@@ -1,0 +1,67 @@
+"""The interface that training rows have, whether they are in memory or on Dask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._table import Schema, Table
+from .chunks import Chunk, Source, Summary
+from .encoded import Encoded
+from .holdout import Holdout
+
+
+class Sampled(Protocol):
+    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
+
+
+class Dataset(Source, Sampled, Protocol):
+    """Rows that a network can be trained on. Only ``reduce`` and an epoch read all of them."""
+
+    @property
+    def header(self) -> Table:
+        """A table with the data's columns."""
+
+    @property
+    def has_target(self) -> bool: ...
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows: exact in memory, and estimated from the sample on Dask."""
+
+    def sampled(self) -> Source:
+        """The sample that ``gather`` sees. In memory, it is all rows."""
+
+    def distinct_targets(self) -> Source:
+        """Chunks whose targets together hold every value of ``y``. Their tables mean nothing."""
+
+    def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "Dataset":
+        """The rows with their weights multiplied by ``weigh(chunk)``. Rows whose weight is then
+        zero are dropped, before any of their cells is read."""
+
+    def split(self, holdout: "Holdout") -> list["Split"]:
+        """The training rows and the validation rows of each fold."""
+
+    def epochs(
+        self,
+        encode: Callable[[Chunk], Encoded[np.ndarray]],
+        seed: int,
+        encoded_sample: list[Encoded[np.ndarray]],
+    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
+        """A function whose every call yields all rows, encoded, in well-mixed chunks.
+
+        ``encoded_sample`` is the result of ``gather(encode)``.
+        """
+
+
+class Split(NamedTuple):
+    training: Dataset
+    validation: Sampled | None
+    # How the validation rows were chosen: "random", "groups", "time blocks", "last" or "splitter".
+    method: str | None = None
+
+
+def sampled_numbers(data: Sampled, schema: Schema, positions: Sequence[int]) -> np.ndarray:
+    """The sample's numerical columns at ``positions``, as one float64 block."""
+    return np.concatenate(data.gather(lambda chunk: schema.view(chunk.table).numbers(positions)))

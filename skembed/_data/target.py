@@ -1,0 +1,164 @@
+"""What a target is (classes or numbers), and its coding for a loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._data.chunks import Chunk, Source
+from .._table import Target
+from .._table.number_format import read_as_numbers
+from .._utils.messages import warn
+from .._utils.moments import mean_and_scale, merge_moments, moments_of, standardise, unstandardise
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.records import stored_as
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+_MAX_INTEGER_CLASSES = 30
+# The classes so far and whether they are integers; None once the task is known to be regression.
+_Found = tuple[np.ndarray, bool] | None
+
+
+def target_of(chunk: Chunk) -> Target:
+    assert chunk.target is not None
+    return chunk.target
+
+
+def find_classes(source: Source, task: str) -> np.ndarray | None:
+    """The sorted classes, or None if the task is regression."""
+
+    def within_limit(classes: np.ndarray, is_integer: bool) -> _Found:
+        is_counts = task == "auto" and is_integer and len(classes) > _MAX_INTEGER_CLASSES
+        return None if is_counts else (classes, is_integer)
+
+    def summarise(chunk: Chunk) -> _Found:
+        target = target_of(chunk)
+        is_numbers = target.kind == "floats" or (target.kind != "labels" and len(target.names) > 1)
+        if task == "auto" and is_numbers:
+            return None
+        labels = target.labels()
+        classes = np.sort(pd.unique(labels) if labels.dtype == object else np.unique(labels))
+        return within_limit(classes, target.kind == "integers")
+
+    def merge(first: _Found, second: _Found) -> _Found:
+        return first and second and within_limit(np.union1d(first[0], second[0]), first[1])
+
+    found = None if task == REGRESSION else source.reduce(summarise, merge)
+    return None if found is None or _are_amounts(found[0], task) else found[0]
+
+
+def _are_amounts(classes: np.ndarray, task: str) -> bool:
+    """Whether ``task="auto"`` takes text labels such as "$1.50" for numbers. If they only might be
+    numbers, it warns."""
+    if not isinstance(classes[0], str):
+        return False
+    texts, is_many = [str(label).strip() for label in classes], len(classes) > _MAX_INTEGER_CLASSES
+    readings = read_as_numbers(texts)
+    if readings is None:
+        return False
+    # As with numbers, a few whole ones are classes.
+    if not is_many and not (
+        readings.is_marked and any((readings.number_formats[0].parse(t) or 0) % 1 for t in texts)
+    ):
+        return False
+    if task == "auto" and readings.only and readings.is_marked:
+        return True
+    if is_many and (task == "auto" or readings.number_formats[0].unit):
+        warn(
+            f"The target holds text such as {texts[0]!r}, which looks like numbers, and is treated "
+            f"as {len(classes)} classes. To predict amounts, convert it to numbers, and use "
+            "regression."
+        )
+    return False
+
+
+@stored_as("class_codes")
+@dataclass(frozen=True)
+class ClassCodes:
+    """Labels as positions among ``classes``, of shape (n_rows,)."""
+
+    classes: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Source) -> "ClassCodes":
+        classes = find_classes(source, CLASSIFICATION)
+        assert classes is not None
+        return cls(classes)
+
+    def encode(self, target: Target) -> np.ndarray:
+        labels = target.labels()
+        codes = pd.Index(self.classes).get_indexer(pd.Index(labels))
+        if (codes < 0).any():
+            raise ValueError(
+                f"The target {target.names[0]!r} holds {labels[codes < 0].tolist()[0]!r}, which is "
+                f"not among the training classes {self.classes.tolist()!r:.200}. Drop those rows."
+            )
+        return np.asarray(codes, dtype=np.int64)
+
+    def extended(self, source: Source) -> "ClassCodes":
+        """Add the new classes of a later chunk after the others, so that the earlier codes hold."""
+        found = self.fit(source).classes
+        return ClassCodes(np.concatenate([self.classes, np.setdiff1d(found, self.classes)]))
+
+
+@stored_as("standard_scores")
+@dataclass(frozen=True)
+class StandardScores:
+    """Numbers as z-scores, of shape (n_rows, n_targets)."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, source: Source) -> "StandardScores":
+        moments = source.reduce(lambda c: moments_of(target_of(c).numbers()), merge_moments)
+        return cls(*mean_and_scale(moments))
+
+    def encode(self, target: Target) -> np.ndarray:
+        if len(target.names) != len(self.mean):
+            raise ValueError(
+                f"The target has the columns {target.names}, but {len(self.mean)} were fitted."
+            )
+        return standardise(NUMPY, target.numbers(), self.mean, self.scale)
+
+    def decode(self, ops: Ops[Array], scores: Array) -> Array:
+        return unstandardise(ops, scores, self.mean, self.scale)
+
+    def extended(self, source: Source) -> "StandardScores":
+        """Keep the mean and scale for a later chunk: any will do, as long as they stay the same."""
+        return self
+
+
+TargetCoding = ClassCodes | StandardScores
+
+
+def fit_coding(source: Source, task: str) -> TargetCoding:
+    classes = find_classes(source, task)
+    return StandardScores.fit(source) if classes is None else ClassCodes(classes)
+
+
+def refuse_values(
+    source: Source, is_wrong: Callable[[np.ndarray, int], np.ndarray], why: str
+) -> bool:
+    """Raise for the first row with weight where ``is_wrong(target, 0)``, giving ``why``.
+
+    Returns whether every target has some value above 0.
+    """
+    # The number of rows, which targets have such a value, and the first fault with its row.
+    Summary = tuple[int, np.ndarray, list[tuple[str, int]]]
+
+    def summarise(chunk: Chunk) -> Summary:
+        numbers, names = target_of(chunk).numbers(), target_of(chunk).names
+        counts = True if chunk.weights is None else chunk.weights[:, None] > 0
+        found = np.argwhere(is_wrong(numbers, 0) & counts)[:1]
+        faults = [(f"{names[j]!r} holds {numbers[i, j]:g}", int(i)) for i, j in found]
+        return len(numbers), np.asarray(((numbers > 0) & counts).any(axis=0)), faults
+
+    def merge(a: Summary, b: Summary) -> Summary:
+        return a[0] + b[0], a[1] | b[1], a[2] or [(fault, a[0] + row) for fault, row in b[2]]
+
+    _, has_positive, faults = source.reduce(summarise, merge)
+    for fault, row in faults:
+        raise ValueError(f"The target {fault} in row {row}, counted from 0, but {why}")
+    return bool(has_positive.all())

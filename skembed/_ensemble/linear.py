@@ -1,0 +1,63 @@
+"""A linear model of the inputs, whose outputs are blended with the network's.
+
+Some tables are simply linear, and on a few hundred rows no network finds that as exactly.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._utils.ops import Array, Ops
+from .._utils.records import stored_as
+
+
+@stored_as("blend")
+@dataclass(frozen=True)
+class Blend:
+    """The weights of the network and of the linear model in a fold's outputs."""
+
+    network: float
+    linear: float
+
+    def mix(self, ops: Ops[Array], outputs: Array, terms: Array, constant: np.ndarray) -> Array:
+        """Blend a network's ``outputs`` with a linear model's ``terms`` and ``constant``."""
+        rest = ops.constant(constant * (1 - self.network)) + terms * self.linear
+        return outputs * self.network + rest
+
+
+@stored_as("linear_model")
+@dataclass(frozen=True)
+class LinearModel:
+    # The best constant outputs.
+    constant: np.ndarray
+    # What the linear model adds to them.
+    bias: np.ndarray
+    # For each input of numbers: their means, and slopes of shape (2 * n_columns, n_outputs), first
+    # for the numbers and then for the flags of their gaps.
+    means: dict[str, np.ndarray]
+    slopes: dict[str, np.ndarray]
+    soft_clips: dict[str, float]
+    # For each input of tokens: their effects, of shape (n_tokens, n_outputs).
+    effects: dict[str, np.ndarray]
+
+    def terms(self, ops: Ops[Array], inputs: Mapping[str, Array]) -> Array:
+        """What the linear model adds to the constant, of shape (n_rows, n_outputs)."""
+        total = ops.constant(self.bias)[None, :]
+        for name, slopes in self.slopes.items():
+            x = number_features(ops, inputs[name], self.means[name], self.soft_clips[name])
+            total = ops.affine(x, ops.constant(slopes), total)
+        for name, effects in self.effects.items():
+            found = ops.take(ops.constant(effects), ops.reshape(inputs[name], -1))
+            by_cell = ops.reshape(found, -1, inputs[name].shape[1], len(self.bias))
+            total = total + ops.xp.sum(by_cell, axis=1)
+        return total
+
+
+def number_features(ops: Ops[Array], numbers: Array, means: np.ndarray, soft_clip: float) -> Array:
+    """The centred numbers, with 0 for a gap, then a flag for each gap."""
+    # The scaler's soft clip is undone, except for outliers.
+    numbers = numbers * ops.rsqrt(1 - ops.clip(numbers * soft_clip * numbers, 0, 0.5))
+    missing = ops.xp.isnan(numbers)
+    centred = ops.fill(numbers - ops.constant(means), missing, 0)
+    return ops.concat([centred, ops.cast(missing, np.float32)], 1)

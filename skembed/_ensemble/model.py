@@ -1,0 +1,166 @@
+"""All that a fit of a network has learned, as one immutable value."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Generic, Literal
+
+import numpy as np
+
+from .._network.encoder import Encoder, Encoding, chunk_width, merged
+from .._network.network import Network
+from .._network.readers import TableReader
+from .._network.tasks.base import Supervised
+from .._table import Schema, Table
+from .._utils.limits import allocate
+from .._utils.ops import NUMPY, Array, Ops
+from .._utils.parallel import map_blocks
+from .._utils.records import stored_as
+from .._utils.types import Shape
+from .fold import BoundFold, Fold
+from .linear import Blend
+from .spec import ModelSpec
+
+Output = Literal["columns", "tokens", "row", "predictions"]
+History = list[dict[str, float]]
+
+
+def best_epoch(history: History) -> int:
+    """The epoch whose weights are kept: the first with the highest validation score, if there are
+    scores, and among those the lowest validation loss."""
+
+    def rank(entry: dict[str, float]) -> tuple[float, float]:
+        score = entry.get("validation_score", 0)
+        return math.inf if math.isnan(score) else -score, entry["validation_loss"]
+
+    return int(min(history, key=rank)["epoch"])
+
+
+@dataclass(frozen=True)
+class Program(Generic[Array]):
+    """How an output is computed: ``function`` takes the inputs that each encoding gives."""
+
+    encodings: list[Encoding]
+    function: Callable[[Sequence[Mapping[str, Array]]], Array]
+
+
+@stored_as("ensemble")
+@dataclass(frozen=True)
+class FittedModel:
+    """A prediction is the mean of the folds'. The embeddings are those of the first fold.
+
+    No method changes it, so threads can share it.
+    """
+
+    folds: tuple[Fold, ...]
+    # None if the folds have no linear model.
+    blend: Blend | None
+    history: History
+    # What each "auto" became. None in a model that was stored before fits recorded this.
+    settings: dict[str, object] | None = None
+    # See BoundFold.row.
+    row_softening: float | None = None
+    # Weights of the embedding that ``transform`` uses in place of those that feed the backbone.
+    output_weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.folds[0].spec
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.spec.schema
+
+    @property
+    def network(self) -> Network:
+        return self.folds[0].network
+
+    @property
+    def supervised(self) -> Supervised:
+        return self.folds[0].task
+
+    def bind(self, ops: Ops[Array], fold: Fold) -> BoundFold[Array]:
+        return BoundFold(fold.bind(ops), fold.linear, self.blend)
+
+    def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
+        if output == "row":
+            row = self.bind(ops, self.folds[0]).row
+            return Program(self.spec.encodings, lambda each: row(merged(each), self.row_softening))
+        if output != "predictions":
+            embed = getattr(self.folds[0].bind(ops, self.output_weights).embedding, output)
+            return Program([*self.spec.active_groups], lambda each: embed(merged(each)))
+        # What several folds share is encoded once.
+        shared = {id(encoding): encoding for fold in self.folds for encoding in fold.spec.encodings}
+        places = {key: i for i, key in enumerate(shared)}
+        folds = [
+            (fold.task, self.bind(ops, fold), [places[id(e)] for e in fold.spec.encodings])
+            for fold in self.folds
+        ]
+
+        def average(each: Sequence[Mapping[str, Array]]) -> Array:
+            first, *rest = (
+                task.link(ops, bound.outputs(merged(each[i] for i in own)))
+                for task, bound, own in folds
+            )
+            return reduce(add, rest, first) / len(folds) if rest else first
+
+        return Program(list(shared.values()), average)
+
+    @cached_property
+    def _programs(self) -> dict[Output, Program[np.ndarray]]:
+        return {}
+
+    def row_shape(self, output: Output) -> Shape:
+        if output == "tokens":
+            return len(self.schema), self.network.embedding.token_width
+        if output == "columns":
+            return (self.network.embedding.width,)
+        return (self.network.d_hidden if output == "row" else self.network.n_outputs,)
+
+    def infer(self, table: Table, output: Output) -> np.ndarray:
+        """An output for every row of a table that the schema has read."""
+        dtype = np.float64 if output == "predictions" else np.float32
+        parameter = {"predictions": None, "row": "the backbone's width"}.get(output, "d_embedding")
+        result = allocate((table.n_rows, *self.row_shape(output)), dtype, parameter)
+        if output not in self._programs:
+            self._programs[output] = self.program(NUMPY, output)
+        encodings, function = self._programs[output].encodings, self._programs[output].function
+        with_backbone = output in ("row", "predictions")
+        width = self.network.d_widest(with_backbone=with_backbone)
+        size = self.network.block_rows(with_backbone=with_backbone)
+
+        def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
+            # Only unscaled numbers can overflow, and they are refused below.
+            with np.errstate(over="ignore", invalid="ignore"):
+                each, block = encoder.each(rows), part[rows]
+                for start in range(0, len(block), size):
+                    some = slice(start, start + size)
+                    block[some] = function([{k: x[some] for k, x in one.items()} for one in each])
+
+        for rows, chunk in table.chunks(chunk_width(encodings)):
+            encoder = Encoder.of(encodings, TableReader(chunk))
+            # Rows are encoded a few blocks at a time, since threads pay for each call to NumPy.
+            map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 16)
+        if not all(group.is_bounded for group in self.spec.groups):
+            _refuse_overflow(result)
+        return result
+
+    def decide(self, table: Table) -> np.ndarray:
+        """The result of ``predict``. It works in chunks, since the probabilities of many classes
+        for all rows may not fit in memory."""
+        parts = (
+            self.infer(chunk, "predictions") for _, chunk in table.chunks(self.network.n_outputs)
+        )
+        return NUMPY.concat([self.supervised.decide(NUMPY, part) for part in parts], 0)
+
+
+def _refuse_overflow(result: np.ndarray) -> None:
+    # The extremes show any overflow without a mask of the output's shape.
+    largest = np.finfo(result.dtype).max
+    if not (-largest < result.min(initial=0) and result.max(initial=0) < largest):
+        raise ValueError(
+            f"The numbers in row {np.argwhere(~(np.abs(result) < largest))[0, 0]} overflow the "
+            "network's float32. Fit with a scaler, such as scaler='robust'."
+        )

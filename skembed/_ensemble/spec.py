@@ -1,0 +1,109 @@
+"""All of one fold's model that is settled before its network trains."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from .._data.chunks import Chunk
+from .._data.dataset import Dataset
+from .._forecast.level import Level
+from .._network.embedding import Embedding
+from .._network.encoder import Encoding
+from .._network.groups import Categories, ColumnGroup, Times
+from .._network.groups.base import FitContext
+from .._network.layers.backbones import Backbone
+from .._network.network import Network
+from .._network.tasks.base import Supervised, Task
+from .._table import Schema
+from .._utils.records import stored_as
+from ..preprocessing.temporal._timeline import Timeline
+from ..preprocessing.vocabulary._counts import ColumnCounts
+
+# So that the level outweighs what else those coordinates hold.
+_LEVEL_GAIN = 5
+
+
+@stored_as("model_spec")
+@dataclass(frozen=True)
+class ModelSpec:
+    schema: Schema
+    groups: tuple[ColumnGroup, ...]
+    task: Task
+    backbone: Backbone
+    # The share of each column's cells that were missing at fit.
+    missing_shares: list[float]
+    level: Level | None = None
+
+    @cached_property
+    def active_groups(self) -> list[ColumnGroup]:
+        """The groups that have columns."""
+        return [group for group in self.groups if group.positions]
+
+    @cached_property
+    def encodings(self) -> list[Encoding]:
+        """Everything that gives the model an input."""
+        return [*self.active_groups, self.level] if self.level else [*self.active_groups]
+
+    @property
+    def categories(self) -> Categories:
+        return next(group for group in self.groups if isinstance(group, Categories))
+
+    @property
+    def histories(self) -> dict[int, Timeline]:
+        """By position, the time columns along which the target may have a level."""
+        return next(group.histories for group in self.groups if isinstance(group, Times))
+
+    def time_blocks(self) -> Callable[[Chunk], np.ndarray] | None:
+        """A function that numbers each row's block of time, if the table has dates."""
+        return next(filter(None, (group.time_blocks(self.schema) for group in self.groups)), None)
+
+    def extended(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """Extend the groups to the data of a further fit, and return the weights to start from."""
+        groups, start = list(self.groups), dict(weights)
+        for i, group in enumerate(groups):
+            if group.positions:
+                groups[i], changed = group.extended(context, weights)
+                start |= changed
+        shares = missing_shares(context.counts)
+        return replace(self, groups=tuple(groups), missing_shares=shares), start
+
+    def with_target(self, training: Dataset) -> Self:
+        """Fit the target's scale, and its level in time, on one fold's ``training`` rows."""
+        task, level = self.task.fitted_on(training.sampled()), None
+        if self.histories and isinstance(task, Supervised):
+            position, timeline = next(iter(self.histories.items()))
+            vocabulary = self.categories.vocabulary
+            level = Level.fit(
+                position, timeline, self.schema, vocabulary, self.active_groups, task, training
+            )
+        return replace(self, task=task, level=level)
+
+    def level_weights(self, network: Network) -> dict[str, np.ndarray]:
+        """The weight that puts the level into the first coordinates of its time column's vector."""
+        if self.level is None or not self.backbone.is_nonlinear:
+            return {}
+        [branch] = (
+            b for b in network.embedding.branches if b.positions == (self.level.grid.position,)
+        )
+        d = branch.layer.d_embedding
+        level = _LEVEL_GAIN * self.level.pooled()[:, :d]
+        padded = np.pad(level, [(0, 0), (0, d - level.shape[1])]).astype(np.float32)
+        return {f"embedding.{branch.name}.date_level": padded}
+
+    def network(self, n_outputs: int) -> Network:
+        branches = [branch for group in self.groups for branch in group.branches()]
+        embedding = Embedding(tuple(sorted(branches, key=lambda branch: branch.comes_last)))
+        backbone, context = self.backbone, []
+        for group in self.groups:
+            context += group.backbone_branches() if backbone.is_nonlinear else []
+            backbone = group.wrap_backbone(backbone, embedding)
+        return Network(embedding, Embedding(tuple(context)), backbone, n_outputs)
+
+
+def missing_shares(counts: list[ColumnCounts]) -> list[float]:
+    return [1 - column["n_present"] / column["n_rows"] for column in counts]

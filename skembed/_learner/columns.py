@@ -1,0 +1,65 @@
+"""The first step of a fit: how each column is read, and which role it has."""
+
+from sklearn.base import BaseEstimator
+
+from .._data.dataset import Dataset
+from .._data.date_layouts import infer_layouts
+from .._data.number_formats import infer_number_formats
+from .._network.groups.base import FitContext
+from .._network.groups.times import named_times
+from .._network.tasks.base import Task
+from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
+from .._utils.types import ColumnList
+from ..config import EmbeddingLayer
+from ..config._resolve import resolve_embedding
+from ..preprocessing import FeatureVocabulary
+from ..preprocessing._base import fit_on_columns
+
+
+def read_columns(estimator: BaseEstimator, task: Task, data: Dataset, seed: int) -> FitContext:
+    """Find the columns' formats, then fit the ``FeatureVocabulary``, which finds their roles."""
+    schema = Schema.of(data.header, estimator.missing_values)
+    config = resolve_embedding(estimator.embedding_config)
+    text = None
+    if not isinstance(estimator.text, str):
+        text = [schema.position(column, "text") for column in _listed(estimator.text)]
+    declared = declared_roles(
+        schema.names,
+        numerical=estimator.numerical,
+        categorical=[*_listed(estimator.categorical), *_listed(text)],
+        time=[*_listed(estimator.time), *_listed(named_times(config, schema))],
+    )
+    schema = _with_layouts(schema, declared, config, data)
+    schema = infer_number_formats(schema, data.sampled(), declared)
+    vocabulary = FeatureVocabulary(
+        numerical=_positions(declared, NUMERICAL),
+        categorical=_positions(declared, CATEGORICAL),
+        time=_positions(declared, TIME),
+        min_frequency=estimator.min_frequency,
+        max_categories=estimator.max_categories,
+    )
+    fitted = fit_on_columns(vocabulary, data, schema, range(len(schema)))
+    # A column that was empty at fit counts as numerical, unless it was declared otherwise.
+    schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
+    return FitContext(
+        data, schema, vocabulary, fitted.summary, task, seed, config, estimator.scaler, text
+    )
+
+
+def _listed(columns: ColumnList | None) -> list[str | int]:
+    return [] if columns is None else list(columns)
+
+
+def _positions(declared: list[str | None], role: str) -> list[int] | None:
+    return [j for j, own in enumerate(declared) if own == role] or None
+
+
+def _with_layouts(
+    schema: Schema, declared: list[str | None], config: EmbeddingLayer, data: Dataset
+) -> Schema:
+    """The schema with layouts for the columns that are, or may be, times with no given format."""
+    named, is_given = named_times(config, schema), bool(config.temp and config.temp.format)
+    times = [j for j, role in enumerate(declared) if role == TIME]
+    times = [j for j in times if not (is_given and (named is None or j in named))]
+    undeclared = [j for j, role in enumerate(declared) if role is None]
+    return infer_layouts(schema, data.sampled(), times + undeclared, required=times)

@@ -1,0 +1,1 @@
+"""One network, without torch: its column groups, layers, backbone and task."""

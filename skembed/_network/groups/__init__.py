@@ -1,0 +1,21 @@
+"""Column groups: for each kind of column, its preprocessors and the layers that they feed."""
+
+from .base import ColumnGroup, FitContext
+from .categories import Categories
+from .numbers import Numbers
+from .times import Times
+
+__all__ = ["GROUPS", "Categories", "ColumnGroup", "Times", "fit_groups"]
+
+# The groups of a new fit, in the order of their weights and of their parts.
+GROUPS: list[type[ColumnGroup]] = [Numbers, Categories, Times]
+
+
+def fit_groups(context: FitContext) -> tuple[ColumnGroup, ...]:
+    """Give each column to the last kind of group that claims it, and fit those groups."""
+    owners = {j: kind for kind in GROUPS for j in kind.claims(context)}
+    return tuple(
+        kind.fit(*arguments)
+        for kind in GROUPS
+        for arguments in kind.divide(context, tuple(j for j in sorted(owners) if owners[j] is kind))
+    )

@@ -1,0 +1,206 @@
+"""Categorical columns: a token for each cell, and a learned vector for each token."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from ..._estimator import fitted_state
+from ..._table import CATEGORICAL
+from ..._utils.messages import warn
+from ..._utils.ops import Array
+from ..._utils.records import stored_as
+from ...preprocessing import FeatureVocabulary
+from ...preprocessing.vocabulary._counts import ColumnCounts
+from ...preprocessing.vocabulary._text import D_NGRAMS, NgramEncoder, is_text
+from ...preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary
+from ..embedding import Branch
+from ..layers.base import Layer
+from ..layers.categorical import Projection, TextTokens, TokenVectors
+from ..network import BoundNetwork
+from ..readers import Reader
+from .base import Cells, ColumnGroup, FitContext, LinearInput, Lookup, NamedPreprocessor
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The width of a category beside the numerical types that have no d_embedding.
+_DEFAULT_WIDTH = 16
+# A category seen this many times is swapped for [UNK] half of the time.
+_RARE_COUNT = 2
+# Reconstruction tells this many of a column's most frequent categories apart.
+_MAX_CLASSES = 32
+_N_REGRESSORS = 4
+_D_BACKBONE_TEXT = 32
+
+
+def categorical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
+    inputs = ("tokens", "ngrams") if isinstance(layer, TextTokens) else ("tokens",)
+    return Branch("categorical", layer, positions, inputs, takes_offset=True)
+
+
+def _with_rare_values(
+    encoder: NgramEncoder, counts: ColumnCounts, tokens: ColumnTokens
+) -> NgramEncoder:
+    known = set(tokens.categories)
+    commonest = counts["values"][np.argsort(-counts["counts"], kind="stable")]
+    rare = dict.fromkeys(key for key in [*commonest, *encoder.rare_keys] if key not in known)
+    return encoder.with_rare_values(list(rare))
+
+
+def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -> None:
+    if column["n_present"] >= 20 and unseen_share * column["n_rows"] > 0.9 * column["n_present"]:
+        warn(
+            f"Column {name!r} is unique or rare in nearly every row, like an identifier, so little "
+            f"can be learned from it. Drop it, or if its spelling matters, pass text={[name]}."
+        )
+
+
+@stored_as("categories")
+@dataclass(frozen=True)
+class Categories(ColumnGroup):
+    """The categorical columns. Its inputs are ``tokens``, and ``ngrams`` if any hold text."""
+
+    positions: tuple[int, ...]
+    # It has tokens for every column of the table, of which the group takes its own.
+    preprocessor: FeatureVocabulary
+    d_embedding: int
+    # For each text column, by position and in that order.
+    ngram_encoders: dict[int, NgramEncoder] = field(default_factory=dict)
+
+    @classmethod
+    def claims(cls, context: FitContext) -> tuple[int, ...]:
+        return context.schema.positions(CATEGORICAL)
+
+    @classmethod
+    def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
+        width = int(getattr(context.config.num, "d_embedding", _DEFAULT_WIDTH))
+        columns, encoders = fitted_state(context.vocabulary).vocabulary.columns, {}
+        for j in positions:
+            counts, named = context.counts[j], context.text
+            if is_text(counts["values"], counts["n_present"]) if named is None else j in named:
+                encoder = NgramEncoder.fit(counts["values"], context.seed)
+                encoders[j] = _with_rare_values(encoder, counts, columns[j])
+            else:
+                _warn_of_identifiers(context.schema.names[j], counts, columns[j].unseen_share)
+        return cls(positions, context.vocabulary, width, encoders)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return fitted_state(self.preprocessor).vocabulary
+
+    def preprocessors(self) -> list[NamedPreprocessor]:
+        every_column = tuple(range(len(self.vocabulary.columns)))
+        return [NamedPreprocessor("vocabulary", self.preprocessor, every_column)]
+
+    def extended(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """Take the extended vocabulary. A new category starts from its column's [UNK] vector."""
+        vocabulary = fitted_state(context.vocabulary).vocabulary
+        rows = vocabulary.owners.copy()
+        for j in self.positions:
+            for key, token in vocabulary.lookups[j].items():
+                rows[token] = self.vocabulary.lookups[j].get(key, j)
+        ngram_encoders = {
+            j: _with_rare_values(encoder, context.counts[j], vocabulary.columns[j])
+            for j, encoder in self.ngram_encoders.items()
+        }
+        [lookup] = self.lookups()
+        group = replace(self, preprocessor=context.vocabulary, ngram_encoders=ngram_encoders)
+        return group, {lookup.weight: weights[lookup.weight][rows]}
+
+    @property
+    def chunk_width(self) -> float:
+        # Each chunk looks up its distinct categories anew, so these columns count for an eighth:
+        # chunks stay long, and their tokens take 134 MB at most.
+        return len(self.positions) / 8 + len(self.ngram_encoders) * D_NGRAMS / 8
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        columns = {
+            "tokens": reader.tokens(self.positions, self.vocabulary, text=self.ngram_encoders)
+        }
+        if ngrams := [
+            reader.ngrams(*pair, self.vocabulary) for pair in self.ngram_encoders.items()
+        ]:
+            columns["ngrams"] = reader.ops.concat([x[:, None, :] for x in ngrams], 1)
+        return columns
+
+    def branches(self) -> list[Branch]:
+        layer = TokenVectors(len(self.vocabulary.owners), self.d_embedding)
+        if text := list(self.ngram_encoders):
+            places = (text.index(j) if j in text else len(text) for j in self.positions)
+            layer = TextTokens(layer.n_tokens, self.d_embedding, tuple(places), len(text), D_NGRAMS)
+        return [categorical_branch(layer, self.positions)] if self.positions else []
+
+    def backbone_branches(self) -> list[Branch]:
+        layer = Projection(len(self.ngram_encoders), D_NGRAMS, _D_BACKBONE_TEXT)
+        return (
+            [Branch("text", layer, tuple(self.ngram_encoders), ("ngrams",))]
+            if self.ngram_encoders
+            else []
+        )
+
+    def describe(self) -> dict[str, list[int]]:
+        return {
+            "n_categories": [len(self.vocabulary.columns[j].categories) for j in self.positions]
+        }
+
+    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        for j, tokens in zip(self.positions, inputs["tokens"].T, strict=True):
+            by_frequency = np.argsort(-self.vocabulary.columns[j].counts, kind="stable")
+            for token in self.vocabulary.offsets[j] + by_frequency[:_N_REGRESSORS]:
+                yield j, tokens == token
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        return {"tokens": LinearInput(len(self.vocabulary.owners))}
+
+    def vectors(self, network: BoundNetwork[np.ndarray], j: int) -> np.ndarray:
+        """The vector of each category of the column at position ``j``, and then of its [UNK]."""
+        tokens = np.append(np.arange(*self.vocabulary.offsets[j : j + 2]), j)
+        weights = network.weights.under("embedding.categorical")
+        vectors = weights["weight"][tokens]
+        if j in self.ngram_encoders:
+            ngrams = self.ngram_encoders[j].encode([*self.vocabulary.columns[j].categories, None])
+            vectors += ngrams @ weights["projection"][list(self.ngram_encoders).index(j)]
+        offset = network.embedding.offset
+        return vectors if offset is None else vectors + offset
+
+    def _unknown(self, tokens: "Tensor", is_masked: "Tensor") -> "Tensor":
+        return tokens.new_tensor(self.positions).where(is_masked, tokens)
+
+    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+        masked = {"tokens": self._unknown(inputs["tokens"], is_masked)}
+        if self.ngram_encoders:
+            is_text_masked = is_masked[
+                :, [self.positions.index(j) for j in self.ngram_encoders], None
+            ]
+            masked["ngrams"] = inputs["ngrams"].masked_fill(is_text_masked, 0)
+        return masked
+
+    def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+        """A masked text keeps its n-grams, as a text that is new does."""
+        counts = draws.new_tensor(self.vocabulary.counts)
+        rarity = (_RARE_COUNT / (_RARE_COUNT + counts))[inputs["tokens"]]
+        return {"tokens": self._unknown(inputs["tokens"], draws < rarity)}
+
+    def cells(self) -> Cells:
+        owners = self.vocabulary.owners
+        by_frequency = np.lexsort((-self.vocabulary.counts, owners))
+        ranks = np.empty_like(by_frequency)
+        columns = owners[by_frequency]
+        ranks[by_frequency] = np.arange(len(owners)) - columns.searchsorted(columns)
+        classes = np.minimum(ranks, _MAX_CLASSES - 1)
+
+        def of(inputs: Mapping[str, "Tensor"]) -> "Tensor":
+            tokens = inputs["tokens"]
+            is_unknown = tokens < len(self.vocabulary.columns)
+            return tokens.new_tensor(classes)[tokens].float().masked_fill(is_unknown, math.nan)
+
+        return Cells(np.arange(len(self.positions)), of, int(classes.max()) + 1)
+
+    def lookups(self) -> list[Lookup]:
+        return [Lookup("embedding.categorical.weight", "tokens", self.vocabulary.owners)]

@@ -1,0 +1,336 @@
+"""Time columns: their Fourier features, a curve of the date, and the calendar.
+
+A network that sees the date learns what happened on particular days. That helps inside the training
+range and misleads beyond it. So beyond the range the date is masked from the backbone, as it is in
+training for some rows. Those are mostly recent, so a forecast follows the latest seasons.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+from ..._data.chunks import Chunk
+from ..._table import NAIVE, TIME, Schema, read_table
+from ..._utils.ops import NUMPY, Array, Ops
+from ..._utils.records import stored_as
+from ...config import EmbeddingLayer, TemporalEmbeddings
+from ...preprocessing import TemporalFeaturizer
+from ...preprocessing.binning._ramps import carried_steps
+from ...preprocessing.temporal._calendar import MONTH_STARTS, month_and_day
+from ...preprocessing.temporal._fourier import TEMPORAL_RULES, FourierFeatures
+from ...preprocessing.temporal._harmonics import DAY, YEAR
+from ...preprocessing.temporal._timeline import Timeline
+from ..embedding import Branch
+from ..layers.categorical import TokenVectors
+from ..layers.temporal import DatedTemporal, Temporal
+from ..network import BoundNetwork
+from ..readers import Reader
+from .base import N_POINTS, Cells, ColumnGroup, FitContext, NamedPreprocessor, Span, Stages
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_D_CALENDAR = 8
+_N_TIME_BLOCKS = 1000
+_CYCLES_SHOWN = 3
+# The share of the latest rows that is masked in training. It halves with each half-life of age.
+_MASKED_SHARE = 0.5
+_HALF_LIFE_YEARS = 2
+# The last part of the range, and at most its last year, always trains.
+_RECENT_SHARE = 0.05
+_MIN_YEARS = 2.9
+_N_TOKENS = {"month": 12, "week": 53, "day of year": 366, "day of month": 31}
+
+
+def named_times(config: EmbeddingLayer, schema: Schema) -> list[int] | None:
+    """The positions that the temporal config names; None if it is for all time columns."""
+    if config.temp is None:
+        return []
+    index = config.temp.index
+    if index is None:
+        return None
+    columns = [index] if isinstance(index, str | int | np.integer) else index
+    return [schema.position(column, "The temporal index") for column in columns]
+
+
+def temporal_branches(layers: Sequence[Temporal], positions: Sequence[int]) -> list[Branch]:
+    branches, start = [], 0
+    for i, (layer, j) in enumerate(zip(layers, positions, strict=True)):
+        span = start, (start := start + layer.n_waves + layer.trend)
+        branches.append(Branch(f"temporal.{i}", layer, (j,), ("times",), span, comes_last=True))
+    return branches
+
+
+def _years_multiplier(timeline: Timeline) -> int:
+    """How many times more years of data a season needs, if there are several rows a day.
+
+    With so many rows, a network soon learns the weather and mishaps of particular days.
+    """
+    return 3 if timeline.spacing < DAY else 1
+
+
+def _calendar_parts(timeline: Timeline) -> dict[str, float]:
+    """The parts of the calendar that recur often enough to get vectors, each with the number of
+    times that its values have recurred."""
+    n_years = timeline.span / YEAR
+    parts: dict[str, float] = {}
+    if n_years < _MIN_YEARS * _years_multiplier(timeline):
+        return parts
+    if YEAR in timeline.periods:
+        parts["month" if timeline.spacing >= 28 * DAY else "week"] = n_years
+        if timeline.spacing < 2 * DAY:
+            parts |= {"day of year": n_years, "day of month": 12 * n_years}
+    return parts
+
+
+def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -> Array:
+    """A token for each part of the calendar, as (n_rows, len(parts)). Token 0 is for a gap."""
+    missing = ops.gaps(wall)
+    months, days = month_and_day(ops, ops.clip(ops.fill(wall, missing, 0) + 0, -1e15, 1e15))
+    month = months - 12 * ops.xp.floor(months / 12)
+    in_year = ops.take(ops.constant(MONTH_STARTS), ops.cast(month, np.int64)) + days
+    values = {
+        "month": month,
+        "week": ops.xp.floor(in_year / 7),
+        "day of year": in_year,
+        "day of month": days,
+    }
+    first, tokens = 1, []
+    for name in parts:
+        tokens.append(ops.fill(values[name] + first, missing, 0)[:, None])
+        first += _N_TOKENS[name]
+    return ops.cast(ops.concat(tokens, 1), np.int64)
+
+
+@stored_as("times")
+@dataclass(frozen=True)
+class Times(ColumnGroup):
+    """The time columns. Its input ``times`` holds their featurizers' outputs side by side.
+
+    For the backbone alone, column i also gives ``masked i``, which says whether its date is masked,
+    and with enough years of data the tokens ``calendar i``.
+    """
+
+    positions: tuple[int, ...]
+    timelines: tuple[Timeline, ...]
+    d_embeddings: tuple[int, ...]
+    # For each column, the parts of the calendar that get vectors.
+    calendars: tuple[dict[str, float], ...]
+    # For each column, whether each harmonic is used.
+    active_harmonics: tuple[np.ndarray, ...]
+
+    @classmethod
+    def claims(cls, context: FitContext) -> tuple[int, ...]:
+        return context.schema.positions(TIME)
+
+    @classmethod
+    def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
+        given, named = context.config.temp, named_times(context.config, context.schema)
+        if named is None and not positions:
+            raise ValueError(
+                "embedding_config has temporal settings, but the table has no time column. Name "
+                "one with its index, as in {'temporal': {'index': 't'}}."
+            )
+        timelines, widths, active = [], [], []
+        for j in positions:
+            config = given if given and (named is None or j in named) else TemporalEmbeddings(None)
+            featurizer = TemporalFeaturizer(
+                **{name: getattr(config, name) for name in TEMPORAL_RULES}
+            )
+            timeline = Timeline.fit(featurizer, context.data, context.schema, j)
+            fourier, is_auto = timeline.fourier, isinstance(config.order, str)
+            is_active = [period in timeline.periods or not is_auto for period in fourier.periods]
+            active.append(np.tile(np.repeat(np.array(is_active, bool), fourier.orders), 2))
+            timelines.append(timeline)
+            widths.append(int(config.d_embedding))
+        calendars = tuple(map(_calendar_parts, timelines))
+        return cls(positions, tuple(timelines), tuple(widths), calendars, tuple(active))
+
+    @cached_property
+    def fouriers(self) -> list[FourierFeatures]:
+        return [timeline.fourier for timeline in self.timelines]
+
+    def preprocessors(self) -> list[NamedPreprocessor]:
+        return [
+            NamedPreprocessor(f"temporal_{i}", timeline.featurizer, (j,))
+            for i, (j, timeline) in enumerate(zip(self.positions, self.timelines, strict=True))
+        ]
+
+    def _has_moved(self, context: FitContext, i: int) -> bool:
+        """Whether the ``i``-th column of a further fit reaches beyond the fitted range."""
+        schema, j, timeline = context.schema, self.positions[i], self.timelines[i]
+
+        def read(chunk: Chunk) -> np.ndarray:
+            seconds = timeline.fourier.read(schema.view(chunk.table), j)
+            return timeline.mask_and_round(NUMPY, *seconds)[0]
+
+        times, (low, high) = np.concatenate(context.data.gather(read)), timeline.fourier.extent
+        # Even a few later rows matter, since a forecast starts from the last ones.
+        return bool(((times < low) | (times > high)).any())
+
+    def extended(
+        self, context: FitContext, weights: Mapping[str, np.ndarray]
+    ) -> tuple[Self, dict[str, np.ndarray]]:
+        """The harmonics stay, and the curve of the date is carried over to a longer range."""
+        timelines, changed = list(self.timelines), {}
+        for i, (j, old) in enumerate(zip(self.positions, self.timelines, strict=True)):
+            if not self._has_moved(context, i):
+                continue
+            timelines[i] = new = Timeline.fit(old.featurizer, context.data, context.schema, j)
+            name = f"embedding.temporal.{i}.date_"
+            if name + "weight" in weights:
+                steps = carried_steps(weights[name + "weight"][0], old.edge_times, new.edge_times)
+                changed[name + "weight"] = steps[None]
+                changed[name + "level"] = np.zeros((len(steps) + 1, steps.shape[1]), np.float32)
+        return replace(self, timelines=tuple(timelines)), changed
+
+    @cached_property
+    def histories(self) -> dict[int, Timeline]:
+        """The columns whose date is learned, by position. The target may have a level along
+        them."""
+        pairs = zip(self.positions, self.timelines, strict=True)
+        return {j: timeline for j, timeline in pairs if timeline.has_history}
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        if not self.positions:
+            return {"none": reader.numbers(())}
+        columns = {}
+        for i, (j, fourier) in enumerate(zip(self.positions, self.fouriers, strict=True)):
+            columns[f"elapsed {i}"], columns[f"wall {i}"] = reader.seconds(j, fourier)
+        return columns
+
+    @property
+    def chunk_width(self) -> float:
+        return sum(fourier.width for fourier in self.fouriers)
+
+    def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
+        features, inputs = [], {}
+        for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
+            elapsed, wall = timeline.mask_and_round(
+                ops, columns[f"elapsed {i}"], columns[f"wall {i}"]
+            )
+            features.append(timeline.fourier.features(ops, elapsed, wall, np.float32))
+            if self.positions[i] in self.histories:
+                low, high = timeline.fourier.extent
+                held = ops.clip(elapsed + 0, low, high) if timeline.fourier.trend_clip else elapsed
+                inputs[f"masked {i}"] = ~((held >= low) & (held <= high))[:, None]
+                inputs[f"age {i}"] = ops.cast((high - held) / YEAR, np.float32)[:, None]
+            if calendar:
+                inputs[f"calendar {i}"] = _calendar_tokens(ops, wall, calendar)
+        return {
+            "times": ops.concat(features or [ops.cast(columns["none"], np.float32)], 1)
+        } | inputs
+
+    def branches(self) -> list[Branch]:
+        layers = [
+            DatedTemporal(t.fourier.n_waves, d, t.fourier.trend, t.date_edges, active)
+            for t, d, active in zip(
+                self.timelines, self.d_embeddings, self.active_harmonics, strict=True
+            )
+        ]
+        return [
+            replace(branch, backbone_inputs=(f"masked {i}",) * self.timelines[i].has_history)
+            for i, branch in enumerate(temporal_branches(layers, self.positions))
+        ]
+
+    def backbone_branches(self) -> list[Branch]:
+        return [
+            Branch(
+                f"calendar.{i}",
+                TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
+                (j,) * len(calendar),
+                (f"calendar {i}",),
+            )
+            for i, (j, calendar) in enumerate(zip(self.positions, self.calendars, strict=True))
+            if calendar
+        ]
+
+    def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
+        """Blocks of the first time column, of whole days if its range allows.
+
+        The latest rows are numbered infinity, so that they never validate.
+        """
+        if not self.positions or self.fouriers[0].is_time_of_day or not self.timelines[0].span > 0:
+            return None
+        j, fourier, span = self.positions[0], self.fouriers[0], self.timelines[0].span
+        length = span / _N_TIME_BLOCKS
+        if length > DAY / 8:
+            length = math.ceil(length / DAY) * DAY
+        recent = fourier.extent[1] - min(span * _RECENT_SHARE, YEAR)
+
+        def number_blocks(chunk: Chunk) -> np.ndarray:
+            times = schema.view(chunk.table).times(j, fourier.time_format)
+            is_recent = times.elapsed(fourier.zone) >= recent
+            return np.where(is_recent, math.inf, np.floor(times.seconds / length))
+
+        return number_blocks
+
+    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
+        """The stages of the ``i``-th column: by default, over the last few cycles of its shortest
+        period."""
+        fourier = self.fouriers[i]
+        zone = None if fourier.zone == NAIVE else fourier.zone
+        if span is None:
+            low, high = fourier.extent
+            periods = [p for p, order in zip(fourier.periods, fourier.orders, strict=True) if order]
+            low = max(low, high - _CYCLES_SHOWN * min(periods)) if periods else low
+            ends = pd.to_datetime([low, high], unit="s")
+            ends = ends if zone is None else ends.tz_localize("UTC").tz_convert(zone)
+        else:
+            ends = pd.to_datetime(list(span))
+            ends = ends.tz_localize(zone) if ends.tz is None else ends
+        raw = pd.date_range(ends[0], ends[1], periods=N_POINTS)
+        seconds = fourier.read(read_table(pd.DataFrame({"time": raw})), 0)
+        features = fourier.features(
+            NUMPY, *self.timelines[i].mask_and_round(NUMPY, *seconds), np.float32
+        )
+        alone = replace(self.branches()[i], span=None)
+        days = np.asarray((raw - raw[0]) / pd.Timedelta(days=1))
+        return Stages(
+            raw.tz_localize(None).to_numpy(),
+            features[:, -1] if fourier.trend else days,
+            "trend" if fourier.trend else "days elapsed",
+            network.embedding.part(alone, {"times": features})[:, 0],
+            features[:, : fourier.n_waves] if fourier.n_waves else None,
+            "harmonics",
+        )
+
+    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+        masked = {"times": inputs["times"].masked_fill(is_masked[:, self.cells().columns], 0)}
+        for i in range(len(self.positions)):
+            for name, value in ((f"calendar {i}", 0), (f"masked {i}", True)):
+                if name in inputs:
+                    masked[name] = inputs[name].masked_fill(is_masked[:, i : i + 1], value)
+        return masked
+
+    def augment(
+        self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool
+    ) -> dict[str, "Tensor"]:
+        changed = {}
+        for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
+            if self.positions[i] in self.histories:
+                half_life = max(
+                    _HALF_LIFE_YEARS * _years_multiplier(timeline), 12 * timeline.spacing / YEAR
+                )
+                chance = (_MASKED_SHARE if is_training else 1) * 0.5 ** (
+                    inputs[f"age {i}"] / half_life
+                )
+                changed[f"masked {i}"] = inputs[f"masked {i}"] | (uniform() < chance)
+            if calendar and is_training:
+                # As with rare categories, the less often a day recurs, the less it is trusted.
+                tokens = inputs[f"calendar {i}"]
+                draws = uniform()
+                chances = draws.new_tensor([2 / (2 + n) for n in calendar.values()])
+                changed[f"calendar {i}"] = tokens.masked_fill(draws < chances, 0)
+        return changed
+
+    def cells(self) -> Cells:
+        columns = np.repeat(
+            np.arange(len(self.fouriers)), [fourier.width for fourier in self.fouriers]
+        )
+        return Cells(columns, lambda inputs: inputs["times"])

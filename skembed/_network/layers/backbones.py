@@ -1,0 +1,248 @@
+"""Backbones: from parts of shape (n_rows, n_columns, width) to (n_members, n_rows, d_hidden)."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+from ...config._backbones import LinearBackbone, MLPBackbone, TransformerBackbone
+from .base import (
+    Declared,
+    DropoutSite,
+    Weight,
+    Weights,
+    dense,
+    dense_weights,
+    filled,
+    prefixed,
+    uniform,
+)
+
+# The (n_columns, width) of each part.
+Shapes = list[tuple[int, int]]
+_MIN_D_MODEL = 32
+# Each row of a batch trains this many members. More would repeat nearly the same gradient.
+MEMBERS_A_ROW = 2
+
+
+def join(ops: Ops[Array], parts: list[Array], shapes: Shapes) -> Array:
+    """The parts side by side, as (n_rows, total width)."""
+    pairs = zip(parts, shapes, strict=True)
+    return ops.concat([ops.reshape(part, -1, n * width) for part, (n, width) in pairs], 1)
+
+
+class Backbone(ABC):
+    # If so, it can learn what happened on particular days, and it gets the backbone's branches.
+    is_nonlinear = True
+
+    @abstractmethod
+    def d_output(self, shapes: Shapes) -> int:
+        """The width of the last hidden layer."""
+
+    def d_widest(self, shapes: Shapes) -> int:
+        """The most numbers that the backbone holds at once for one row."""
+        return self.d_output(shapes)
+
+    def n_activations(self, shapes: Shapes) -> int:
+        """A lower bound on the numbers that training keeps of one row for the backward pass."""
+        return 0
+
+    def weights(self, shapes: Shapes) -> Declared:
+        return {}
+
+    @abstractmethod
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        """Do what depends on the weights alone, and return the function of the parts."""
+
+
+@stored_as("no_backbone")
+@dataclass(frozen=True)
+class NoBackbone(Backbone):
+    """``backbone="linear"``: no layer at all, so the model is linear in the embeddings."""
+
+    is_nonlinear = False
+
+    def d_output(self, shapes: Shapes) -> int:
+        return sum(n_columns * width for n_columns, width in shapes)
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        return lambda parts: join(ops, parts, shapes)[None, ...]
+
+
+@stored_as("shared_mlp")
+@dataclass(frozen=True)
+class SharedMLP(Backbone):
+    """Members that differ only in how they scale the input (TabM-mini; Gorishniy et al.).
+
+    So each layer is one plain matrix product.
+    """
+
+    n_layers: int
+    d_hidden: int
+    dropout: float
+    n_members: int
+
+    def d_output(self, shapes: Shapes) -> int:
+        return self.d_hidden
+
+    def d_widest(self, shapes: Shapes) -> int:
+        return self.n_members * max(self.d_hidden, sum(n * width for n, width in shapes))
+
+    def n_activations(self, shapes: Shapes) -> int:
+        d_input = sum(n * width for n, width in shapes)
+        return min(self.n_members, MEMBERS_A_ROW) * (2 * d_input + self.n_layers * self.d_hidden)
+
+    def weights(self, shapes: Shapes) -> Declared:
+        widths = [width for n_columns, width in shapes for _ in range(n_columns)]
+        k, declared = self.n_members, Declared()
+        for i, d_in in enumerate([sum(widths)] + [self.d_hidden] * (self.n_layers - 1)):
+            layer = {
+                "weight": uniform(d_in, self.d_hidden, fan=d_in),
+                "bias": uniform(self.d_hidden, fan=d_in),
+            }
+            declared |= prefixed(f"layers.{i}", layer)
+        # The members differ at first by how they weigh each column.
+        scales = Weight(
+            (k, sum(widths)), lambda d: np.repeat(d.normal((k, len(widths))), widths, 1)
+        )
+        if k == 1:
+            scales = filled(1, sum(widths), value=1)
+        return declared | {"input_scale": scales, "dropout": DropoutSite()}
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        layers = [
+            ops.hidden_layer(
+                layer["weight"], layer["bias"], self.dropout, weights.prefix + "dropout"
+            )
+            for layer in (weights.under(f"layers.{i}") for i in range(self.n_layers))
+        ]
+
+        def forward(parts: list[Array]) -> Array:
+            hidden = ops.for_members(join(ops, parts, shapes), weights["input_scale"])
+            for layer in layers:
+                hidden = layer(hidden)
+            return hidden
+
+        return forward
+
+
+def _norm_weights(d: int) -> Declared:
+    return {"weight": filled(d, value=1), "bias": filled(d, value=0)}
+
+
+def _norm(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
+    return ops.layer_norm(x, weights["weight"], weights["bias"])
+
+
+@stored_as("transformer")
+@dataclass(frozen=True)
+class Transformer(Backbone):
+    """Self-attention over the column tokens, read out through a learned summary token.
+
+    Each column has its own projection to the model's width, so any embedding will do.
+    """
+
+    n_layers: int
+    n_heads: int
+    dropout: float
+
+    def d_output(self, shapes: Shapes) -> int:
+        widest = max([_MIN_D_MODEL] + [width for _, width in shapes])
+        return self.n_heads * math.ceil(widest / self.n_heads)
+
+    def d_widest(self, shapes: Shapes) -> int:
+        n_tokens = 1 + sum(n_columns for n_columns, _ in shapes)
+        return n_tokens * max(2 * self.d_output(shapes), self.n_heads * n_tokens)
+
+    def n_activations(self, shapes: Shapes) -> int:
+        n_tokens = 1 + sum(n_columns for n_columns, _ in shapes)
+        return n_tokens * self.d_output(shapes) * (10 * self.n_layers - 6)
+
+    def weights(self, shapes: Shapes) -> Declared:
+        d = self.d_output(shapes)
+        block = {
+            **prefixed("attention_norm", _norm_weights(d)),
+            **prefixed("mlp_norm", _norm_weights(d)),
+            "attention.out_proj.weight": uniform(d, d, fan=d),
+            "attention.out_proj.bias": uniform(d, fan=math.inf),
+            # Glorot's bound.
+            "attention.in_proj_weight": uniform(3 * d, d, fan=4 * d / 6),
+            "attention.in_proj_bias": filled(3 * d, value=0),
+            **prefixed("mlp.0", dense_weights(d, 2 * d)),
+            "dropout": DropoutSite(),
+            **prefixed("mlp.3", dense_weights(2 * d, d)),
+        }
+        declared: Declared = {
+            **{f"weights.{i}": uniform(n, w, d, fan=w) for i, (n, w) in enumerate(shapes)},
+            **{f"biases.{i}": uniform(n, 1, d, fan=d) for i, (n, _) in enumerate(shapes)},
+            "summary": uniform(1, 1, d, fan=d),
+        }
+        for i in range(self.n_layers):
+            declared |= prefixed(f"blocks.{i}", block)
+        return declared | prefixed("norm", _norm_weights(d))
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        n_tokens, d = 1 + sum(n_columns for n_columns, _ in shapes), self.d_output(shapes)
+
+        def project(i: int, part: Array) -> Array:
+            by_column = ops.permute(part, 1, 0, 2)
+            mixed = ops.affine(by_column, weights[f"weights.{i}"], weights[f"biases.{i}"])
+            return ops.permute(mixed, 1, 0, 2)
+
+        def forward(parts: list[Array]) -> Array:
+            projected: list[Array] = [project(i, part) for i, part in enumerate(parts)]
+            summary = weights["summary"] + ops.xp.zeros_like(projected[0][:, :1, :])
+            projected.insert(0, summary)
+            tokens = ops.concat(projected, 1)
+            for i in range(self.n_layers):
+                n_queries = 1 if i == self.n_layers - 1 else n_tokens
+                block = weights.under(f"blocks.{i}")
+                tokens = self._block(ops, block, tokens, (n_queries, n_tokens, d))
+            return ops.permute(_norm(ops, weights.under("norm"), tokens), 1, 0, 2)
+
+        return forward
+
+    def _block(
+        self, ops: Ops[Array], weights: Weights[Array], tokens: Array, sizes: tuple[int, int, int]
+    ) -> Array:
+        """Update the first ``n_queries`` tokens from all of them."""
+        n_queries, n_tokens, d = sizes
+        normed = _norm(ops, weights.under("attention_norm"), tokens)
+        matrix = ops.permute(weights["attention.in_proj_weight"], 1, 0)
+
+        def heads(third: int, n: int) -> Array:
+            own = slice(third * d, (third + 1) * d)
+            mixed = ops.affine(
+                normed[:, :n, :], matrix[:, own], weights["attention.in_proj_bias"][own]
+            )
+            return ops.permute(
+                ops.reshape(mixed, -1, n, self.n_heads, d // self.n_heads), 0, 2, 1, 3
+            )
+
+        attended = ops.attend(heads(0, n_queries), heads(1, n_tokens), heads(2, n_tokens))
+        attended = ops.reshape(ops.permute(attended, 0, 2, 1, 3), -1, n_queries, d)
+        tokens = tokens[:, :n_queries, :] + dense(
+            ops, weights.under("attention.out_proj"), attended
+        )
+        wide = dense(ops, weights.under("mlp.0"), _norm(ops, weights.under("mlp_norm"), tokens))
+        wide = ops.dropout(ops.activate(wide, "relu"), self.dropout, weights.prefix + "dropout")
+        return tokens + dense(ops, weights.under("mlp.3"), wide)
+
+
+BACKBONES: dict[type, type[Backbone]] = {
+    LinearBackbone: NoBackbone,
+    MLPBackbone: SharedMLP,
+    TransformerBackbone: Transformer,
+}

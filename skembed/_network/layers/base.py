@@ -1,0 +1,130 @@
+"""How a layer declares its weights, and finds them again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from ..._utils.ops import Array, Ops
+from ..._utils.types import Shape
+from ...config._base import Config
+
+Item = TypeVar("Item")
+Value = TypeVar("Value", covariant=True)
+
+
+class Draws(Protocol):
+    """A seeded source of float32 numbers."""
+
+    def uniform(self, shape: Shape, bound: float) -> np.ndarray: ...
+
+    def normal(self, shape: Shape) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Weight:
+    """An array that a model stores. Weights are drawn in the order in which they are declared."""
+
+    shape: Shape
+    start: Callable[[Draws], np.ndarray]
+    # It trains at the learning rate times this.
+    lr_multiplier: float = 1.0
+    # If not, it is a statistic that training keeps.
+    is_learned: bool = True
+
+
+class DropoutSite:
+    """A place where dropout acts. It is declared among the weights, to get a seed of its own."""
+
+
+Declared = dict[str, Weight | DropoutSite]
+
+
+def uniform(*shape: int, fan: float, lr_multiplier: float = 1.0) -> Weight:
+    """A weight that starts uniformly within ±1 / sqrt(fan)."""
+    return Weight(shape, lambda draws: draws.uniform(shape, fan**-0.5), lr_multiplier)
+
+
+def normal(*shape: int, spread: float) -> Weight:
+    return Weight(shape, lambda draws: draws.normal(shape) * spread)
+
+
+def filled(*shape: int, value: float, is_learned: bool = True) -> Weight:
+    return Weight(shape, lambda _: np.full(shape, value, np.float32), is_learned=is_learned)
+
+
+def prefixed(prefix: str, entries: Mapping[str, Item]) -> dict[str, Item]:
+    return {f"{prefix}.{name}": entry for name, entry in entries.items()}
+
+
+class Named(Protocol[Value]):
+    def __getitem__(self, name: str, /) -> Value: ...
+
+
+@dataclass(slots=True)
+class Weights(Generic[Array]):
+    """A back end's weights and constants, by their names below a prefix."""
+
+    arrays: Named[Array]
+    prefix: str = ""
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[self.prefix + name]
+
+    def under(self, name: str) -> "Weights[Array]":
+        return Weights(self.arrays, f"{self.prefix}{name}.")
+
+
+def dense_weights(d_in: int, d_out: int) -> Declared:
+    return {"weight": uniform(d_out, d_in, fan=d_in), "bias": uniform(d_out, fan=d_in)}
+
+
+def dense(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
+    """A plain linear layer, on the last axis."""
+    return ops.affine(x, ops.permute(weights["weight"], 1, 0), weights["bias"])
+
+
+class Layer(ABC):
+    """An embedding of some columns, each to ``d_embedding`` numbers and perhaps a trend."""
+
+    d_embedding: int
+    trend = False
+
+    @abstractmethod
+    def weights(self) -> Declared: ...
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """Arrays that follow from the layer's fields. ``bind`` finds them among the weights."""
+        return {}
+
+    @abstractmethod
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        """Do what depends on the weights alone, and return the function of the inputs."""
+
+    def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
+        """A vector that the layer adds to every cell of the table that has no number."""
+        return None
+
+    def output_gains(self) -> dict[str, float]:
+        """By weight, the factor by which ``transform`` enlarges it, to suit the default penalty of
+        a linear model that comes next."""
+        return {}
+
+    @property
+    def d_widest(self) -> int:
+        """The most numbers that the layer holds at once for one cell."""
+        return self.d_embedding
+
+
+def built_from(config: Config, layers: Mapping[type, type[Item]], **more: object) -> Item:
+    """Build the layer that ``layers`` gives for a config's class. Its fields are filled from the
+    config's parameters and from ``more``."""
+    cls = next(layers[base] for base in type(config).__mro__ if base in layers)
+    values = {
+        k: v.item() if isinstance(v, np.generic) else v for k, v in config.get_params().items()
+    }
+    values |= more
+    names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
+    return cls(**{name: values[name] for name in names if name in values})

@@ -1,0 +1,79 @@
+"""The embedding of categories."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._utils.ops import Array, Ops
+from .base import Declared, Layer, Weights, normal, uniform
+
+
+@dataclass(frozen=True)
+class TokenVectors(Layer):
+    """A learned vector for each token: (n_rows, n_columns) to (n_rows * n_columns, d_embedding)."""
+
+    n_tokens: int
+    d_embedding: int
+
+    def weights(self) -> Declared:
+        # Small, so that a rare category starts out as an ordinary one.
+        return {"weight": normal(self.n_tokens, self.d_embedding, spread=0.03)}
+
+    def output_gains(self) -> dict[str, float]:
+        return {"weight": 2}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))
+
+
+@dataclass(frozen=True)
+class Projection(Layer):
+    """A linear map for each column: (n_rows, n_columns, d_input) to (..., d_embedding)."""
+
+    n_columns: int
+    d_input: int
+    d_embedding: int
+
+    def weights(self) -> Declared:
+        shape = self.n_columns, self.d_input, self.d_embedding
+        return {"projection": uniform(*shape, fan=self.d_input / 4)}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        maps = weights["projection"]
+        no_bias = ops.xp.zeros_like(maps[:, :1, :])
+        return lambda x: ops.permute(ops.affine(ops.permute(x, 1, 0, 2), maps, no_bias), 1, 0, 2)
+
+
+@dataclass(frozen=True)
+class TextTokens(TokenVectors):
+    """Token vectors, to which each text column adds a learned projection of its n-grams."""
+
+    # For each column, its index among the text columns, or n_text if it is not text.
+    places: tuple[int, ...]
+    n_text: int
+    d_ngrams: int
+
+    @property
+    def _projection(self) -> Projection:
+        return Projection(self.n_text, self.d_ngrams, self.d_embedding)
+
+    def weights(self) -> Declared:
+        return super().weights() | self._projection.weights()
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return {"places": np.array(self.places, np.int64)}
+
+    def output_gains(self) -> dict[str, float]:
+        return dict.fromkeys(self.weights(), super().output_gains()["weight"])
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        look_up, project = super().bind(ops, weights), self._projection.bind(ops, weights)
+
+        def forward(tokens: Array, ngrams: Array) -> Array:
+            text = project(ngrams)
+            padded = ops.concat([text, ops.xp.zeros_like(text[:, :1, :])], 1)
+            spread = ops.take(padded, weights["places"], 1)
+            return look_up(tokens) + ops.reshape(spread, -1, self.d_embedding)
+
+        return forward

@@ -1,0 +1,123 @@
+"""What a network learns. A new loss is one subclass of ``Supervised``.
+
+Outputs have shape (n_members, n_rows, n_outputs). Losses run only in training, on torch's tensors.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from ..._data.chunks import Chunk, Source
+from ..._data.encoded import Encoded
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Objective(ABC):
+    """A loss. Each member of a network trains on its own loss, and is validated with the others."""
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @abstractmethod
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        """The members' mean loss on each row."""
+
+    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        """The loss of the members' joint prediction on each row."""
+        return self.member_loss(outputs.mean(dim=0, keepdim=True), target)
+
+
+class Task:
+    """What a network learns. This base class needs no target."""
+
+    # The estimator's task_.
+    name: ClassVar[str | None] = None
+    loss_name: ClassVar[str]
+
+    def strata(self, chunk: Chunk) -> np.ndarray | None:
+        """A label for each row, if every label must keep some training rows."""
+        return None
+
+    def check(self, data: Source) -> None:
+        """Refuse targets that the loss cannot take."""
+
+    def continues(self, other: "Task") -> bool:
+        """Whether an output layer that was trained for the ``other`` task suits this one."""
+        return False
+
+    def fitted_on(self, training: Source) -> Self:
+        """The task with whatever it takes from the training rows' targets."""
+        return self
+
+    def encode(self, chunk: Chunk) -> np.ndarray | None:
+        """The target as the loss takes it."""
+        return None
+
+
+@stored_as("reconstruction")
+@dataclass(frozen=True)
+class Reconstruction(Task):
+    """Hidden cells are predicted from the rest of their row."""
+
+    loss_name = "reconstruction loss"
+
+
+class Supervised(Task, Objective):
+    @abstractmethod
+    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        """The members' joint prediction: float64 of shape (n_rows, n_outputs)."""
+
+    @abstractmethod
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        """Values of shape (n_rows, n_outputs) whose mean in time is the target's level."""
+
+    @abstractmethod
+    def level_zeros(self) -> list[float]:
+        """For each output, the entry of ``level_values`` that stands for a target of 0; infinity if
+        the target has no natural zero."""
+
+    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the level and spread of ``level_values`` into a centre and a unit for the
+        outputs."""
+        return level, spread
+
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+        """The task with any correction that the ``outputs`` on the validation rows call for."""
+        return self
+
+    def as_numbers(self, target: np.ndarray) -> np.ndarray:
+        """An encoded target as numbers of shape (n_rows, k), which least squares can fit."""
+        return target
+
+    def loss_per_nat(self, mean_loss: float) -> float:
+        """The difference in summed loss that makes one model e times less likely than another."""
+        return max(2 * mean_loss, 1e-30)
+
+    def default_penalty(self, head: np.ndarray) -> float:
+        """The penalty that a default ``Ridge`` or ``LogisticRegression`` puts on the coefficients
+        ``head``."""
+        return float(np.square(head).sum() / len(head))
+
+    def row_gain(self, loss: float) -> float:
+        """The factor on ``output="row"`` that suits a default linear model. It is larger where the
+        validation ``loss`` is lower."""
+        return 0.2 / math.sqrt(max(loss, 0.01))
+
+    def decide(self, ops: Ops[Array], predictions: Array) -> Array:
+        """Turn the result of ``link`` into that of ``predict``."""
+        return predictions[:, 0] if self.n_outputs == 1 else predictions
+
+
+def log_level(level: np.ndarray) -> np.ndarray:
+    """The logarithm of a level, with a floor, so that what has been absent for a while stays
+    possible."""
+    return np.log(np.maximum(level, np.maximum(level[0].mean(axis=0) / 20, 1e-6)))

@@ -1,0 +1,79 @@
+"""The task of telling classes apart."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._data.chunks import Chunk
+from ..._data.target import CLASSIFICATION, ClassCodes, target_of
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+from .base import Supervised, Task, log_level
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def log_likelihood(logits: "Tensor", codes: "Tensor") -> "Tensor":
+    # torch before 2.6 gathers wrongly by an expanded index.
+    chosen = codes.expand(logits.shape[:-1]).contiguous()[None]
+    # torch's softmax is slow along a short last axis.
+    return logits.movedim(-1, 0).log_softmax(dim=0).gather(0, chosen)[0]
+
+
+@stored_as("log_loss")
+@dataclass(frozen=True)
+class LogLoss(Supervised):
+    coding: ClassCodes
+    name = CLASSIFICATION
+    loss_name = "log loss"
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.coding.classes)
+
+    def continues(self, other: Task) -> bool:
+        classes = self.coding.classes.tolist()
+        return isinstance(other, LogLoss) and other.coding.classes.tolist() == classes
+
+    def strata(self, chunk: Chunk) -> np.ndarray:
+        return target_of(chunk).labels()
+
+    def encode(self, chunk: Chunk) -> np.ndarray:
+        return self.coding.encode(target_of(chunk))
+
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        return self.as_numbers(self.encode(chunk))
+
+    def as_numbers(self, target: np.ndarray) -> np.ndarray:
+        return (target[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+
+    def loss_per_nat(self, mean_loss: float) -> float:
+        return 1
+
+    def default_penalty(self, head: np.ndarray) -> float:
+        # For two classes, LogisticRegression has one vector: their difference.
+        return float(np.square(head - head.mean(axis=0)).sum() / (1 if len(head) == 2 else 2))
+
+    def row_gain(self, loss: float) -> float:
+        return 0.3
+
+    def level_zeros(self) -> list[float]:
+        return [math.inf] * self.n_outputs
+
+    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return log_level(level), np.ones_like(spread)
+
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return -log_likelihood(outputs, target).mean(dim=0)
+
+    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return math.log(len(outputs)) - log_likelihood(outputs, target).logsumexp(dim=0)
+
+    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        return ops.xp.mean(ops.softmax(ops.cast(outputs, np.float64)), axis=0)
+
+    def decide(self, ops: Ops[Array], predictions: Array) -> Array:
+        return ops.take(ops.constant(self.coding.classes), ops.xp.argmax(predictions, axis=1))

@@ -1,0 +1,222 @@
+"""The losses of numerical targets, each on a scale of the target's own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from ..._data.chunks import Chunk, Source
+from ..._data.encoded import Encoded
+from ..._data.target import REGRESSION, StandardScores, refuse_values, target_of
+from ..._utils.ops import NUMPY, Array, Ops
+from ..._utils.records import stored_as
+from .base import Supervised, Task, log_level
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Under a log link, a prediction stays within e to this power of the mean.
+_MAX_LOG = 30.0
+
+
+@stored_as("squared_error")
+@dataclass(frozen=True)
+class SquaredError(Supervised):
+    coding: StandardScores = field(default_factory=lambda: StandardScores(np.empty(0), np.empty(0)))
+    name = REGRESSION
+    loss_name = "standardised squared error"
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.coding.mean)
+
+    def continues(self, other: Task) -> bool:
+        return type(other) is type(self) and other.n_outputs == self.n_outputs
+
+    def fitted_on(self, training: Source) -> Self:
+        return replace(self, coding=StandardScores.fit(training))
+
+    def encode(self, chunk: Chunk) -> np.ndarray:
+        return self.coding.encode(target_of(chunk)).clip(-1e15, 1e15).astype(np.float32)
+
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        return self.coding.encode(target_of(chunk))
+
+    def level_zeros(self) -> list[float]:
+        return (-self.coding.mean / self.coding.scale).tolist()
+
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return (outputs - target).square().mean(dim=(0, 2))
+
+    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        return self.coding.decode(ops, ops.cast(ops.xp.mean(outputs, axis=0), np.float64))
+
+
+@stored_as("absolute_error")
+@dataclass(frozen=True)
+class AbsoluteError(SquaredError):
+    loss_name = "scaled absolute error"
+
+    def fitted_on(self, training: Source) -> Self:
+        """Scale the target by its mean absolute deviation, which a long tail does not inflate."""
+        usual = StandardScores.fit(training)
+
+        def summarise(chunk: Chunk) -> np.ndarray:
+            sizes = np.abs(usual.encode(target_of(chunk)))
+            return np.stack([sizes, np.ones_like(sizes)]).sum(axis=1)
+
+        total, count = training.reduce(summarise, lambda a, b: a + b)
+        scale = usual.scale * np.where(total > 0, total / count, 1)
+        return replace(self, coding=StandardScores(usual.mean, scale))
+
+    def loss_per_nat(self, mean_loss: float) -> float:
+        return max(mean_loss, 1e-30)
+
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return (outputs - target).abs().mean(dim=(0, 2))
+
+
+@stored_as("quantile")
+@dataclass(frozen=True)
+class Pinball(AbsoluteError):
+    """The pinball loss, for one quantile of each target, or a list of quantiles of a single
+    target."""
+
+    quantile: float | list[float] = 0.5
+    # The shift of each output. For a list, it is a share of the distance between the outer ones.
+    shifts: np.ndarray | None = None
+    loss_name = "scaled pinball loss"
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.quantile) if isinstance(self.quantile, list) else super().n_outputs
+
+    @cached_property
+    def _rising(self) -> list[float]:
+        return sorted(self.quantile) if isinstance(self.quantile, list) else [self.quantile]
+
+    def continues(self, other: Task) -> bool:
+        return super().continues(other) and vars(other)["quantile"] == self.quantile
+
+    def fitted_on(self, training: Source) -> Self:
+        fitted = super().fitted_on(training)
+        if isinstance(self.quantile, list) and len(fitted.coding.mean) > 1:
+            raise ValueError(
+                f"quantile={self.quantile} is a list, which needs a single target, but y has "
+                f"{len(fitted.coding.mean)} columns. Fit one estimator for each."
+            )
+        return fitted
+
+    def level_values(self, chunk: Chunk) -> np.ndarray:
+        return np.tile(super().level_values(chunk), len(self._rising))
+
+    def level_zeros(self) -> list[float]:
+        return super().level_zeros() * len(self._rising)
+
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        errors = target - outputs
+        # By plain numbers, since a tensor of them would have to be sent to the device.
+        parts = zip(self._rising, errors.chunk(len(self._rising), dim=2), strict=True)
+        leaning = sum((quantile - 0.5) * part.mean(dim=(0, 2)) for quantile, part in parts)
+        return errors.abs().mean(dim=(0, 2)) / 2 + leaning / len(self._rising)
+
+    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        joint = outputs.mean(dim=0, keepdim=True)
+        return self.member_loss(joint.sort().values if self._rising[1:] else joint, target)
+
+    def _rising_outputs(self, ops: Ops[Array], outputs: Array) -> tuple[Array, Array]:
+        """The members' mean, and the unit in which it is shifted."""
+        joint = ops.cast(ops.xp.mean(outputs, axis=0), np.float64)
+        if not self._rising[1:]:
+            return joint, ops.xp.ones_like(joint)
+        # Sorted, quantiles cannot cross, and their loss can only fall (Chernozhukov et al., 2010).
+        joint = ops.xp.sort(joint, axis=1)
+        return joint, joint[:, self.n_outputs - 1 :] - joint[:, :1]
+
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+        """Shift each quantile to cover its share of the ``held`` rows, since dropout's noise makes
+        the learned ones too wide."""
+        joint, unit = self._rising_outputs(NUMPY, outputs())
+        errors = (held.target - joint) / np.maximum(unit, 1e-9)
+        weights = np.ones(held.n_rows) if held.weights is None else held.weights
+        shifts = []
+        for error, level in zip(errors.T, np.resize(self._rising, self.n_outputs), strict=True):
+            order = np.argsort(error)
+            below = np.cumsum(weights[order]) / weights.sum()
+            # Only as far as chance cannot explain.
+            doubt = math.sqrt(level * (1 - level) / held.n_rows)
+            found = np.average(error < 0, weights=weights)
+            aim = np.clip(found, level - doubt, level + doubt)
+            shifts.append(0.0 if aim == found else error[order[below[:-1].searchsorted(aim)]])
+        return replace(self, shifts=np.array(shifts).clip(-1, 1))
+
+    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        joint, unit = self._rising_outputs(ops, outputs)
+        shifted = joint if self.shifts is None else joint + unit * ops.constant(self.shifts)
+        predictions = self.coding.decode(ops, shifted)
+        if not self._rising[1:]:
+            return predictions
+        ranks = np.searchsorted(self._rising, self.quantile).astype(np.int64)
+        return ops.take(ops.xp.sort(predictions, axis=1), ops.constant(np.asarray(ranks)), 1)
+
+    def decide(self, ops: Ops[Array], predictions: Array) -> Array:
+        return predictions if isinstance(self.quantile, list) else super().decide(ops, predictions)
+
+
+@stored_as("poisson")
+@dataclass(frozen=True)
+class Poisson(SquaredError):
+    """The Poisson deviance. The outputs are the logarithm of the target divided by its mean."""
+
+    loss_name = "scaled Poisson deviance"
+    takes_zeros: ClassVar[bool] = True
+
+    def check(self, data: Source) -> None:
+        why = "loss='poisson' needs y >= 0. Correct or drop that row, or use 'squared_error'."
+        if not self.takes_zeros:
+            why = "loss='gamma' needs y > 0. Correct or drop that row; 'poisson' takes zeros."
+        if not refuse_values(data, np.less if self.takes_zeros else np.less_equal, why):
+            raise ValueError("loss='poisson' needs some y > 0, but a target is 0 in every row.")
+
+    def fitted_on(self, training: Source) -> Self:
+        mean = StandardScores.fit(training).mean
+        return replace(self, coding=StandardScores(0 * mean, np.where(mean > 0, mean, 1)))
+
+    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return log_level(level), np.ones_like(spread)
+
+    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+        return target.xlogy(target) - target * (logs + 1) + logs.exp()
+
+    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return 2 * self._deviance(outputs.clamp(-_MAX_LOG, _MAX_LOG), target).mean(dim=(0, 2))
+
+    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        return self.member_loss(outputs.logsumexp(0, keepdim=True) - math.log(len(outputs)), target)
+
+    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        logs = ops.clip(ops.cast(outputs, np.float64), -_MAX_LOG, _MAX_LOG)
+        return ops.xp.mean(ops.xp.exp(logs), axis=0) * ops.constant(self.coding.scale)
+
+
+@stored_as("gamma")
+@dataclass(frozen=True)
+class Gamma(Poisson):
+    loss_name = "gamma deviance"
+    takes_zeros = False
+
+    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+        return logs - target.clamp(min=1e-37).log() + target * (-logs).exp() - 1
+
+
+# By the regressor's ``loss``.
+LOSSES: dict[str, type[SquaredError]] = {
+    "squared_error": SquaredError,
+    "absolute_error": AbsoluteError,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "quantile": Pinball,
+}

@@ -1,0 +1,211 @@
+"""The migration from format 2, in which a model was its first fold, with the others as changes.
+
+Its column groups held bins, tokens and Fourier features themselves. They now hold the preprocessors
+that own those, which are rebuilt here. It works on plain records, whatever becomes of the classes.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._utils.records import map_items, map_tree
+
+Record = dict[str, Any]
+
+# By old type name: the new name, and the new names of its fields. None drops a field.
+_RENAMED: dict[str, tuple[str, dict[str, str | None]]] = {
+    "clock": ("fourier_features", {"how": "time_format"}),
+    "clock_plan": ("fourier_plan", {"how": "time_format"}),
+    "column": ("column", {"notation": "number_format"}),
+    "column_tokens": ("column_tokens", {"is_valued": "has_value_token", "is_spelled": None}),
+    "fitted_featurizer": ("fitted_featurizer", {"clocks": "columns"}),
+    "linear_path": ("linear_model", {"bends": "soft_clips"}),
+    "notation": ("number_format", {}),
+    "own_scaler": ("custom_scaler", {}),
+    "speller": ("ngram_encoder", {}),
+}
+
+
+def migrate_format_2(state: Record) -> Record:
+    fitted = map_tree(_rename, state["fitted"])
+    if fitted is not None and fitted["type"] == "model":
+        fitted = _ensemble(fitted)
+    if fitted is not None and fitted["type"] == "fitted_vocabulary":
+        fitted["summary"] = [_with_keys(c, {"doubt": "warning"}) for c in fitted["summary"]]
+    return state | {"fitted": fitted}
+
+
+def _with_keys(record: Record, names: dict[str, str | None]) -> Record:
+    return {new: value for key, value in record.items() if (new := names.get(key, key))}
+
+
+def _rename(value: Any, recurse: Callable[[Any], Any]) -> Any:
+    value = map_items(recurse, value)
+    if type(value) is not dict or value.get("type") not in _RENAMED:
+        return value
+    name, fields = _RENAMED[value["type"]]
+    return _with_keys(value, fields) | {"type": name}
+
+
+def _ensemble(model: Record) -> Record:
+    groups = [_group(group, model) for group in model["groups"]]
+    folds = [_fold(model, model, groups)]
+    for other in model.get("other_folds", ()):
+        pairs = zip(other["groups"], groups, strict=True)
+        folds.append(_fold(other, model, [_group(own, model) if own else g for own, g in pairs]))
+    blend = None
+    if linear := model.get("linear"):
+        blend = {
+            "type": "blend",
+            "network": linear["network_share"],
+            "linear": linear["linear_share"],
+        }
+    return {
+        "type": "ensemble",
+        "folds": tuple(folds),
+        "blend": blend,
+        "history": model["history"],
+        "row_softening": model.get("row_softening"),
+        "output_weights": model.get("shown", {}),
+    }
+
+
+def _fold(fold: Record, model: Record, groups: list[Record]) -> Record:
+    if level := fold.get("level"):
+        [times] = (group for group in groups if group["type"] == "times")
+        timeline = times["timelines"][times["positions"].index(level["grid"]["position"])]
+        level = level | {"grid": level["grid"] | {"timeline": timeline}}
+    spec = {name: model[name] for name in ("schema", "backbone", "missing_shares")}
+    spec |= {"type": "model_spec", "groups": tuple(groups), "task": fold["task"], "level": level}
+    gates = {name: f"backbone.{name}" for name in fold["weights"] if name.startswith("gates.")}
+    linear = fold.get("linear")
+    return {
+        "type": "fold",
+        "spec": spec,
+        "n_outputs": model["n_outputs"],
+        "weights": _with_keys(fold["weights"], {**gates}),
+        "linear": linear and _with_keys(linear, {"network_share": None, "linear_share": None}),
+    }
+
+
+def _group(group: Record, model: Record) -> Record:
+    if group["type"] == "numbers":
+        return _numbers(group, model)
+    if group["type"] == "categories":
+        vocabulary = _vocabulary(group["vocabulary"], model["schema"])
+        renamed = _with_keys(group, {"vocabulary": None, "spellers": "ngram_encoders"})
+        return renamed | {"preprocessor": vocabulary}
+    return _times(group, model["schema"])
+
+
+def _schema_of(schema: Record, positions: tuple[int, ...]) -> Record:
+    columns = tuple(schema["columns"][j] | {"position": i} for i, j in enumerate(positions))
+    return schema | {"columns": columns}
+
+
+def _numbers(group: Record, model: Record) -> Record:
+    schema, scaler, binner = _schema_of(model["schema"], group["positions"]), group["scaler"], None
+    if scaler["type"] == "zscore":
+        scaler = {"type": "standard", "zscore": _zscore(scaler, schema)}
+    if group["bins"] is not None:
+        has_gaps = [model["missing_shares"][j] > 0 for j in group["positions"]]
+        binner = _binner(group["bins"], schema, has_gaps, group["layer"]["extrapolate"])
+    renamed = _with_keys(group, {"bins": None, "spikes": "exact_values"})
+    return renamed | {"scaler": scaler, "binner": binner}
+
+
+def _zscore(scaler: Record, schema: Record) -> Record:
+    zeros = np.zeros(len(scaler["mean"]))
+    # The rows were not counted, so the summary is that of none.
+    summary = dict.fromkeys(("count", "mean_above_low", "squares"), zeros)
+    summary |= dict.fromkeys(("low", "high"), zeros + math.nan)
+    fitted = {"schema": schema, "categorical": [], "summary": summary, "scaler": scaler}
+    return {
+        "type": "power_zscore",
+        "parameters": {"apply_power_transform": scaler["is_power"]},
+        "fitted": {"type": "fitted_zscore", **fitted},
+    }
+
+
+def _binner(bins: Record, schema: Record, has_gaps: list[bool], extrapolate: bool) -> Record:
+    # The edges are all that is left of each column's sample.
+    summary = [
+        {
+            "sample": {
+                "values": edges,
+                "weights": np.ones(len(edges)),
+                "sums": np.empty((len(edges), 0)),
+            },
+            "has_gaps": own,
+        }
+        for edges, own in zip(bins["edges"], has_gaps, strict=True)
+    ]
+    given = [edges if len(edges) > 1 else 1 for edges in bins["edges"]]
+    plan = {"bins": given, "strategy": "quantile", "subsample": None, "seed": 0, "coding": None}
+    fitted = {
+        "schema": schema,
+        "plan": {"type": "bin_plan", **plan},
+        "summary": summary,
+        "bins": bins,
+    }
+    return {
+        "type": "piecewise_binner",
+        "parameters": {"bins": given, "extrapolate": extrapolate},
+        "fitted": {"type": "fitted_binner", **fitted},
+    }
+
+
+def _vocabulary(vocabulary: Record, schema: Record) -> Record:
+    roles = [column["role"] for column in schema["columns"]]
+    fitted = {"schema": schema, "declared": roles, "summary": [], "vocabulary": vocabulary}
+    return {
+        "type": "feature_vocabulary",
+        "parameters": {},
+        "fitted": {"type": "fitted_vocabulary", **fitted},
+    }
+
+
+def _featurizer(fourier: Record, schema: Record) -> Record:
+    plan = _with_keys(fourier, {"summary": None}) | {"type": "fourier_plan"}
+    parameters = _with_keys(plan, {"type": None, "time_format": None, "orders": "order"})
+    return {
+        "type": "temporal_featurizer",
+        "parameters": parameters | _with_keys(fourier["time_format"], {"type": None}),
+        "fitted": {
+            "type": "fitted_featurizer",
+            "schema": schema,
+            "plan": plan,
+            "columns": (fourier,),
+        },
+    }
+
+
+def _times(group: Record, schema: Record) -> Record:
+    n_columns = len(group["positions"])
+    # The times of format 1 are neither masked nor rounded, and have no curve or calendar.
+    plain = {
+        "type": "timeline",
+        "resolution": {"type": "resolution", "unit": "seconds", "step": 0.0, "origin": 0.0},
+        "spacing": 0.0,
+        "fences": (-math.inf, math.inf),
+        "date_edges": np.empty(0),
+    }
+    columns = zip(
+        group["positions"],
+        group["clocks"],
+        group.get("timelines", [plain] * n_columns),
+        strict=True,
+    )
+    timelines = tuple(
+        _with_keys(timeline, {"clock": None})
+        | {"featurizer": _featurizer(fourier, _schema_of(schema, (j,)))}
+        for j, fourier, timeline in columns
+    )
+    renamed = _with_keys(group, {"clocks": None, "heard": "active_harmonics"})
+    return (
+        {"calendars": ({},) * n_columns, "active_harmonics": ()}
+        | renamed
+        | {"timelines": timelines}
+    )

@@ -1,0 +1,123 @@
+"""Time columns as format 1 has them: no curve of the date, and a gate on the trend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._network.embedding import Branch, Embedding
+from ..._network.groups.times import Times, temporal_branches
+from ..._network.layers.backbones import Backbone, Shapes
+from ..._network.layers.base import Declared, DropoutSite, Weight, Weights, filled, prefixed
+from ..._network.layers.temporal import Temporal
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+from ...preprocessing.temporal._timeline import Timeline
+
+
+@dataclass(frozen=True)
+class TrendGate:
+    """Keeps a network from carrying the quirks of its last training days into the future.
+
+    A network that sees the trend learns what happened on particular days. That helps inside the
+    training range and misleads beyond it. So the trend is hidden from the backbone for times
+    beyond that range, as it is for half of the training rows, and all that it does there is
+    to rescale and shift the last hidden layer, which carries growth and decline forward.
+    """
+
+    low: float
+    high: float
+    d_embedding: int
+
+    def weights(self, d_hidden: int) -> Declared:
+        d = self.d_embedding
+        return {
+            "unknown": Weight((d + 1,), lambda draws: np.pad(draws.normal((d,)) * 0.3, (0, 1))),
+            "gain": filled(1, value=0),
+            "shift": filled(d_hidden, value=0),
+            "dropout": DropoutSite(),
+        }
+
+    def mask(self, ops: Ops[Array], weights: Weights[Array], part: Array) -> Array:
+        """A time column's embedding, (n_rows, 1, d_embedding + 1), as the backbone sees it."""
+        trend = part[..., -1:]
+        if ops.is_training:
+            is_masked = ops.dropout(ops.xp.ones_like(trend), 0.5, weights.prefix + "dropout") == 0
+        else:
+            is_masked = (trend < self.low) | (trend > self.high)
+        without_trend = ops.concat([part[..., :-1], ops.xp.zeros_like(trend)], -1)
+        return ops.xp.where(is_masked, without_trend + weights["unknown"], part)
+
+    def adjust(self, ops: Ops[Array], weights: Weights[Array], hidden: Array, part: Array) -> Array:
+        """The last hidden layer, rescaled and shifted by the trend."""
+        trend = ops.clip(part[:, 0, -1:] + 0, self.low, self.high)
+        return ops.add_product(trend * weights["shift"], hidden, 1 + trend * weights["gain"])
+
+
+@dataclass(frozen=True)
+class GatedBackbone(Backbone):
+    """A backbone with a ``TrendGate`` on some of its parts."""
+
+    inner: Backbone
+    # By the index of their part.
+    gates: dict[int, TrendGate]
+
+    @property
+    def n_members(self) -> int:
+        return getattr(self.inner, "n_members", 1)
+
+    def d_output(self, shapes: Shapes) -> int:
+        return self.inner.d_output(shapes)
+
+    def d_widest(self, shapes: Shapes) -> int:
+        return self.inner.d_widest(shapes)
+
+    def n_activations(self, shapes: Shapes) -> int:
+        return self.inner.n_activations(shapes)
+
+    def weights(self, shapes: Shapes) -> Declared:
+        declared = self.inner.weights(shapes)
+        for i, gate in self.gates.items():
+            declared |= prefixed(f"gates.{i}", gate.weights(self.d_output(shapes)))
+        return declared
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
+    ) -> Callable[[list[Array]], Array]:
+        inner = self.inner.bind(ops, weights, shapes)
+
+        def forward(parts: list[Array]) -> Array:
+            masked = list(parts)
+            for i, gate in self.gates.items():
+                masked[i] = gate.mask(ops, weights.under(f"gates.{i}"), parts[i])
+            hidden = inner(masked)
+            for i, gate in self.gates.items():
+                hidden = gate.adjust(ops, weights.under(f"gates.{i}"), hidden, parts[i])
+            return hidden
+
+        return forward
+
+
+@stored_as("gated_times")
+@dataclass(frozen=True)
+class GatedTimes(Times):
+    """Time columns that give the network their Fourier features alone."""
+
+    @cached_property
+    def histories(self) -> dict[int, Timeline]:
+        return {}
+
+    def branches(self) -> list[Branch]:
+        pairs = zip(self.fouriers, self.d_embeddings, strict=True)
+        layers = [Temporal(fourier.n_waves, d, fourier.trend) for fourier, d in pairs]
+        return temporal_branches(layers, self.positions)
+
+    def wrap_backbone(self, backbone: Backbone, embedding: Embedding) -> Backbone:
+        parts = [branch.positions for branch in embedding.branches]
+        gates = {
+            parts.index((j,)): TrendGate(*fourier.trend_range, d)
+            for j, fourier, d in zip(self.positions, self.fouriers, self.d_embeddings, strict=True)
+            if fourier.trend
+        }
+        return GatedBackbone(backbone, gates) if gates and backbone.is_nonlinear else backbone

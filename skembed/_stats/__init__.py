@@ -1,1 +1,0 @@
-"""Mergeable summaries of columns, and the fixed encodings that are fitted from them."""

@@ -1,0 +1,29 @@
+"""The settings under which one network trains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._data.chunks import Chunk
+from .._ensemble.model import FittedModel
+
+# From the validation rows, the function that scores a model on them.
+Scorer = Callable[[list[Chunk]], Callable[[FittedModel], float]]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    max_epochs: int
+    patience: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    token_dropout: float
+    device: str
+    verbose: bool
+    seed: int
+    # Whether recent validation rows have their date masked, so that they test a forecast.
+    masks_validation_dates: bool
+    # Whether a linear model is fitted too, to be blended with the network.
+    blends: bool
+    # None if early stopping watches the loss.
+    scorer: Scorer | None = None

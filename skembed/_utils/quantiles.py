@@ -1,0 +1,142 @@
+"""A bounded, mergeable sample of one numerical column, with its exact minimum and maximum."""
+
+from typing import TypedDict
+
+import numpy as np
+
+# Tree bins choose among about this many split points.
+TREE_SIZE = 4096
+
+
+class Sample(TypedDict):
+    """A column's distinct values in rising order, each weighted by the rows that it stands for."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    # The sum of each target over those rows: shape (n_values, n_targets), for tree bins.
+    sums: np.ndarray
+
+
+def draw_sample(
+    column: np.ndarray, size: int | None, seed: int, target: np.ndarray | None = None
+) -> Sample:
+    """Sample about ``size`` present cells. ``target`` holds class codes, or a block of numbers."""
+    missing = np.isnan(column)
+    if missing.any():
+        column, target = column[~missing], None if target is None else target[~missing]
+    n_present = len(column)
+    if size is not None and n_present > size:
+        rows = np.random.default_rng(seed).choice(n_present, size, replace=False, shuffle=False)
+        rows = np.union1d(rows, [column.argmin(), column.argmax()])
+        column, target = column[rows], None if target is None else target[rows]
+    if not n_present:
+        return Sample(values=column, weights=np.empty(0), sums=np.empty((0, 0)))
+
+    order = None if target is None else np.argsort(column)
+    values = np.sort(column) if order is None else column[order]
+    starts = _run_starts(values)
+    if target is None and len(starts) == len(values):
+        weights = np.full(len(values), n_present / len(values))
+        return Sample(values=values, weights=weights, sums=np.empty((len(values), 0)))
+    weights = np.diff(starts, append=len(values)).astype(np.float64)
+    sums = np.empty((len(starts), 0))
+    if target is not None:
+        # Pre-binned, the sums stay small however many classes there are.
+        kept, groups = _groups(weights, TREE_SIZE)
+        weights = np.add.reduceat(weights, groups)
+        sums = _sum_target(target[order], starts[groups], weights)
+        starts = starts[kept]
+    rows_each = n_present / len(values)
+    return Sample(values=values[starts], weights=weights * rows_each, sums=sums * rows_each)
+
+
+def _sum_target(target: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    if target.ndim == 2:
+        return np.add.reduceat(target, starts)
+    n_classes = target.max() + 1
+    cells = np.repeat(np.arange(len(starts)) * n_classes, counts.astype(np.intp)) + target
+    return np.bincount(cells, minlength=len(starts) * n_classes).reshape(-1, n_classes)
+
+
+def _running_total(weights: np.ndarray) -> np.ndarray:
+    # Most columns have no ties, and counting is several times quicker than summing.
+    return np.arange(1.0, len(weights) + 1) if (weights == 1).all() else np.cumsum(weights)
+
+
+def _run_starts(ordered: np.ndarray) -> np.ndarray:
+    is_start = np.ones(len(ordered), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
+
+
+def _groups(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the values into about ``size`` runs of equal weight. Returns the index of each run's
+    middle value, and of its first."""
+    if len(weights) <= size:
+        return np.arange(len(weights)), np.arange(len(weights))
+    above = _running_total(weights)
+    below = above - weights
+    marks = below.searchsorted(np.linspace(0, above[-1], size, endpoint=False))
+    # The two extremes stand alone, and so does any value that outweighs a run.
+    heavy = np.flatnonzero(weights > above[-1] / size)
+    starts = np.unique(np.concatenate([marks, heavy, [1, len(weights) - 1]]))
+    starts = starts[starts < len(weights)]
+    ends = np.append(starts[1:], len(weights)) - 1
+    middles = above.searchsorted((below[starts] + above[ends]) / 2)
+    return middles.clip(starts, ends), starts
+
+
+def _pooled(sample: Sample, kept: np.ndarray, starts: np.ndarray) -> Sample:
+    if len(starts) == len(sample["values"]):
+        return sample
+    return Sample(
+        values=sample["values"][kept],
+        weights=np.add.reduceat(sample["weights"], starts),
+        sums=np.add.reduceat(sample["sums"], starts),
+    )
+
+
+def thin(sample: Sample, size: int) -> Sample:
+    """Keep about ``size`` values; no rank moves by more than about 1 / size."""
+    return _pooled(sample, *_groups(sample["weights"], size))
+
+
+def merge_samples(first: Sample, second: Sample, size: int | None) -> Sample:
+    values = np.concatenate([first["values"], second["values"]])
+    order = np.argsort(values, kind="stable")
+    # A later chunk may bring new classes.
+    n_targets = max(first["sums"].shape[1], second["sums"].shape[1])
+    sums = [
+        np.pad(s["sums"], [(0, 0), (0, n_targets - s["sums"].shape[1])]) for s in (first, second)
+    ]
+    both = Sample(
+        values=values[order],
+        weights=np.concatenate([first["weights"], second["weights"]])[order],
+        sums=np.concatenate(sums)[order],
+    )
+    starts = _run_starts(both["values"])
+    merged = _pooled(both, starts, starts)
+    return merged if size is None else thin(merged, size)
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """``np.quantile`` of the data in which each value is repeated ``weights`` times."""
+    above = _running_total(weights)
+    ranks = levels * (above[-1] - 1)
+    # A value holds the ranks from (above - weight) to (above - 1); the next starts one later.
+    lower = np.minimum(above.searchsorted(ranks, side="right"), len(values) - 1)
+    upper = np.minimum(lower + 1, len(values) - 1)
+    return between(values[lower], values[upper], np.clip(ranks - (above[lower] - 1), 0, 1))
+
+
+def median(sample: Sample) -> float:
+    if not len(sample["values"]):
+        return 0.0
+    return float(quantiles(sample["values"], sample["weights"], np.array([0.5]))[0])
+
+
+def between(low: np.ndarray, high: np.ndarray, fraction: np.ndarray | float) -> np.ndarray:
+    """The point a ``fraction`` of the way from low to high, even if their distance overflows."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        near = low + (high - low) * fraction
+        return np.where(np.isfinite(near), near, low * (1 - fraction) + high * fraction)

@@ -1,0 +1,1 @@
+"""``PowerZScore``, and the other scalers that the ``scaler`` parameter offers."""

@@ -1,0 +1,232 @@
+"""A signed logarithm, then a z-score."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._data.chunks import Chunk, Selection, Source
+from ..._estimator import fitted_state, with_fit
+from ..._persistence.state import public
+from ..._table import NUMERICAL, Schema, Table, declared_roles, read_table
+from ..._utils import rules
+from ..._utils.limits import allocate
+from ..._utils.moments import (
+    Moments,
+    block_moments,
+    mean_and_scale,
+    merge_moments,
+    moments_of,
+    standardise,
+    unstandardise,
+)
+from ..._utils.ops import NUMPY, Array, Ops
+from ..._utils.parallel import map_blocks
+from ..._utils.records import stored_as
+from ..._utils.types import ColumnList, MissingValues, TableLike, TargetLike
+from .._base import Preprocessor, read_output, stored_in_models_as
+
+
+@stored_as("zscore")
+@dataclass(frozen=True)
+class ZScore:
+    """The z-score of each column's values x, or with ``is_power``, of sign(x) * log1p(|x|)."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    is_power: bool
+
+    @staticmethod
+    def summarise(source: Source, is_power: bool) -> Moments:
+        def of_block(numbers: np.ndarray) -> Moments:
+            return block_moments(NUMPY.signed_log1p(numbers) if is_power else numbers)
+
+        def of_part(numbers: np.ndarray) -> list[Moments]:
+            return map_blocks(lambda rows: of_block(numbers[rows]), *numbers.shape)
+
+        def of_chunk(chunk: Chunk) -> Moments:
+            blocks = (m for _, part in chunk.table.chunks() for m in of_part(part.numbers()))
+            return reduce(merge_moments, blocks)
+
+        return source.reduce(of_chunk, merge_moments)
+
+    @classmethod
+    def of(cls, moments: Moments, is_power: bool) -> Self:
+        return cls(*mean_and_scale(moments), is_power)
+
+    def scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        tamed = ops.signed_log1p(numbers) if self.is_power else numbers
+        return standardise(ops, tamed, self.mean, self.deviation)
+
+    def invert(self, scores: np.ndarray) -> np.ndarray:
+        values = unstandardise(NUMPY, scores, self.mean, self.deviation)
+        return np.copysign(np.expm1(np.abs(values)), values) if self.is_power else values
+
+
+@stored_as("fitted_zscore")
+@dataclass(frozen=True)
+class FittedZScore:
+    schema: Schema
+    # These columns are blank in the schema, so their cells are never read.
+    categorical: list[int]
+    summary: Moments
+    scaler: ZScore
+
+    @classmethod
+    def of(
+        cls, schema: Schema, categorical: list[int], summary: Moments, is_power: bool
+    ) -> "FittedZScore":
+        empty = np.flatnonzero(summary["count"] == 0).tolist()
+        return cls(schema.with_blank(empty), categorical, summary, ZScore.of(summary, is_power))
+
+    def filled(self, ops: Ops[Array], scores: Array, fill_value: float) -> Array:
+        """``scores`` with ``fill_value`` in the gaps, and 1 in the categorical columns."""
+        if not np.isnan(fill_value):
+            scores = ops.fill(scores, ops.gaps(scores), float(fill_value))
+        if self.categorical:
+            is_categorical = np.isin(np.arange(len(self.schema)), self.categorical)
+            scores = ops.fill(scores, ops.constant(is_categorical), 1.0)
+        return scores
+
+    def encode(self, ops: Ops[Array], numbers: Array, fill_value: float) -> Array:
+        return self.filled(ops, self.scaler.scores(ops, numbers), fill_value)
+
+
+def _write(table: Table, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A new array of ``compute`` on each block of the table's numbers."""
+
+    def write(numbers: np.ndarray, part: np.ndarray, rows: slice) -> None:
+        part[rows] = compute(np.asfortranarray(numbers[rows]))
+
+    output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
+    for rows, chunk in table.chunks():
+        map_blocks(partial(write, chunk.numbers(), output[rows]), chunk.n_rows, chunk.n_columns)
+    return output
+
+
+@public
+@stored_in_models_as("power_zscore")
+class PowerZScore(Preprocessor[FittedZScore]):
+    """Standardise numerical columns, after taming their tails with sign(x) * log1p(|x|).
+
+    Parameters
+    ----------
+    apply_power_transform : bool, default=True
+        Whether to take the signed logarithm first.
+    fill_value : float, default=np.nan
+        What missing cells become: NaN keeps the gaps, 0.0 imputes the mean, and 1.0 is the
+        choice of the token + value design.
+    categorical : list, optional
+        Names or positions of columns whose every cell becomes 1.0. Text in other columns is
+        parsed as numbers.
+    missing_values : list or dict, optional
+        Further values that mean missing, for all columns or by column.
+
+    Attributes
+    ----------
+    mean_, scale_ : ndarray of shape (n_columns,)
+        The mean and standard deviation (ddof=1) after the logarithm. A constant column has
+        scale 1.
+    {columns_in}
+
+    Examples
+    --------
+    >>> from skembed import PowerZScore
+    >>> scaler = PowerZScore(apply_power_transform=False, fill_value=0.0)
+    >>> scaler.fit_transform([[10], [20], [None], [30]]).ravel().tolist()
+    [-1.0, 0.0, 0.0, 1.0]
+    """
+
+    mean_: np.ndarray
+    scale_: np.ndarray
+    _rules: ClassVar[dict[str, rules.Rule]] = {
+        "apply_power_transform": rules.BOOL,
+        "fill_value": rules.Rule(
+            "a finite number or NaN", lambda v: isinstance(v, Real) and not np.isinf(float(v))
+        ),
+        "categorical": rules.COLUMNS,
+        "missing_values": rules.MISSING_VALUES,
+    }
+
+    def __init__(
+        self,
+        *,
+        apply_power_transform: bool = True,
+        fill_value: float = np.nan,
+        categorical: ColumnList | None = None,
+        missing_values: MissingValues | None = None,
+    ) -> None:
+        self.apply_power_transform = apply_power_transform
+        self.fill_value = fill_value
+        self.categorical = categorical
+        self.missing_values = missing_values
+
+    def _categorical_positions(self, schema: Schema) -> list[int]:
+        return [j for j, role in enumerate(self._declared_roles(schema)) if role != NUMERICAL]
+
+    def _declared_roles(self, schema: Schema) -> list[str | None]:
+        return [
+            role or NUMERICAL for role in declared_roles(schema.names, categorical=self.categorical)
+        ]
+
+    def _update(self, source: Source, schema: Schema, earlier: FittedZScore | None) -> FittedZScore:
+        categorical = earlier.categorical if earlier else self._categorical_positions(schema)
+        is_power = earlier.scaler.is_power if earlier else bool(self.apply_power_transform)
+        summary = ZScore.summarise(Selection(source, schema.with_blank(categorical)), is_power)
+        summary = merge_moments(earlier.summary, summary) if earlier else summary
+        return FittedZScore.of(schema, categorical, summary, is_power)
+
+    def _fitted_attributes(self, fitted: FittedZScore) -> dict[str, object]:
+        statistics = {"mean_": fitted.scaler.mean, "scale_": fitted.scaler.deviation}
+        return {**super()._fitted_attributes(fitted), **statistics}
+
+    def transform(self, X: TableLike) -> np.ndarray:
+        """Scale a table, as a float64 array of the same shape."""
+        fitted, table = self._read(X)
+        return _write(table, lambda numbers: fitted.encode(NUMPY, numbers, self.fill_value))
+
+    def fit_transform(self, X: TableLike, y: TargetLike | None = None) -> np.ndarray:
+        """``fit``, then ``transform``, taking each logarithm once."""
+        self._check_params()
+        table, is_power = self._chunk(read_table(X), y).table, bool(self.apply_power_transform)
+        schema = self._schema_of(table, Chunk(table))
+        categorical = self._categorical_positions(schema)
+        table = schema.with_blank(categorical).view(table)
+        output = _write(table, NUMPY.signed_log1p if is_power else np.asarray)
+        fitted = FittedZScore.of(schema, categorical, moments_of(output), is_power)
+
+        def finish(rows: slice) -> None:
+            scores = standardise(NUMPY, output[rows], fitted.scaler.mean, fitted.scaler.deviation)
+            output[rows] = fitted.filled(NUMPY, scores, self.fill_value)
+
+        map_blocks(finish, *output.shape)
+        self._adopt(fitted)
+        return output
+
+    def inverse_transform(self, X: TableLike) -> np.ndarray:
+        """The original numbers. Categorical and empty columns come back as NaN."""
+        fitted = fitted_state(self)
+        values = fitted.scaler.invert(read_output(X, len(fitted.schema)))
+        values[:, list(fitted.schema.blank)] = np.nan
+        return values
+
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
+        """Output names: those of the input columns."""
+        return np.array(fitted_state(self).schema.input_names(input_features), dtype=object)
+
+
+def rescaled(scaler: PowerZScore, sample: np.ndarray, has_moved: np.ndarray) -> PowerZScore:
+    """A copy of a fitted scaler, in which the marked columns are fitted anew on ``sample``."""
+    fitted = fitted_state(scaler)
+    old, moments = (
+        fitted.scaler,
+        ZScore.summarise(Chunk(read_table(sample)), fitted.scaler.is_power),
+    )
+    new = ZScore.of(moments, old.is_power)
+    mean, deviation = np.where(has_moved, [new.mean, new.deviation], [old.mean, old.deviation])
+    summary: Any = {k: np.where(has_moved, v, fitted.summary[k]) for k, v in moments.items()}  # type: ignore[call-overload, literal-required]
+    changed = replace(old, mean=mean, deviation=deviation)
+    return with_fit(scaler, replace(fitted, summary=summary, scaler=changed))

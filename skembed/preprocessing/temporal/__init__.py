@@ -1,0 +1,1 @@
+"""``TemporalFeaturizer``, and the steps before it: masking far dates and rounding times."""
