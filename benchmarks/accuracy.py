@@ -3,7 +3,8 @@
     python benchmarks/accuracy.py --data DIR [--tables adult churn] [--models skembed catboost]
 
 ``DIR`` holds one suite: the main tables, or a folder that is named in ``SUITES``. Each finished fit
-is appended to ``--results``, and a second run skips what is there.
+is appended to ``--results``, and a second run skips what is there. Set ``OMP_NUM_THREADS=1`` to
+give every model one thread.
 """
 
 import argparse
@@ -66,6 +67,7 @@ OURS = ["skembed", "skembed-row"]
 # By folder: the models whose best is the baseline, and the others that run by default.
 SUITES = {
     "": (["boosting"], [*OURS, "catboost", "rtdl-mlp", "one-hot-linear"]),
+    "general": (["catboost"], ["skembed"]),
     "forecast": (["boosting", "last-season"], OURS),
     "small": (["catboost", "cv-linear"], [*OURS, "skembed-columns", "untrained"]),
     "ids": (["one-hot-ridge"], OURS),
@@ -85,12 +87,12 @@ VARIANTS: dict[str, Callable[[Task, int], Any]] = {
 def measure(model: Any, task: Task) -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         model.fit(task.X_train, task.y_train)
-        seconds = time.perf_counter() - start
+        seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
         loss = task.loss(model)
     converged = not any(issubclass(w.category, ConvergenceWarning) for w in caught)
-    return {"loss": loss, "seconds": seconds, "converged": converged}
+    return {"loss": loss, "seconds": seconds, "cpu": cpu, "converged": converged}
 
 
 def report(
@@ -104,7 +106,10 @@ def report(
     ratio.loc["geometric mean"] = np.exp(np.log(ratio).mean())
     print("Loss", loss.to_string(float_format="{:.5g}".format), sep="\n")
     print(f"\nRatio to the best of {baselines}", ratio.round(3).to_string(), sep="\n")
-    print("\nSeconds to fit", by_table("seconds").round(1).to_string(), sep="\n")
+    for title, value in (("Seconds", "seconds"), ("CPU seconds", "cpu")):
+        times = by_table(value)
+        times.loc["total"] = times.sum()
+        print(f"\n{title} to fit", times.round(1).to_string(), sep="\n")
     stalled = results[~results["converged"]]
     print("\nConvergence warnings:", stalled[["table", "model"]].to_numpy().tolist() or "none")
 

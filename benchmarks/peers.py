@@ -1,6 +1,7 @@
 """The models that skembed's accuracy is compared with."""
 
 import copy
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -74,6 +75,8 @@ def catboost(task: Task, seed: int) -> Any:
 
     model = CatBoostRegressor if task.is_regression else CatBoostClassifier
     settings = {"random_seed": seed, "verbose": False, "allow_writing_files": False}
+    # CatBoost does not read this variable itself.
+    settings["thread_count"] = int(os.environ.get("OMP_NUM_THREADS", -1))
     return make_pipeline(_calendar(task), model(cat_features=task.categorical, **settings))
 
 

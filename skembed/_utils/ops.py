@@ -137,9 +137,12 @@ class Ops(Generic[Array]):
         angles = x[..., None] * rates[:, None, :]
         return self.xp.cos(angles), self.xp.sin(angles)
 
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
     def affine(self, x: Array, weight: Array, bias: Array) -> Array:
         """``x @ weight + bias``, where ``weight`` may be a stack of matrices."""
-        product = x @ weight
+        product = self.matmul(x, weight)
         product += bias
         return product
 
@@ -181,8 +184,8 @@ class Ops(Generic[Array]):
 
     def attend(self, queries: Array, keys: Array, values: Array) -> Array:
         """Scaled dot-product attention on (n_rows, n_heads, n_tokens, d_head)."""
-        scores = (queries * queries.shape[-1] ** -0.5) @ self.permute(keys, 0, 1, 3, 2)
-        return self.softmax(scores) @ values
+        scores = self.matmul(queries * queries.shape[-1] ** -0.5, self.permute(keys, 0, 1, 3, 2))
+        return self.matmul(self.softmax(scores), values)
 
     def dropout(self, x: Array, rate: float, site: str) -> Array:
         """In training, drop entries by the random stream that is named ``site``."""

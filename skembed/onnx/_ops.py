@@ -2,6 +2,7 @@
 
 import ndonnx
 import numpy as np
+import spox.opset.ai.onnx.v21 as opset
 
 from .._utils.ops import Ops
 
@@ -14,6 +15,12 @@ class OnnxOps(Ops[ndonnx.Array]):
             # Labels are text, numbers or bools, all of one kind.
             array = np.array(array.tolist())
         return ndonnx.asarray(np.array(array))
+
+    def matmul(self, a: ndonnx.Array, b: ndonnx.Array) -> ndonnx.Array:
+        if not b.shape[-2]:
+            return a @ b
+        # ndonnx's own product guards against empty matrices, with a large graph that builds slowly.
+        return ndonnx.asarray(opset.matmul(a.unwrap_spox(), b.unwrap_spox()))
 
     def rsqrt(self, x: ndonnx.Array) -> ndonnx.Array:
         # ONNX Runtime's optimiser breaks some graphs that hold a * (1 / b).

@@ -79,7 +79,7 @@ def harmonic_angles(
     # A row for each harmonic, with its multiple in its period's column.
     multiples = np.repeat(np.eye(len(orders))[:, used], orders, axis=0)
     multiples *= np.concatenate([np.arange(1.0, k + 1) for k in orders])[:, None]
-    turns = ops.constant(multiples) @ phases
+    turns = ops.matmul(ops.constant(multiples), phases)
     turns -= ops.xp.round(turns)
     angles = ops.cast(turns, dtype)
     angles *= math.tau
