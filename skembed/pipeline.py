@@ -110,6 +110,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         device: str = "auto",
         random_state: RandomState | None = None,
         verbose: bool = False,
+        time_limit: float | None = None,
     ) -> None:
         super().__init__(
             embedding_config,
@@ -134,6 +135,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             device=device,
             random_state=random_state,
             verbose=verbose,
+            time_limit=time_limit,
         )
         self.output = output
         self.task = task

@@ -67,6 +67,7 @@ class _Predictor(Learner):
         device: str = "auto",
         random_state: RandomState | None = None,
         verbose: bool = False,
+        time_limit: float | None = None,
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -94,6 +95,7 @@ class _Predictor(Learner):
             device=device,
             random_state=random_state,
             verbose=verbose,
+            time_limit=time_limit,
         )
         self.n_folds = n_folds
         self.n_jobs = n_jobs
@@ -191,6 +193,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         device: str = "auto",
         random_state: RandomState | None = None,
         verbose: bool = False,
+        time_limit: float | None = None,
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -220,6 +223,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
             device=device,
             random_state=random_state,
             verbose=verbose,
+            time_limit=time_limit,
             n_folds=n_folds,
             n_jobs=n_jobs,
             scoring=scoring,
@@ -313,6 +317,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
         device: str = "auto",
         random_state: RandomState | None = None,
         verbose: bool = False,
+        time_limit: float | None = None,
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -341,6 +346,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
             device=device,
             random_state=random_state,
             verbose=verbose,
+            time_limit=time_limit,
             n_folds=n_folds,
             n_jobs=n_jobs,
             scoring=scoring,

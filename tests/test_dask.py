@@ -99,6 +99,7 @@ def test_outputs_are_lazy_and_match_the_estimators_own(name, frame):
         assert_same(result, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validation", ["auto", "last"])
 def test_a_streamed_fit_of_sorted_rows_learns(client, monkeypatch, validation):
     monkeypatch.setattr("skembed._data.partitions._BUFFER_CELLS", 6 * 3000)
@@ -141,6 +142,7 @@ def test_grid_search_on_the_cluster(client):
         assert_same(search.fit(X[-300:], Y[-300:]).cv_results_["mean_test_score"], expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(client):
     def slowly(partition):
         time.sleep(0.1)

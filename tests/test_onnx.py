@@ -33,10 +33,9 @@ from skembed import (
     TabEmbedPipeline,
     TemporalFeaturizer,
 )
-from skembed._ensemble.fold import BoundFold
+from skembed._ensemble.fold import BoundFolds
 from skembed._estimator import fitted_state
 from skembed._network.encoder import encode_table
-from skembed._network.network import BoundNetwork
 from skembed._utils.ops import ACTIVATIONS
 from skembed.nn._ops import TorchOps
 
@@ -71,17 +70,11 @@ def assert_exports(estimator, X, tolerance=1e-4):
 
 
 def in_torch(estimator, X):
-    """What training computes."""
+    """The first fold in torch, and its inputs."""
     model = fitted_state(estimator)
     inputs = encode_table(model.spec.encodings, model.schema.read(X, ""))
-    arrays = {
-        k: torch.tensor(v) for k, v in (model.folds[0].weights | model.network.constants()).items()
-    }
-    network = BoundFold(
-        BoundNetwork(model.network, TorchOps(), arrays), model.folds[0].linear, model.blend
-    )
-    inputs = {name: torch.tensor(array) for name, array in inputs.items()}
-    return network, inputs
+    network = BoundFolds(TorchOps(), model.folds[:1], model.blend)
+    return network, {name: torch.tensor(array) for name, array in inputs.items()}
 
 
 CELLS = {
@@ -249,3 +242,18 @@ def test_other_losses_and_every_fold_are_exported(loss):
     X, y = mixed_table()
     model = small(LEARNERS[1], "linear", loss=loss, quantile=[0.6, 0.4, 0.5], n_folds=2)
     assert_exports(fit(model, X[["city", "age"]], y), X[["city", "age"]])
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "transformer"])
+def test_folds_share_one_graph_which_takes_no_rows_too(backbone):
+    X, y = mixed_table()
+    X = X[["city", "age"]]
+    one, three = (
+        small(LEARNERS[1], backbone=backbone, n_folds=n, max_epochs=1).fit(X, y) for n in (2, 3)
+    )
+    run = exported(three)
+    assert_same(run(X)["prediction"], three.predict(X), 1e-4)
+    assert run(X[:0])["prediction"].shape == (0,)
+    if backbone == "mlp":
+        products = (sum(n.op_type == "MatMul" for n in to_onnx(m).graph.node) for m in (one, three))
+        assert len(set(products)) == 1

@@ -56,6 +56,7 @@ TRAINING = COLUMNS | {
     "validation": ["last"],
     "validation_fraction": [0.3],
     "token_dropout": [0.3],
+    "time_limit": [1e-9, {"batch_size": 4}],
     "pretrained": [FrozenEstimator(small(random_state=5, categorical=["text"]).fit(X))],
     "random_state": [1],
     "output": ["row"],
@@ -133,6 +134,7 @@ def test_preprocessors(kind, name):
     check_case(make(kind), name, PREPROCESSORS[kind][name], columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "name"),
     [(cls, name) for cls in LEARNERS for name in cls().get_params() if name not in ELSEWHERE],
@@ -145,6 +147,7 @@ def default(config):
     return config(["posix", "when"]) if config is TemporalEmbeddings else config()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "name"),
     [

@@ -44,6 +44,7 @@ def test_a_refit_without_names_forgets_them():
     assert not hasattr(estimator.fit(X.to_numpy()), "feature_names_in_")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_children_predict_and_torch_is_never_loaded(tmp_path):
     X, y = table_for("regressor", 3000)

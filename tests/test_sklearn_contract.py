@@ -61,6 +61,7 @@ def expected_failures(estimator):
 
 
 # The checks' random tables set off our advice about short time spans and empty rows.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(spans|are empty in every column):UserWarning")
 @checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):

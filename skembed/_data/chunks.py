@@ -22,6 +22,8 @@ class Chunk:
     target: Target | None = None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    # If several folds train on these rows: the fold that holds out each row, or -1 for none.
+    folds: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -42,6 +44,12 @@ class Chunk:
             return self
         return replace(self, weights=weigh(self) * (1 if self.weights is None else self.weights))
 
+    def is_training(self, n_folds: int) -> np.ndarray:
+        """A mask of shape (n_rows, n_folds) of the rows on which each fold trains."""
+        if self.folds is None:
+            return np.ones((self.table.n_rows, n_folds), bool)
+        return self.folds[:, None] != np.arange(n_folds)
+
     def cached(self) -> Self:
         """The same rows, with a table that converts each column only once."""
         return replace(self, table=CachedTable.of(self.table))
@@ -53,6 +61,7 @@ class Chunk:
             target=self.target and self.target.rows(rows),
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
+            folds=None if self.folds is None else self.folds[rows],
         )
 
     def reduce(

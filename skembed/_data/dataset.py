@@ -1,7 +1,7 @@
 """The interface that training rows have, whether they are in memory or on Dask."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Dataset(Source, Sampled, Protocol):
         """The rows with their weights multiplied by ``weigh(chunk)``. Rows whose weight is then
         zero are dropped, before any of their cells is read."""
 
-    def split(self, holdout: "Holdout") -> list["Split"]:
+    def split(self, holdout: "Holdout") -> "Folds":
         """The training rows and the validation rows of each fold."""
 
     def epochs(
@@ -56,10 +56,22 @@ class Dataset(Source, Sampled, Protocol):
 
 
 class Split(NamedTuple):
+    """The rows of one fold."""
+
     training: Dataset
     validation: Sampled | None
-    # How the validation rows were chosen: "random", "groups", "time blocks", "last" or "splitter".
-    method: str | None = None
+
+
+class Folds(NamedTuple):
+    # Every row on which some fold trains. With several folds, its chunks say which holds each out.
+    rows: Dataset
+    splits: list[Split]
+    # How the validation rows were chosen, in the words of ``settings_``.
+    method: str | None
+
+    @classmethod
+    def single(cls, split: Split, method: str) -> Self:
+        return cls(split.training, [split], None if split.validation is None else method)
 
 
 def sampled_numbers(data: Sampled, schema: Schema, positions: Sequence[int]) -> np.ndarray:

@@ -1,13 +1,13 @@
 """Training data that is in memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._table import Table
 from .chunks import Chunk, Summary
-from .dataset import Split
+from .dataset import Folds, Split
 from .encoded import Encoded
 from .holdout import Holdout
 
@@ -54,12 +54,14 @@ class LoadedData:
             raise ValueError("Every row has a weight of zero, by class_weight or sample_weight.")
         return LoadedData(chunk.rows(np.flatnonzero(chunk.weights)).cached(), chunk)
 
-    def split(self, holdout: Holdout) -> list[Split]:
+    def split(self, holdout: Holdout) -> Folds:
         if isinstance(holdout.validation, str | None):
             masks, method = holdout.held(self.chunk)
-            return [
-                _split(self.chunk, np.flatnonzero(~m), np.flatnonzero(m), method) for m in masks
-            ]
+            splits = [_split(self.chunk, np.flatnonzero(~m), np.flatnonzero(m)) for m in masks]
+            if len(splits) == 1:
+                return Folds.single(splits[0], method)
+            folds = np.where(np.any(masks, axis=0), np.argmax(masks, axis=0), -1)
+            return Folds(LoadedData(replace(self.chunk, folds=folds)), splits, method)
         given = self.given or self.chunk
         training, validation = holdout.split_by_splitter(given)
         if given.weights is not None:
@@ -71,7 +73,7 @@ class LoadedData:
                     "Every training row has a sample_weight of zero, after validation rows are "
                     "set aside."
                 )
-        return [_split(self.chunk, training, validation, "splitter")]
+        return Folds.single(_split(self.chunk, training, validation), "splitter")
 
     def epochs(
         self,
@@ -82,6 +84,6 @@ class LoadedData:
         return lambda: iter(encoded_sample)
 
 
-def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray, method: str) -> Split:
+def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray) -> Split:
     held = LoadedData(chunk.rows(validation)) if len(validation) else None
-    return Split(LoadedData(chunk.rows(training)), held, method if held else None)
+    return Split(LoadedData(chunk.rows(training)), held)

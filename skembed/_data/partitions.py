@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 
 from .._table import Table, read_table
 from .chunks import Chunk, ChunkList, Source, Summary
-from .dataset import Split
+from .dataset import Folds, Split
 from .encoded import Encoded, concatenate
 from .first_pass import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, run_first_pass
 from .holdout import Holdout, spread_evenly
@@ -174,7 +174,7 @@ class Partitions:
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> Self:
         return self if weigh is None else replace(self, reading=replace(self.reading, weigh=weigh))
 
-    def split(self, holdout: Holdout) -> list[Split]:
+    def split(self, holdout: Holdout) -> Folds:
         if not isinstance(holdout.validation, str | None):
             raise ValueError(
                 "A splitter needs all rows at once. With Dask, validation must be 'auto', "
@@ -182,7 +182,7 @@ class Partitions:
             )
         size = min(holdout.size(self._length), SAMPLE_ROWS)
         if not size:
-            return [Split(self, None)]
+            return Folds(self, [Split(self, None)], None)
         if size < holdout.size(self._length):
             # So small a share would be only a few time blocks.
             holdout = replace(holdout, time_blocks=None)
@@ -194,7 +194,8 @@ class Partitions:
         if holdout.is_unbalanced(n_held, size):
             return self.split(replace(holdout, time_blocks=None))
         has_both = training.n_rows and (n_held or size == SAMPLE_ROWS)
-        return [Split(training, held, holdout.method()) if has_both else Split(self, None)]
+        split = Split(training, held) if has_both else Split(self, None)
+        return Folds.single(split, holdout.method())
 
     def epochs(
         self,

@@ -111,8 +111,13 @@ class StandardScores:
     scale: np.ndarray
 
     @classmethod
-    def fit(cls, source: Source) -> "StandardScores":
-        moments = source.reduce(lambda c: moments_of(target_of(c).numbers()), merge_moments)
+    def fit(
+        cls, source: Source, prepare: Callable[[Target], Target] = lambda target: target
+    ) -> "StandardScores":
+        """Fit on the source's targets, after ``prepare``."""
+        moments = source.reduce(
+            lambda c: moments_of(prepare(target_of(c)).numbers()), merge_moments
+        )
         return cls(*mean_and_scale(moments))
 
     def encode(self, target: Target) -> np.ndarray:

@@ -56,7 +56,7 @@ def _with_additive_effects(
     if not branches or rows.n_rows * width > _MAX_RIDGE_CELLS:
         return {}
     assert rows.target is not None
-    bound, target = fold.bind(NUMPY).embedding, fold.task.as_numbers(rows.target)
+    bound, target = fold.embedding(NUMPY, {}), fold.task.as_numbers(rows.target)
     target = target - target.mean(axis=0)
     n_effects = max(min(layer.d_embedding for _, layer in branches) // 4, 1)
     target = target @ np.linalg.svd(target, full_matrices=False)[2][:n_effects].T

@@ -1,19 +1,21 @@
 """One fold of a fitted model: a trained network, and the linear model beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Generic, Self
 
 import numpy as np
 
-from .._forecast.level import add_level
-from .._network.layers.base import dense
-from .._network.network import BoundNetwork, Network
+from .._network.embedding import BoundEmbedding
+from .._network.layers.base import Weights
+from .._network.network import Network
+from .._network.packing import BoundNetwork
 from .._network.tasks.base import Supervised
-from .._utils.ops import Array, Ops
+from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
-from .linear import Blend, LinearModel
+from .linear import Blend, LinearModel, side_by_side
+from .pack import Pack
 from .spec import ModelSpec
 
 
@@ -63,12 +65,20 @@ class Fold:
         assert isinstance(self.spec.task, Supervised)
         return self.spec.task
 
-    def bind(self, ops: Ops[Array], replaced: Mapping[str, np.ndarray] = {}) -> BoundNetwork[Array]:
-        """The network with its weights in one back end, of which some may be ``replaced``."""
+    def embedding(
+        self, ops: Ops[Array], replaced: Mapping[str, np.ndarray]
+    ) -> BoundEmbedding[Array]:
+        """The embedding alone, with some of its weights ``replaced``."""
+        return self.network.embedding.bind(ops, self.embedding_weights(ops, replaced))
+
+    def embedding_weights(
+        self, ops: Ops[Array], replaced: Mapping[str, np.ndarray]
+    ) -> Weights[Array]:
         arrays = {**self.weights, **self.network.constants(), **replaced}
-        return BoundNetwork(
-            self.network, ops, {name: ops.constant(np.asarray(x)) for name, x in arrays.items()}
-        )
+        own = {
+            k: ops.constant(np.asarray(x)) for k, x in arrays.items() if k.startswith("embedding.")
+        }
+        return Weights(own).under("embedding")
 
 
 def _row_weights(network: Network, is_adjusted: bool) -> dict[str, np.ndarray]:
@@ -81,49 +91,71 @@ def _row_weights(network: Network, is_adjusted: bool) -> dict[str, np.ndarray]:
     return weights
 
 
-@dataclass(frozen=True)
-class BoundFold(Generic[Array]):
-    """A fold's network in one back end, with the steps that follow it: the blend and the level."""
+class BoundFolds(Generic[Array]):
+    """Folds of the same shape, run together in one back end: networks, blend and level."""
 
-    network: BoundNetwork[Array]
-    linear: LinearModel | None
-    blend: Blend | None
+    def __init__(self, ops: Ops[Array], folds: Sequence[Fold], blend: Blend | None) -> None:
+        self.ops: Ops[Array] = ops
+        self.folds, self.pack = folds, Pack(tuple(fold.spec for fold in folds))
+        packed = self.pack.network(folds[0].n_outputs)
+        arrays = packed.pack(NUMPY, [fold.weights for fold in folds]) | packed.constants()
+        self.network: BoundNetwork[Array] = BoundNetwork(
+            packed, ops, {name: ops.constant(np.asarray(x)) for name, x in arrays.items()}
+        )
+        self._blend, self._linear = blend, None
+        if blend is not None:
+            names = [
+                k for group in self.pack.groups for k in group.named(group.origin.linear_inputs())
+            ]
+            self._linear = side_by_side([fold.linear for fold in folds if fold.linear], names)
 
-    def _blend(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
-        if self.linear is None or self.blend is None:
+    def _blended(self, outputs: Array, inputs: Mapping[str, Array]) -> Array:
+        if self._linear is None or self._blend is None:
             return outputs
-        ops = self.network.ops
-        return self.blend.mix(ops, outputs, self.linear.terms(ops, inputs), self.linear.constant)
+        ops, n_folds, n_outputs = self.ops, len(self.folds), self.folds[0].n_outputs
+        terms = ops.reshape(self._linear.terms(ops, inputs), 1, -1, n_folds, n_outputs)
+        constant = self._linear.constant.reshape(n_folds, 1, 1, n_outputs)
+        return self._blend.mix(ops, outputs, ops.permute(terms, 2, 0, 1, 3), constant)
 
     def blended(self, inputs: Mapping[str, Array]) -> Array:
-        """The outputs before any level is added, of shape (n_members, n_rows, n_outputs)."""
-        return self._blend(self.network.outputs(inputs), inputs)
+        """The outputs before any level is added: (n_folds, n_members, n_rows, n_outputs)."""
+        return self._blended(self.network.outputs(inputs), inputs)
 
     def outputs(self, inputs: Mapping[str, Array]) -> Array:
-        """The final outputs, of shape (n_members, n_rows, n_outputs)."""
-        return add_level(self.blended(inputs), inputs)
+        """The final outputs, of shape (n_folds, n_members, n_rows, n_outputs)."""
+        return self.pack.add_level(self.ops, self.blended(inputs), inputs)
+
+    def predictions(self, inputs: Mapping[str, Array]) -> list[Array]:
+        """Each fold's predictions, of shape (n_rows, n_outputs)."""
+        outputs = self.outputs(inputs)
+        return [fold.task.link(self.ops, outputs[k, ...]) for k, fold in enumerate(self.folds)]
 
     def mean_hidden(self, inputs: Mapping[str, Array]) -> Array:
-        """The members' mean last hidden layer, of shape (n_rows, d_hidden).
+        """For a single fold, its members' mean last hidden layer, of shape (n_rows, d_hidden).
 
         It is shifted so that the output layer alone turns it into the final outputs. That is how
         the blend and the level reach the estimator that comes next.
         """
-        ops, head = self.network.ops, self.network.weights.under("head")
-        mean = ops.xp.mean(self.network.hidden(inputs), axis=0)
-        if self.linear is None and "centre" not in inputs:
-            return mean
-        plain = dense(ops, head, mean)
-        final = add_level(self._blend(plain, inputs), inputs)
-        return ops.affine(final * head["emphasis"] - plain, head["inverse"], mean)
+        ops, [fold] = self.ops, self.folds
+        mean = ops.xp.mean(self.network.hidden(inputs), axis=1, keepdims=True)
+        if not fold.is_adjusted:
+            return mean[0, 0, ...]
+        plain = self.network.head(mean)
+        final = self.pack.add_level(ops, self._blended(plain, inputs), inputs)
+        moves = final * ops.constant(np.asarray(fold.weights["head.emphasis"])) - plain
+        inverse = ops.constant(np.asarray(fold.weights["head.inverse"]))
+        return ops.affine(moves[0, 0, ...], inverse, mean[0, 0, ...])
 
     def row(self, inputs: Mapping[str, Array], softening: float | None) -> Array:
-        """``output="row"``: the mean hidden layer, centred and scaled.
+        """``output="row"`` of a single fold: the mean hidden layer, centred and scaled.
 
         With ``softening``, each row is then divided by sqrt(its squared length + softening).
         """
-        ops, weights = self.network.ops, self.network.weights
-        row = (self.mean_hidden(inputs) - weights["row_centre"]) / weights["row_scale"]
+        ops, [fold] = self.ops, self.folds
+        centre, scale = (
+            ops.constant(np.asarray(fold.weights[k])) for k in ("row_centre", "row_scale")
+        )
+        row = (self.mean_hidden(inputs) - centre) / scale
         if softening is None:
             return row
         return row * ops.rsqrt(ops.xp.sum(row * row, axis=1, keepdims=True) + softening)

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from .._estimator import fitted_state, with_fit
+from .._network.embedding import ServedEmbedding
 from .._network.groups import Categories, ColumnGroup
 from .._network.groups.base import Span, Stages
 from .._table import CATEGORICAL, Schema
@@ -52,7 +53,7 @@ def describe_columns(model: FittedModel) -> pd.DataFrame:
         "role": [column.role for column in model.schema.columns],
         "missing_share": model.spec.missing_shares,
         **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
-        "output_slice": [model.network.embedding.slices[j] for j in positions],
+        "output_slice": [model.full_width_fold.network.embedding.slices[j] for j in positions],
         "text": [j in model.spec.categories.ngram_encoders for j in positions],
     }
     return pd.DataFrame(columns, index=pd.Index(model.schema.names, name="column"))
@@ -67,7 +68,7 @@ def category_vectors(model: FittedModel, column: str | int) -> tuple[pd.DataFram
         raise ValueError(f"Column {names[j]!r} is not categorical; {categorical} are.")
     tokens, vectors = (
         group.vocabulary.columns[j],
-        group.vectors(model.folds[0].bind(NUMPY, model.output_weights), j),
+        group.vectors(_served(model), j),
     )
     index = pd.Index([*tokens.categories, "[UNK]"], dtype=object, name=names[j])
     outputs = [f"{names[j]}_emb{i}" for i in range(vectors.shape[1])]
@@ -77,10 +78,14 @@ def category_vectors(model: FittedModel, column: str | int) -> tuple[pd.DataFram
 def trace(model: FittedModel, j: int, span: Span | None) -> Stages | None:
     """The stages of the column at position ``j``; None if its values have no order."""
     group = _group_of(model, j)
-    return group.trace(
-        model.folds[0].bind(NUMPY, model.output_weights), group.positions.index(j), span
-    )
+    return group.trace(_served(model), group.positions.index(j), span)
+
+
+def _served(model: FittedModel) -> ServedEmbedding:
+    embedding = model.full_width_fold.network.embedding
+    weights = model.full_width_fold.embedding_weights(NUMPY, model.output_weights)
+    return ServedEmbedding(embedding.bind(NUMPY, weights), weights)
 
 
 def _group_of(model: FittedModel, j: int) -> ColumnGroup:
-    return next(group for group in model.spec.groups if j in group.positions)
+    return next(group for group in model.full_width_fold.spec.groups if j in group.positions)

@@ -3,11 +3,12 @@
 Some tables are simply linear, and on a few hundred rows no network finds that as exactly.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from .._network.packing import fold_suffix, own_entries
 from .._utils.ops import Array, Ops
 from .._utils.records import stored_as
 
@@ -61,3 +62,32 @@ def number_features(ops: Ops[Array], numbers: Array, means: np.ndarray, soft_cli
     missing = ops.xp.isnan(numbers)
     centred = ops.fill(numbers - ops.constant(means), missing, 0)
     return ops.concat([centred, ops.cast(missing, np.float32)], 1)
+
+
+def side_by_side(models: Sequence[LinearModel], input_names: Collection[str]) -> LinearModel:
+    """One model that gives the outputs of all folds' models, one fold after another.
+
+    ``input_names`` are the pack's, of which those that one fold owns end with its suffix.
+    """
+    n_outputs = len(models[0].bias)
+    bias = np.concatenate([model.bias for model in models])
+    joint = LinearModel(np.concatenate([m.constant for m in models]), bias, {}, {}, {}, {})
+
+    def block_of(tables: dict[str, np.ndarray], key: str, own: np.ndarray, k: int) -> np.ndarray:
+        table = tables.setdefault(key, np.zeros((len(own), len(bias)), np.float32))
+        block = table[:, k * n_outputs : (k + 1) * n_outputs]
+        block[:] = own
+        return block
+
+    for k, model in enumerate(models):
+        keys = own_entries({name: name for name in input_names}, fold_suffix(k))
+        for name, effects in model.effects.items():
+            block_of(joint.effects, keys[name], effects, k)
+        for name, slopes in model.slopes.items():
+            joint.soft_clips[keys[name]] = model.soft_clips[name]
+            # All folds' numbers are centred alike. The bias and the gaps' slopes make up for it.
+            shift = joint.means.setdefault(keys[name], model.means[name]) - model.means[name]
+            moved = shift[:, None] * slopes[: len(shift)]
+            block_of(joint.slopes, keys[name], slopes, k)[len(shift) :] -= moved
+            bias[k * n_outputs : (k + 1) * n_outputs] += moved.sum(axis=0)
+    return joint

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
+from itertools import islice
 from operator import add
 from typing import Generic, Literal
 
@@ -19,9 +20,10 @@ from .._utils.ops import NUMPY, Array, Ops
 from .._utils.parallel import map_blocks
 from .._utils.records import stored_as
 from .._utils.types import Shape
-from .fold import BoundFold, Fold
+from .fold import BoundFolds, Fold
 from .linear import Blend
 from .spec import ModelSpec
+from .widths import at_full_width
 
 Output = Literal["columns", "tokens", "row", "predictions"]
 History = list[dict[str, float]]
@@ -60,7 +62,7 @@ class FittedModel:
     history: History
     # What each "auto" became. None in a model that was stored before fits recorded this.
     settings: dict[str, object] | None = None
-    # See BoundFold.row.
+    # See BoundFolds.row.
     row_softening: float | None = None
     # Weights of the embedding that ``transform`` uses in place of those that feed the backbone.
     output_weights: dict[str, np.ndarray] = field(default_factory=dict)
@@ -77,36 +79,39 @@ class FittedModel:
     def network(self) -> Network:
         return self.folds[0].network
 
+    @cached_property
+    def full_width_fold(self) -> Fold:
+        """The first fold, at the widths that users see."""
+        return at_full_width(self.folds[0])
+
     @property
     def supervised(self) -> Supervised:
         return self.folds[0].task
 
-    def bind(self, ops: Ops[Array], fold: Fold) -> BoundFold[Array]:
-        return BoundFold(fold.bind(ops), fold.linear, self.blend)
-
     def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
         if output == "row":
-            row = self.bind(ops, self.folds[0]).row
+            row = BoundFolds(ops, self.folds[:1], self.blend).row
             return Program(self.spec.encodings, lambda each: row(merged(each), self.row_softening))
         if output != "predictions":
-            embed = getattr(self.folds[0].bind(ops, self.output_weights).embedding, output)
+            embed = getattr(self.folds[0].embedding(ops, self.output_weights), output)
             return Program([*self.spec.active_groups], lambda each: embed(merged(each)))
-        # What several folds share is encoded once.
-        shared = {id(encoding): encoding for fold in self.folds for encoding in fold.spec.encodings}
-        places = {key: i for i, key in enumerate(shared)}
-        folds = [
-            (fold.task, self.bind(ops, fold), [places[id(e)] for e in fold.spec.encodings])
-            for fold in self.folds
-        ]
+        # The folds of an older release may differ in shape, and then run one by one.
+        is_alike = len({(tuple(f.network.shapes), f.spec.level is None) for f in self.folds}) == 1
+        runs = [self.folds] if is_alike else [(fold,) for fold in self.folds]
+        packs = [BoundFolds(ops, folds, self.blend) for folds in runs]
 
         def average(each: Sequence[Mapping[str, Array]]) -> Array:
+            given = iter(each)
             first, *rest = (
-                task.link(ops, bound.outputs(merged(each[i] for i in own)))
-                for task, bound, own in folds
+                prediction
+                for bound in packs
+                for prediction in bound.predictions(
+                    merged(islice(given, len(bound.pack.encodings)))
+                )
             )
-            return reduce(add, rest, first) / len(folds) if rest else first
+            return reduce(add, rest, first) / len(self.folds) if rest else first
 
-        return Program(list(shared.values()), average)
+        return Program([encoding for bound in packs for encoding in bound.pack.encodings], average)
 
     @cached_property
     def _programs(self) -> dict[Output, Program[np.ndarray]]:
@@ -129,7 +134,7 @@ class FittedModel:
         encodings, function = self._programs[output].encodings, self._programs[output].function
         with_backbone = output in ("row", "predictions")
         width = self.network.d_widest(with_backbone=with_backbone)
-        size = self.network.block_rows(with_backbone=with_backbone)
+        size = self.network.block_rows(with_backbone=with_backbone, n_folds=len(self.folds))
 
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.

@@ -1,20 +1,21 @@
 """All of one fold's model that is settled before its network trains."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, Folds
 from .._forecast.level import Level
 from .._network.embedding import Embedding
 from .._network.encoder import Encoding
 from .._network.groups import Categories, ColumnGroup, Times
 from .._network.groups.base import FitContext
-from .._network.layers.backbones import Backbone
+from .._network.layers.backbones import Backbone, SharedMLP
 from .._network.network import Network
 from .._network.tasks.base import Supervised, Task
 from .._table import Schema
@@ -36,6 +37,10 @@ class ModelSpec:
     # The share of each column's cells that were missing at fit.
     missing_shares: list[float]
     level: Level | None = None
+    # The parts, "embedding" and "backbone", that are half as wide as users see them.
+    halved: tuple[str, ...] = ()
+    # See Network.has_skip.
+    has_skip: bool = False
 
     @cached_property
     def active_groups(self) -> list[ColumnGroup]:
@@ -72,6 +77,27 @@ class ModelSpec:
         shares = missing_shares(context.counts)
         return replace(self, groups=tuple(groups), missing_shares=shares), start
 
+    def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
+        """A spec for each fold, with all that is learned from the target before training."""
+        by_group = [group.for_folds(context, folds) for group in self.groups]
+        specs = [
+            replace(self, groups=tuple(chain(*own))).with_target(split.training)
+            for split, *own in zip(folds.splits, *by_group, strict=True)
+        ]
+        # The folds train as one network, so they all have a level or none has.
+        has_levels = all(spec.level for spec in specs)
+        return specs if has_levels else [replace(spec, level=None) for spec in specs]
+
+    def resized(self, parts: Collection[str], factor: float) -> Self:
+        """The spec with the width of its ``"embedding"`` or ``"backbone"`` times ``factor``."""
+        groups, backbone = self.groups, self.backbone
+        if "embedding" in parts:
+            groups = tuple(group.resized(factor) for group in groups)
+        if "backbone" in parts:
+            assert isinstance(backbone, SharedMLP)
+            backbone = replace(backbone, d_hidden=int(backbone.d_hidden * factor))
+        return replace(self, groups=groups, backbone=backbone)
+
     def with_target(self, training: Dataset) -> Self:
         """Fit the target's scale, and its level in time, on one fold's ``training`` rows."""
         task, level = self.task.fitted_on(training.sampled()), None
@@ -102,7 +128,7 @@ class ModelSpec:
         for group in self.groups:
             context += group.backbone_branches() if backbone.is_nonlinear else []
             backbone = group.wrap_backbone(backbone, embedding)
-        return Network(embedding, Embedding(tuple(context)), backbone, n_outputs)
+        return Network(embedding, Embedding(tuple(context)), backbone, n_outputs, self.has_skip)
 
 
 def missing_shares(counts: list[ColumnCounts]) -> list[float]:

@@ -1,7 +1,9 @@
 """The estimator that ``TabEmbedPipeline`` and the predictors extend."""
 
 import copy
+import math
 import re
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -33,6 +35,7 @@ from ..preprocessing.scaling._custom import SCALER
 from ..preprocessing.scaling._scalers import Transformer
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from .fit import fit_model
+from .plan import FitCall
 from .pretrained import retrain_model, unwrap, without_ancestors
 from .scoring import ValidationScorer
 
@@ -69,6 +72,7 @@ class Learner(TableEstimator[FittedModel]):
             lambda v: re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(v)) is not None,
         ),
         "random_state": rules.RANDOM_STATE,
+        "time_limit": rules.number(0) | rules.NONE,
         "verbose": rules.BOOL | rules.integer(0),
     }
     history_: History
@@ -100,6 +104,7 @@ class Learner(TableEstimator[FittedModel]):
         device: str = "auto",
         random_state: RandomState | None = None,
         verbose: bool = False,
+        time_limit: float | None = None,
     ) -> None:
         self.embedding_config = embedding_config
         self.backbone = backbone
@@ -123,6 +128,7 @@ class Learner(TableEstimator[FittedModel]):
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
+        self.time_limit = time_limit
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with ``deep``, also those inside a config object or dict."""
@@ -152,9 +158,6 @@ class Learner(TableEstimator[FittedModel]):
     def _scorer(self) -> ValidationScorer | None:
         return None
 
-    def _uses_target(self) -> bool:
-        return True
-
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         return y
 
@@ -183,6 +186,7 @@ class Learner(TableEstimator[FittedModel]):
         X_val, y_val : optional
             Rows for early stopping, in place of those that ``validation`` would pick.
         """
+        started = time.monotonic()
         self._check_params()
         chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight, groups)
         warn_of_file_faults(chunk.table)
@@ -192,17 +196,27 @@ class Learner(TableEstimator[FittedModel]):
         if X_val is not None:
             held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__)
             given = LoadedData(Chunk.of(held, y_val))
-        self._adopt(self._learn(LoadedData(chunk), given))
+        self._adopt(self._learn(LoadedData(chunk), given, started))
         return self
 
-    def _learn(self, data: Dataset, given: Dataset | None = None) -> FittedModel:
+    def _fit_dataset(self, read: Callable[[bool], Dataset]) -> Self:
+        started = time.monotonic()
+        self._check_params()
+        self._adopt(self._learn(read(True), None, started))
+        return self
+
+    def _learn(
+        self, data: Dataset, given: Dataset | None = None, started: float | None = None
+    ) -> FittedModel:
+        deadline = (started or time.monotonic()) + (self.time_limit or math.inf)
         require_torch(f"Fitting a {type(self).__name__}")
         task = self._choose_task(data)
         for rows in filter(None, (data, given)):
             task.check(rows)
         data = data.weighted(self._weigher(task, data))
-        fit = fit_model if self.pretrained is None else retrain_model
-        return fit(self, task, data, given, self._scorer())
+        seed = rules.draw_seed(self.random_state)
+        call = FitCall(task.for_table(data.sampled()), given, self._scorer(), seed, deadline)
+        return (fit_model if self.pretrained is None else retrain_model)(self, data, call)
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
         learned = {

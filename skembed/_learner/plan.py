@@ -1,45 +1,58 @@
 """The plan of a fit: which rows train and validate, and what each "auto" setting becomes."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
+from joblib import cpu_count
 from sklearn.base import BaseEstimator
 
-from .._data.dataset import Dataset, Split
+from .._data.dataset import Dataset, Folds, Split
 from .._data.holdout import Holdout
 from .._data.memory import LoadedData
 from .._ensemble.model import FittedModel
 from .._ensemble.spec import ModelSpec
+from .._network.layers.backbones import BACKBONES, SharedMLP
+from .._network.layers.base import built_from
+from .._network.tasks.base import Task
 from .._table import NUMERICAL
 from .._training.schedule import Schedule, Scorer
+from .._utils.tuned import TUNED
+from ..config._resolve import resolve_backbone, unset_widths
 
-# On more rows than this, folds gain little and cost much.
-_AUTO_FOLDS, _MAX_FOLDED_ROWS = 5, 20_000
 # validation="auto" trains on all of a table that is smaller than this.
 _MIN_VALIDATED_TABLE = 25
 # It holds out at least 5 rows, and doubles a share that gives fewer than 100.
 _MIN_HELD_ROWS, _AMPLE_HELD_ROWS = 5, 100
-# max_epochs="auto" shows the network about this many rows at most.
-_ROW_BUDGET = 1_400_000
+
+
+@dataclass(frozen=True)
+class FitCall:
+    """What one call of ``fit`` brings, beside its rows and the estimator's parameters."""
+
+    task: Task
+    # The rows of X_val, if there are any.
+    given: Dataset | None
+    scorer: Scorer | None
+    seed: int
+    # The reading of time.monotonic() by which the fit should end, or infinity.
+    deadline: float
 
 
 @dataclass(frozen=True)
 class FitPlan:
-    """The rows and the training settings of each fold. No setting is "auto" any more."""
+    """The folds' rows and the settings of their training. No setting is "auto" any more."""
 
-    splits: list[Split]
-    schedules: list[Schedule]
-    # How the validation rows were chosen, as ``settings_`` shows it.
-    validation: str | None
+    folds: Folds
+    schedule: Schedule
 
     def settings(self, model: FittedModel) -> dict[str, object]:
         """The value of ``settings_``: the plan, and what the fit then chose from the rows."""
-        schedule, level = self.schedules[0], model.spec.level
+        schedule, level = self.schedule, model.spec.level
         keys = sorted(j for by_role in level.grid.keys for j in by_role) if level else []
         return {
-            "n_folds": len(self.splits),
-            "validation": self.validation,
+            "n_folds": len(self.folds.splits),
+            "validation": self.folds.method,
             "batch_size": schedule.batch_size,
             "max_epochs": schedule.max_epochs,
             "patience": schedule.patience,
@@ -48,47 +61,60 @@ class FitPlan:
         }
 
 
-def plan_fit(
-    estimator: BaseEstimator,
-    spec: ModelSpec,
-    data: Dataset,
-    given: Dataset | None,
-    seed: int,
-    scorer: Scorer | None,
-) -> FitPlan:
-    """Plan a fit on ``data``. ``given`` holds the rows of ``X_val``, if there are any."""
+def plan_fit(estimator: BaseEstimator, spec: ModelSpec, data: Dataset, call: FitCall) -> FitPlan:
+    """Plan the training of ``spec`` on ``data``."""
     from .._training.kernels import resolve_device
 
-    is_auto = given is None and estimator.validation == "auto"
-    n_folds = _count_folds(estimator, data, given)
-    splits = [Split(data, given)] if given else _split(estimator, spec, data, n_folds, seed)
-    has_target = spec.task.name is not None
-    schedules = []
-    for i, split in enumerate(splits):
-        n_rows = split.training.n_rows
-        max_epochs = _unless_auto(estimator.max_epochs, np.clip(_ROW_BUDGET // n_rows, 8, 150))
-        # On few rows an epoch is a few steps, and its validation loss is noisy. Around a level it
-        # often rests for a while, until the seasons are learned.
-        idle_rows = 160_000 if has_target and spec.histories else 24_000
-        largest_batch = 256 if n_rows < 1_000_000 else 1024
-        schedule = Schedule(
-            max_epochs=max_epochs,
-            patience=_unless_auto(estimator.patience, np.clip(idle_rows // n_rows, 8, 24)),
-            batch_size=_unless_auto(
-                estimator.batch_size, np.clip(3 * n_rows**0.5, 32, largest_batch)
-            ),
-            learning_rate=estimator.learning_rate,
-            weight_decay=estimator.weight_decay,
-            token_dropout=estimator.token_dropout,
-            device=resolve_device(str(estimator.device)),
-            verbose=estimator.verbose,
-            seed=seed + i,
-            masks_validation_dates=is_auto,
-            blends=is_auto and has_target and max_epochs > 0,
-            scorer=scorer,
-        )
-        schedules.append(schedule)
-    return FitPlan(splits, schedules, "X_val" if given else splits[0].method)
+    n_folds = _count_folds(estimator, data, call.given)
+    if call.given is None:
+        folds = _split(estimator, spec, data, n_folds, call.seed)
+    else:
+        folds = Folds.single(Split(data, call.given), "X_val")
+    n_rows, has_target = folds.rows.n_rows, spec.task.name is not None
+    batch_size = np.clip(n_rows // TUNED.batches_per_epoch, *TUNED.batch_size)
+    batch_size = np.clip(n_rows // TUNED.max_batches_per_epoch, batch_size, TUNED.largest_batch)
+    max_epochs = _unless_auto(
+        estimator.max_epochs, np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
+    )
+    patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
+    if has_target and spec.histories:
+        patience *= TUNED.level_patience_multiplier
+    is_auto = call.given is None and estimator.validation == "auto"
+    schedule = Schedule(
+        max_epochs=max_epochs,
+        patience=_unless_auto(estimator.patience, patience),
+        batch_size=_unless_auto(estimator.batch_size, batch_size),
+        learning_rate=estimator.learning_rate,
+        weight_decay=estimator.weight_decay,
+        token_dropout=estimator.token_dropout,
+        device=resolve_device(str(estimator.device)),
+        verbose=estimator.verbose,
+        seed=call.seed,
+        n_threads=_count_threads(getattr(estimator, "n_jobs", None)),
+        deadline=call.deadline,
+        masks_validation_dates=is_auto,
+        blends=is_auto and has_target and max_epochs > 0,
+        scorer=call.scorer,
+    )
+    return FitPlan(folds, schedule)
+
+
+def _count_threads(n_jobs: int | None) -> int | None:
+    """As in joblib, -1 is every core and -2 all but one."""
+    return n_jobs and int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
+
+
+def sized_for(estimator: BaseEstimator, spec: ModelSpec, plan: FitPlan) -> ModelSpec:
+    """The spec with the backbone that suits the plan's folds.
+
+    A predictor's MLP is also narrowed, and gets a linear skip from its inputs to the outputs.
+    """
+    backbone = built_from(resolve_backbone(estimator.backbone, len(plan.folds.splits)), BACKBONES)
+    spec = replace(spec, backbone=backbone)
+    if not hasattr(estimator, "predict") or not isinstance(backbone, SharedMLP):
+        return spec
+    halved = unset_widths(estimator.embedding_config, estimator.backbone)
+    return replace(spec, halved=halved, has_skip=True).resized(halved, 0.5)
 
 
 def _unless_auto(value: int | str, automatic: float) -> int:
@@ -107,8 +133,8 @@ def _count_folds(estimator: BaseEstimator, data: Dataset, given: Dataset | None)
     }
     obstacle = next((name for name, applies in obstacles.items() if applies), None)
     if obstacle is None:
-        is_folded = _MIN_VALIDATED_TABLE <= data.n_rows <= _MAX_FOLDED_ROWS
-        return _unless_auto(wanted, _AUTO_FOLDS if is_folded else 1)
+        is_folded = _MIN_VALIDATED_TABLE <= data.n_rows <= TUNED.max_folded_rows
+        return _unless_auto(wanted, TUNED.n_folds if is_folded else 1)
     if wanted not in ("auto", 1):
         raise ValueError(
             f"n_folds={wanted} conflicts with {obstacle}, under which one network is trained. "
@@ -129,7 +155,7 @@ def validation_size(validation: object, fraction: float, n_rows: int) -> int:
 
 def _split(
     estimator: BaseEstimator, spec: ModelSpec, data: Dataset, n_folds: int, seed: int
-) -> list[Split]:
+) -> Folds:
     holdout = Holdout(
         estimator.validation,
         partial(validation_size, estimator.validation, estimator.validation_fraction),
@@ -139,11 +165,11 @@ def _split(
         has_numbers=bool(spec.schema.positions(NUMERICAL)),
         time_blocks=spec.time_blocks() if estimator.validation == "auto" else None,
     )
-    splits = data.split(holdout)
-    n_held = sum(split.validation is not None for split in splits)
+    folds = data.split(holdout)
+    n_held = sum(split.validation is not None for split in folds.splits)
     if n_held < n_folds > 1 and estimator.n_folds != "auto":
         raise ValueError(
             f"n_folds={n_folds} needs as many rows, or groups of rows, that can be held out, but "
             f"there are {n_held}. Lower n_folds."
         )
-    return splits
+    return folds

@@ -13,18 +13,14 @@ from .._data.dataset import Dataset
 from .._ensemble.model import FittedModel
 from .._estimator import fitted_state
 from .._network.groups.base import FitContext
-from .._network.tasks.base import Task
 from .._persistence.state import parameter_defaults
 from .._table import Schema, Table
-from .._training.schedule import Scorer
-from .._utils import rules
+from .._utils.tuned import TUNED
 from ..config._resolve import resolve_backbone, resolve_embedding
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
-from .plan import plan_fit
+from .plan import FitCall, plan_fit
 
-# At the full rate, a few labelled rows soon erase what was learned without a target.
-_FINE_TUNING_MULTIPLIER = 1 / 3
 # What the pretrained preprocessors and weights have fixed already.
 _INHERITED = ["embedding_config", "backbone", "scaler", "text", *VOCABULARY_RULES]
 _RESOLVERS: dict[str, Callable[..., object]] = {
@@ -96,47 +92,40 @@ def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
     return model
 
 
-def retrain_model(
-    estimator: BaseEstimator,
-    task: Task,
-    data: Dataset,
-    given: Dataset | None,
-    scorer: Scorer | None,
-) -> FittedModel:
+def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> FittedModel:
     """Fit one network that starts from the first fold of ``estimator.pretrained``."""
-    from .._training.folds import combine, train_folds
+    from .._training.folds import train_folds
 
-    seed = rules.draw_seed(estimator.random_state)
-    source = pretrained_model(estimator, data.header)
-    fold, is_untrained = source.folds[0], estimator.max_epochs == 0
+    source, task = pretrained_model(estimator, data.header), call.task
+    is_transformer, is_untrained = hasattr(estimator, "transform"), estimator.max_epochs == 0
+    fold = source.full_width_fold if is_transformer else source.folds[0]
     schema = source.schema.named_like(Schema.of(data.header, None))
     spec = replace(fold.spec, schema=schema, task=task.fitted_on(data.sampled()), level=None)
     predicts = all(hasattr(e, "predict") for e in (estimator, unwrap(estimator.pretrained)))
     keeps_head = predicts and spec.task.continues(fold.spec.task)
-    start = {k: v for k, v in fold.weights.items() if not k.startswith("head.")}
-    start |= {k: fold.weights[k] for k in ("head.weight", "head.bias") if keeps_head}
+    start = {k: v for k, v in fold.weights.items() if keeps_head or not k.startswith("head.")}
     if not is_untrained:
         limits = {k: inherited(estimator, k) for k in ("min_frequency", "max_categories")}
         vocabulary = copy.copy(spec.categories.preprocessor).set_params(**limits)
         vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
-        spec, start = spec.extended(FitContext(data, schema, vocabulary, counts, task, seed), start)
-    plan = plan_fit(estimator, spec, data, given, seed, scorer)
+        context = FitContext(data, schema, vocabulary, counts, task, call.seed)
+        spec, start = spec.extended(context, start)
+    plan = plan_fit(estimator, spec, data, call)
     if keeps_head and is_untrained:
         fold = replace(fold, spec=replace(fold.spec, schema=schema))
         model = replace(source, folds=(fold,), history=[])
         return replace(model, settings=plan.settings(model))
-    [split], [schedule] = plan.splits, plan.schedules
+    schedule = plan.schedule
     if fold.spec.task.name is None and task.name is not None:
-        schedule = replace(schedule, learning_rate=schedule.learning_rate * _FINE_TUNING_MULTIPLIER)
-    trained = train_folds([spec.with_target(split.training)], [split], [schedule], start, None)
-    adapts_outputs = hasattr(estimator, "transform") and not is_untrained
-    model = combine(trained, adapts_outputs=adapts_outputs)
-    if not adapts_outputs:
-        kept = {k: fold.weights[k] for k in ("row_centre", "row_scale")}
-        model = replace(
-            model, folds=(replace(model.folds[0], weights=model.folds[0].weights | kept),)
-        )
+        rate = schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
+        schedule = replace(schedule, learning_rate=rate)
+    adapts_outputs = is_transformer and not is_untrained
+    specs = [spec.with_target(plan.folds.rows)]
+    model = train_folds(specs, plan.folds, schedule, start, adapts_outputs=adapts_outputs)
     if is_untrained:
         # The embeddings stay exactly as the source gave them.
-        model = replace(source, folds=model.folds, blend=None, history=[])
+        kept = model.folds[0].weights | {k: fold.weights[k] for k in ("row_centre", "row_scale")}
+        model = replace(
+            source, folds=(replace(model.folds[0], weights=kept),), blend=None, history=[]
+        )
     return replace(model, settings=plan.settings(model))

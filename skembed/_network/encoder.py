@@ -25,10 +25,6 @@ class Encoding(Protocol):
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]: ...
 
 
-# Bin numbers are small, and a table has many.
-_STORED = {"bins": np.int32}
-
-
 @dataclass(frozen=True)
 class Encoder(Generic[Array]):
     """Rows that the column groups have read, ready to be encoded one block at a time."""
@@ -73,7 +69,8 @@ def encode_table(
     for part, chunk in table.chunks(chunk_width(groups)):
         encoder = Encoder.of(groups, TableReader(chunk, quiet))
         for name, first in () if inputs else encoder.inputs(slice(1)).items():
-            dtype = _STORED.get(name.split("_")[0], first.dtype)
+            # Bin numbers are small, and a table has many.
+            dtype = np.int32 if name.startswith("bins") else first.dtype
             inputs[name] = np.empty((table.n_rows, *first.shape[1:]), dtype)
         map_blocks(partial(encode, encoder, part), chunk.n_rows, chunk_width(groups))
     return inputs

@@ -1,17 +1,15 @@
 """The whole network: embedding, backbone, and an output layer."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic
 
 import numpy as np
 
-from .._utils.ops import Array, Ops
-from .embedding import BoundEmbedding, Embedding
+from .._utils.tuned import TUNED
+from .embedding import Embedding
 from .layers.backbones import Backbone, Shapes
-from .layers.base import Declared, Weight, Weights, dense, dense_weights, prefixed
+from .layers.base import Declared, Weight, dense_weights, filled, prefixed
 
 _CACHED_FLOATS, _BOUNDED_FLOATS = 2**18, 2**23
 
@@ -28,6 +26,8 @@ class Network:
     context: Embedding
     backbone: Backbone
     n_outputs: int
+    # Whether a linear map of the backbone's inputs is added to the outputs.
+    has_skip: bool = False
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -39,11 +39,16 @@ class Network:
         return self.backbone.d_output(self.shapes)
 
     def declared(self) -> Declared:
+        head = dense_weights(self.d_hidden, self.n_outputs)
+        if self.has_skip:
+            d_input = sum(n_columns * width for n_columns, width in self.shapes)
+            zeros = filled(d_input, self.n_outputs, value=0)
+            head["skip"] = replace(zeros, lr_multiplier=TUNED.skip_lr_multiplier)
         return {
             **prefixed("embedding", self.embedding.weights()),
             **prefixed("context", self.context.weights()),
             **prefixed("backbone", self.backbone.weights(self.shapes)),
-            **prefixed("head", dense_weights(self.d_hidden, self.n_outputs)),
+            **prefixed("head", head),
         }
 
     def stored(self) -> dict[str, Weight]:
@@ -63,48 +68,16 @@ class Network:
         widths += [self.backbone.d_widest(self.shapes), self.n_member_outputs] * with_backbone
         return max(embedding.width, *widths)
 
-    def block_rows(self, *, with_backbone: bool) -> int:
+    def block_rows(self, *, with_backbone: bool, n_folds: int = 1) -> int:
         """How many rows to compute at a time, so that the widest layer stays in the cache."""
-        width = self.d_widest(with_backbone=with_backbone)
+        width = n_folds * self.d_widest(with_backbone=with_backbone)
         return max(_CACHED_FLOATS // width, min(_BOUNDED_FLOATS // width, 64), 1)
 
     @property
     def n_member_outputs(self) -> int:
-        return getattr(self.backbone, "n_members", 1) * self.n_outputs
+        return self.backbone.n_members * self.n_outputs
 
     @property
     def n_activations(self) -> int:
         """The fewest numbers that a training step holds for each row."""
         return 2 * self.d_widest(with_backbone=False) + self.backbone.n_activations(self.shapes)
-
-
-class BoundNetwork(Generic[Array]):
-    """A network with its weights and constants, in one back end."""
-
-    def __init__(
-        self,
-        network: Network,
-        ops: Ops[Array],
-        arrays: Mapping[str, Array],
-    ) -> None:
-        self.network = network
-        self.ops: Ops[Array] = ops
-        self.weights: Weights[Array] = Weights(arrays)
-        self.embedding: BoundEmbedding[Array] = network.embedding.bind(
-            ops, self.weights.under("embedding")
-        )
-        self._context: BoundEmbedding[Array] = network.context.bind(
-            ops, self.weights.under("context")
-        )
-        self._backbone: Callable[[list[Array]], Array] = network.backbone.bind(
-            ops, self.weights.under("backbone"), network.shapes
-        )
-
-    def hidden(self, inputs: Mapping[str, Array]) -> Array:
-        """The last hidden layer, of shape (n_members, n_rows, d_hidden)."""
-        parts = self.embedding.parts(inputs, self.network.backbone.is_nonlinear)
-        return self._backbone(parts + self._context.parts(inputs))
-
-    def outputs(self, inputs: Mapping[str, Array]) -> Array:
-        """The output layer's values, of shape (n_members, n_rows, n_outputs)."""
-        return dense(self.ops, self.weights.under("head"), self.hidden(inputs))

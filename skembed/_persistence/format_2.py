@@ -50,11 +50,11 @@ def _rename(value: Any, recurse: Callable[[Any], Any]) -> Any:
 
 
 def _ensemble(model: Record) -> Record:
-    groups = [_group(group, model) for group in model["groups"]]
+    groups = [_groups(group, model) for group in model["groups"]]
     folds = [_fold(model, model, groups)]
     for other in model.get("other_folds", ()):
         pairs = zip(other["groups"], groups, strict=True)
-        folds.append(_fold(other, model, [_group(own, model) if own else g for own, g in pairs]))
+        folds.append(_fold(other, model, [_groups(own, model) if own else g for own, g in pairs]))
     blend = None
     if linear := model.get("linear"):
         blend = {
@@ -72,7 +72,8 @@ def _ensemble(model: Record) -> Record:
     }
 
 
-def _fold(fold: Record, model: Record, groups: list[Record]) -> Record:
+def _fold(fold: Record, model: Record, migrated: list[list[Record]]) -> Record:
+    groups = [group for some in migrated for group in some]
     if level := fold.get("level"):
         [times] = (group for group in groups if group["type"] == "times")
         timeline = times["timelines"][times["positions"].index(level["grid"]["position"])]
@@ -90,14 +91,14 @@ def _fold(fold: Record, model: Record, groups: list[Record]) -> Record:
     }
 
 
-def _group(group: Record, model: Record) -> Record:
+def _groups(group: Record, model: Record) -> list[Record]:
     if group["type"] == "numbers":
-        return _numbers(group, model)
+        return [_numbers(group, model), *_exact_values(group)]
     if group["type"] == "categories":
         vocabulary = _vocabulary(group["vocabulary"], model["schema"])
         renamed = _with_keys(group, {"vocabulary": None, "spellers": "ngram_encoders"})
-        return renamed | {"preprocessor": vocabulary}
-    return _times(group, model["schema"])
+        return [renamed | {"preprocessor": vocabulary}]
+    return [_times(group, model["schema"])]
 
 
 def _schema_of(schema: Record, positions: tuple[int, ...]) -> Record:
@@ -112,8 +113,24 @@ def _numbers(group: Record, model: Record) -> Record:
     if group["bins"] is not None:
         has_gaps = [model["missing_shares"][j] > 0 for j in group["positions"]]
         binner = _binner(group["bins"], schema, has_gaps, group["layer"]["extrapolate"])
-    renamed = _with_keys(group, {"bins": None, "spikes": "exact_values"})
+    renamed = _with_keys(group, {"bins": None, "spikes": None})
     return renamed | {"scaler": scaler, "binner": binner}
+
+
+def _exact_values(numbers: Record) -> list[Record]:
+    """The exact-value embedding was a part of the numbers' group, and is now one of its own."""
+    if not numbers.get("spikes"):
+        return []
+    indices, values = zip(*numbers["spikes"], strict=True)
+    positions = tuple(numbers["positions"][i] for i in indices)
+    return [
+        {
+            "type": "exact_values",
+            "positions": positions,
+            "values": values,
+            "suffix": numbers["suffix"],
+        }
+    ]
 
 
 def _zscore(scaler: Record, schema: Record) -> Record:

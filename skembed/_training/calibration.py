@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from .._data.encoded import Encoded
+from .._ensemble.fold import BoundFolds, Fold
 from .._ensemble.model import FittedModel
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
@@ -52,7 +53,7 @@ def with_calibrated_rows(
             )
         )
     )
-    hidden = _in_blocks(model, model.bind(NUMPY, model.folds[0]).mean_hidden, rows)
+    hidden = _in_blocks(model, BoundFolds(NUMPY, model.folds, model.blend).mean_hidden, rows)
     centre = hidden.mean(axis=0, dtype=np.float64)
     spread, wanted = (
         float(np.sqrt(x.var(axis=0, dtype=np.float64).sum())) for x in (hidden, hidden @ head.T)
@@ -79,11 +80,15 @@ def with_calibrated_rows(
     return replace(model, folds=(replace(fold, weights=weights),), row_softening=softening)
 
 
+def _outputs_of(model: FittedModel, fold: Fold, rows: Encoded[np.ndarray]) -> np.ndarray:
+    return _in_blocks(model, BoundFolds(NUMPY, [fold], model.blend).outputs, rows, 2)[0]
+
+
 def with_calibrated_tasks(model: FittedModel, held: Sequence[Encoded[np.ndarray]]) -> FittedModel:
     """Let each fold's task correct its predictions, by that fold's ``held`` rows."""
     folds = []
     for fold, rows in zip(model.folds, held, strict=True):
-        outputs = partial(_in_blocks, model, model.bind(NUMPY, fold).outputs, rows, 1)
+        outputs = partial(_outputs_of, model, fold, rows)
         folds.append(
             replace(fold, spec=replace(fold.spec, task=fold.task.calibrated(outputs, rows)))
         )
@@ -97,7 +102,9 @@ def _trust(model: FittedModel, rows: Encoded[np.ndarray], n_rows: int, head: np.
     lower the loss. Its penalty must pull back just as hard.
     """
     task = model.supervised
-    outputs = torch.as_tensor(_in_blocks(model, model.bind(NUMPY, model.folds[0]).blended, rows, 1))
+    outputs = torch.as_tensor(
+        _in_blocks(model, BoundFolds(NUMPY, model.folds, model.blend).blended, rows, 2)[0]
+    )
     gain, centre = outputs.new_tensor(_SLACK, requires_grad=True), outputs.mean(dim=1, keepdim=True)
     [slope] = torch.autograd.grad(summed_loss(task, rows)(centre + gain * (outputs - centre)), gain)
     pull, penalty = -float(slope) * n_rows / rows.n_rows, task.default_penalty(head)

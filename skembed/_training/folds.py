@@ -1,54 +1,171 @@
-"""Trains a network for each fold through joblib, and combines them into one model."""
+"""From the folds' specs and their rows to a fitted model."""
 
-from collections.abc import Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from joblib import Parallel, delayed
+import torch
 
-from .._data.dataset import Split
-from .._data.encoded import concatenate
+from .._data.dataset import Folds
+from .._data.encoded import Encoded, concatenate
 from .._ensemble.column_output import with_column_output
+from .._ensemble.fold import Fold
 from .._ensemble.model import FittedModel
+from .._ensemble.pack import Pack
 from .._ensemble.spec import ModelSpec
+from .._network.network import Network
+from .._network.tasks.base import Objective
+from .._utils.limits import check_memory, memory_held
 from ..nn._settings import isolated_torch_settings
 from .calibration import with_calibrated_rows, with_calibrated_tasks
-from .linear import likely_blend
-from .loop import Trained, train
+from .linear import (
+    LinearFit,
+    best_constant,
+    blend_losses,
+    fit_linear_model,
+    likely_blend,
+    summed_loss,
+)
+from .loop import FoldWeights, run_epochs
+from .reconstruction import MaskedCells
+from .rows import FitRows, encode_rows, without_fold_axis
 from .schedule import Schedule
+from .trainer import Trainer
+
+_MAX_LINEAR_OUTPUTS, _BLENDED_FLOATS = 32, 2**22
+# float32 weights, gradients, two Adam moments, the running average, its best copy and the result.
+_BYTES_PER_PARAMETER = 28
+# The linear models may take this share of the time that is left.
+_LINEAR_TIME_SHARE = 0.25
 
 
 def train_folds(
     specs: Sequence[ModelSpec],
-    splits: Sequence[Split],
-    schedules: Sequence[Schedule],
+    folds: Folds,
+    schedule: Schedule,
     start: Mapping[str, np.ndarray],
-    n_jobs: int | None,
-) -> list[Trained]:
-    jobs = [(*job, start) for job in zip(specs, splits, schedules, strict=True)]
-    # A single network stays here, where its rows may be streaming in.
-    trained = (
-        Parallel(n_jobs)(delayed(train)(*job) for job in jobs) if jobs[1:] else [train(*jobs[0])]
-    )
-    # A worker sends back copies of what the folds share.
-    pairs = zip(trained, specs, strict=True)
-    return [done._replace(fold=replace(done.fold, spec=spec)) for done, spec in pairs]
+    *,
+    adapts_outputs: bool,
+) -> FittedModel:
+    """Train the folds, from any weights that ``start`` gives, and combine them.
 
+    With ``adapts_outputs``, the embeddings are then suited to the estimator that comes next.
+    """
+    with isolated_torch_settings(schedule.n_threads):
+        pack = Pack(tuple(specs))
+        rows = encode_rows(pack, folds, schedule.seed)
+        objective, constants = _objective(pack, rows)
+        network = specs[0].network(objective.n_outputs)
+        _check_size(network, len(specs), min(schedule.batch_size, rows.n_training))
+        # Every member's outputs on these rows are held at once.
+        n_held = max(_BLENDED_FLOATS // network.n_member_outputs, 16)
+        held = [next(without_fold_axis(some).slices(n_held)) for some in rows.validation]
+        linear = _fit_linear_models(pack, objective, constants, rows, held, schedule)
 
-@isolated_torch_settings()
-def combine(trained: Sequence[Trained], *, adapts_outputs: bool) -> FittedModel:
-    """Choose one blend for all folds, and with ``adapts_outputs`` suit the embeddings to the
-    estimator that comes next."""
-    first = trained[0]
-    model = FittedModel(tuple(done.fold for done in trained), None, first.history)
-    held = [done.held for done in trained if done.held is not None]
-    if len(held) == len(trained):
-        losses = np.sum(
-            [done.blend_losses for done in trained if done.blend_losses is not None], axis=0
+        trainer = Trainer(pack, objective, schedule, rows.n_training, start, constants)
+        weights, history = run_epochs(
+            trainer, rows, schedule, _scoring(trainer, specs, folds, schedule)
         )
-        blend = likely_blend(model.supervised, losses, sum(rows.n_rows for rows in held))
-        model = with_calibrated_tasks(replace(model, blend=blend), held)
-    if not adapts_outputs:
-        return model
-    model = with_calibrated_rows(model, first.sample, first.n_rows)
-    return with_column_output(model, concatenate([first.sample, *held]), first.n_rows)
+
+        trained = _folds_of(trainer, specs, weights, is_trained=bool(history), linear=linear)
+        model = FittedModel(trained, None, history)
+        if linear:
+            losses = sum(
+                blend_losses(objective, linear[k], trainer.outputs(k, weights[k], some), some)
+                for k, some in enumerate(held)
+            )
+            blend = likely_blend(
+                model.supervised, np.asarray(losses), sum(some.n_rows for some in held)
+            )
+            model = with_calibrated_tasks(replace(model, blend=blend), held)
+        if not adapts_outputs:
+            return model
+        sample = rows.sample(0)
+        model = with_calibrated_rows(model, sample, rows.n_training)
+        known = concatenate([sample, *(held if linear else ())])
+        return with_column_output(model, known, rows.n_training)
+
+
+def _objective(pack: Pack, rows: FitRows) -> tuple[Objective, list[np.ndarray]]:
+    """The loss, and for each fold the constant outputs that do best under it."""
+    task, samples = pack.specs[0].task, map(rows.sample, range(len(pack.specs)))
+    if isinstance(task, Objective):
+        return task, [
+            best_constant(summed_loss(task, s), s.n_rows, task.n_outputs) for s in samples
+        ]
+    objective = MaskedCells(pack.specs[0].active_groups, next(samples).map(torch.as_tensor))
+    return objective, [np.zeros(objective.n_outputs, np.float32)]
+
+
+def _fit_linear_models(
+    pack: Pack,
+    objective: Objective,
+    constants: Sequence[np.ndarray],
+    rows: FitRows,
+    held: Sequence[Encoded[np.ndarray]],
+    schedule: Schedule,
+) -> list[LinearFit]:
+    """One for each fold; or none, if there is no blend or they would take too much of the time."""
+    if not held or not schedule.blends or objective.n_outputs > _MAX_LINEAR_OUTPUTS:
+        return []
+    start, fits = time.monotonic(), []
+    seconds_each = _LINEAR_TIME_SHARE * (schedule.deadline - start) / len(pack.specs)
+    for k, spec in enumerate(pack.specs):
+        inputs = {name: x for g in spec.active_groups for name, x in g.linear_inputs().items()}
+        deadline = start + (k + 1) * seconds_each
+        fit = fit_linear_model(inputs, objective, constants[k], rows.sample(k), held[k], deadline)
+        if fit is None:
+            return []
+        fits.append(fit)
+    return fits
+
+
+def _folds_of(
+    trainer: Trainer,
+    specs: Sequence[ModelSpec],
+    weights: FoldWeights,
+    *,
+    is_trained: bool,
+    linear: Sequence[LinearFit] = (),
+) -> tuple[Fold, ...]:
+    folds = []
+    for k, (spec, network) in enumerate(zip(specs, trainer.packed.networks, strict=True)):
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in weights[k].items()}
+        arrays |= spec.level_weights(network) if is_trained else {}
+        folds.append(Fold.of(spec, network, arrays, linear[k].model if linear else None))
+    return tuple(folds)
+
+
+def _scoring(
+    trainer: Trainer, specs: Sequence[ModelSpec], folds: Folds, schedule: Schedule
+) -> Callable[[FoldWeights], float] | None:
+    """The function that scores each fold on its own held-out rows, and takes the mean."""
+    if schedule.scorer is None:
+        return None
+    held = [split.validation.gather(lambda c: c) for split in folds.splits if split.validation]
+    scorers = [schedule.scorer(chunks) for chunks in held if chunks]
+    sizes = [sum(chunk.table.n_rows for chunk in chunks) for chunks in held]
+
+    def score(weights: FoldWeights) -> float:
+        pairs = zip(scorers, _folds_of(trainer, specs, weights, is_trained=False), strict=True)
+        scores = np.array([scorer(FittedModel((fold,), None, [])) for scorer, fold in pairs])
+        # A score such as the AUC is not defined on a fold that lacks a class.
+        is_defined = ~np.isnan(scores)
+        if not is_defined.any():
+            return math.nan
+        return float(np.average(scores[is_defined], weights=np.array(sizes)[is_defined]))
+
+    return score
+
+
+def _check_size(network: Network, n_folds: int, batch_rows: int) -> None:
+    n_parameters = n_folds * network.count_parameters()
+    n_bytes = _BYTES_PER_PARAMETER * n_parameters + 4 * n_folds * batch_rows * network.n_activations
+    check_memory(
+        n_bytes + memory_held(),
+        f"Training a network of {n_parameters:,} parameters on batches of {batch_rows:,} rows",
+        "Lower batch_size, d_embedding, bins, frequencies, max_categories, n_folds or the "
+        "backbone's size.",
+    )

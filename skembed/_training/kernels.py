@@ -1,6 +1,8 @@
 """The arithmetic of a training step, where it differs from inference."""
 
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,17 +17,23 @@ def hidden_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         is_native = torch.cuda.get_device_capability(device)[0] >= 8
     else:
-        # The second is false under ONEDNN_MAX_CPU_ISA=AVX2, and the first on emulating AVX-512.
+        # Older versions of torch have no public way to ask.
+        features: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+        # oneDNN, which does the products, can be told to use fewer instructions than there are.
+        allowed = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
         is_native = bool(
-            getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+            features.get("avx512_bf16")
             and torch.backends.mkldnn.enabled
-            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+            and re.search("BF16|FP16|AMX|AVX10|ALL|DEFAULT", allowed)
         )
     return torch.bfloat16 if is_native else torch.float32
 
 
 class TrainingOps(TorchOps):
     """Weights stay float32; hidden layers are computed in ``dtype``."""
+
+    # A lookup's backward pass is slow.
+    builds_ramps = True
 
     def __init__(self, seeds: Mapping[str, int], dtype: torch.dtype) -> None:
         super().__init__(is_training=True)
@@ -34,6 +42,8 @@ class TrainingOps(TorchOps):
         self._pools: dict[str, Tensor] = {}
         # By the size of a batch: each row's members, one-hot.
         self._turns: dict[int, Tensor] = {}
+        # By the number of bins.
+        self._full_ramps: dict[int, Tensor] = {}
 
     def _kept(self, x: Tensor, rate: float, site: str) -> Tensor:
         """A mask of ones and zeros: a window on one random sequence for each site.
@@ -52,24 +62,46 @@ class TrainingOps(TorchOps):
         return x * (self._kept(x, rate, site) / (1 - rate)) if rate else x
 
     def for_members(self, x: Tensor, scales: Tensor) -> Tensor:
-        """Shape (at most MEMBERS_A_ROW, n_rows, d). The rows, which are shuffled, take turns."""
-        n_rows, k = len(x), len(scales)
+        """Give each row to at most MEMBERS_A_ROW members. The rows are shuffled, and take turns."""
+        n_rows, k = x.shape[1], scales.shape[1]
         n_copies = min(k, MEMBERS_A_ROW)
         if n_rows not in self._turns:
             turns = torch.arange(n_rows + n_copies - 1, device=x.device).unfold(0, n_rows, 1) % k
             is_turn = turns[..., None] == torch.arange(k, device=x.device)
             self._turns[n_rows] = is_turn.to(self._dtype)
-        return x.to(self._dtype) * (self._turns[n_rows] @ scales.to(self._dtype))
+        return x.to(self._dtype)[:, None] * (self._turns[n_rows] @ scales.to(self._dtype)[:, None])
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        is_lowered = any(part.dtype == self._dtype for part in parts)
+        return super().concat(
+            [part.to(self._dtype) for part in parts] if is_lowered else parts, axis
+        )
+
+    def ramp_product(self, matrices: Tensor, x: Tensor, bins: Tensor, fractions: Tensor) -> Tensor:
+        n_bins = matrices.shape[1] - 3
+        if n_bins not in self._full_ramps:
+            # For each bin, the ramps below it and the bias; in a last row, the flag of a gap.
+            table = x.new_ones((n_bins + 1, n_bins + 3), dtype=self._dtype).tril(-1)
+            table[:-1, n_bins], table[-1], table[-1, n_bins + 1] = 1, 0, 1
+            self._full_ramps[n_bins] = table
+        x, missing = x.T, x.isnan().T
+        rows = bins.T.masked_fill(missing, n_bins).flatten().long()
+        features = self._full_ramps[n_bins].index_select(0, rows)
+        cells = rows + torch.arange(0, features.numel(), n_bins + 3, device=x.device)
+        along = fractions.T.masked_fill(missing, 0).flatten().to(self._dtype)
+        features.view(-1).index_copy_(0, cells, along)
+        features[:, -1] = x.masked_fill(missing, 0).flatten()
+        return (features.view(*x.shape, -1) @ matrices.to(self._dtype)).transpose(0, 1)
 
     def hidden_layer(
         self, weight: Tensor, bias: Tensor, dropout: float, site: str
     ) -> Callable[[Tensor], Tensor]:
         def layer(x: Tensor) -> Tensor:
-            hidden = torch.addmm(bias.to(x.dtype), x.flatten(0, 1), weight.to(x.dtype))
+            hidden = torch.baddbmm(bias.to(self._dtype), x.to(self._dtype), weight.to(self._dtype))
             if dropout:
                 # Unseen by autograd, since relu passes no gradient to a zero anyway.
                 hidden.data.mul_(self._kept(hidden, dropout, site))
-            return hidden.relu_().view(*x.shape[:2], -1)
+            return hidden.relu_()
 
         return layer
 

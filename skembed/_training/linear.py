@@ -1,8 +1,11 @@
 """Fits the linear model, and scores its blends with a trained network."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, dataclass
+from functools import cache, cached_property
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,19 +44,46 @@ def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
     return loss
 
 
+@dataclass(frozen=True)
+class _Design:
+    """The matrix of a linear model: dense columns, then sparse ones."""
+
+    dense: np.ndarray
+    one_hot: sparse.csr_array
+
+    def first_rows(self, n_rows: int) -> "_Design":
+        return _Design(self.dense[:n_rows], self.one_hot[:n_rows])
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """Each column's sum of squares."""
+        return np.r_[np.einsum("ij,ij->j", self.dense, self.dense), self.one_hot.sum(axis=0)]
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        n_dense = self.dense.shape[1]
+        return self.dense @ coefficients[:n_dense] + self.one_hot @ coefficients[n_dense:]
+
+    def transpose_times(self, values: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.dense.T @ values, self._transposed @ values])
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.one_hot.T
+
+
 def _minimise(
-    loss: Loss, design: sparse.csr_array, offset: np.ndarray, start: np.ndarray, penalty: float
+    loss: Loss, design: _Design, offset: np.ndarray, start: np.ndarray, penalty: float
 ) -> np.ndarray:
     """The coefficients, of which the first row is not penalised."""
     penalties = np.r_[0, np.full(len(start) - 1, penalty)][:, None]
     # In these units all coefficients curve about alike, so that few iterations are needed.
-    units = (design.power(2).sum(axis=0)[:, None] + 2 * penalties) ** -0.5
+    units = (design.squares[:, None] + 2 * penalties) ** -0.5
 
     def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         coefficients = flat.reshape(start.shape) * units
-        outputs = torch.from_numpy((design @ coefficients + offset)[None]).requires_grad_()
+        outputs = torch.from_numpy((design.times(coefficients) + offset)[None]).requires_grad_()
         value = loss(outputs)
-        slopes = design.T @ torch.autograd.grad(value, outputs)[0][0].numpy()
+        slopes = design.transpose_times(torch.autograd.grad(value, outputs)[0][0].numpy())
         total = value.item() + (penalties * coefficients**2).sum()
         return total, ((slopes + 2 * penalties * coefficients) * units).ravel()
 
@@ -70,7 +100,7 @@ def _minimise(
 
 
 def best_constant(loss: Loss, n_rows: int, n_outputs: int) -> np.ndarray:
-    ones = sparse.csr_array(np.ones((n_rows, 1)))
+    ones = _Design(np.ones((n_rows, 1)), sparse.csr_array((n_rows, 0)))
     return _minimise(loss, ones, np.zeros(1), np.zeros((1, n_outputs)), 0)[0].astype(np.float32)
 
 
@@ -91,11 +121,11 @@ class _Ridge:
     ) -> None:
         self._objective, self._constant, self._rows = objective, constant, rows
         self._inputs, self._means, self._scales = inputs, {}, {}
-        blocks = {"": sparse.csr_array(np.ones((rows.n_rows, 1)))}
+        dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
         for name, (n_tokens, soft_clip) in inputs.items():
             x = rows.inputs[name]
             if n_tokens:
-                blocks[name] = _one_hot(x, n_tokens)
+                one_hot[name] = _one_hot(x, n_tokens)
                 continue
             n_present = np.maximum((~np.isnan(x)).sum(axis=0), 1)
             means = (np.nansum(x, axis=0, dtype=np.float64) / n_present).astype(np.float32)
@@ -103,22 +133,33 @@ class _Ridge:
             spreads = features[:, : x.shape[1]].std(axis=0)
             # Flags stay as they are, like the tokens.
             scales = np.r_[np.where(spreads > 1e-6, spreads, 1), np.ones(x.shape[1])]
-            blocks[name] = sparse.csr_array(features / scales)
+            dense[name] = features / scales
             self._means[name], self._scales[name] = means, scales[:, None]
-        self._design = sparse.hstack(list(blocks.values()), format="csr")
+        tokens = sparse.hstack(
+            [sparse.csr_array((rows.n_rows, 0)), *one_hot.values()], format="csr"
+        )
+        design, blocks = _Design(np.hstack(list(dense.values())), tokens), dense | one_hot
+        self._first_rows = cache(design.first_rows)
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))
 
     def solve(self, n_rows: int, penalty: float, start: np.ndarray) -> np.ndarray:
         loss = summed_loss(self._objective, next(self._rows.slices(n_rows)))
-        return _minimise(loss, self._design[:n_rows], self._constant, start, penalty)
+        return _minimise(loss, self._first_rows(n_rows), self._constant, start, penalty)
 
-    def path(self, coefficients: np.ndarray) -> LinearModel:
+    def model(self, coefficients: np.ndarray) -> LinearModel:
         parts = dict(zip(self._names, np.split(coefficients, self._stops), strict=False))
         parts = {k: (v / self._scales.get(k, 1)).astype(np.float32) for k, v in parts.items()}
         slopes = {name: parts.pop(name) for name in self._means}
         soft_clips = {name: self._inputs[name].soft_clip for name in slopes}
         return LinearModel(self._constant, parts.pop("")[0], self._means, slopes, soft_clips, parts)
+
+
+class LinearFit(NamedTuple):
+    # Fitted on the training rows and the held-out rows together.
+    model: LinearModel
+    # What the model that was fitted without the held-out rows adds to the constant on them.
+    held_terms: np.ndarray
 
 
 def fit_linear_model(
@@ -127,29 +168,38 @@ def fit_linear_model(
     constant: np.ndarray,
     training: Encoded[np.ndarray],
     held: Encoded[np.ndarray],
-    outputs: np.ndarray,
-) -> tuple[LinearModel, np.ndarray]:
-    """The path, and the summed loss on the ``held`` rows of each of its BLENDS with ``outputs``.
+    deadline: float,
+) -> LinearFit | None:
+    """Choose the penalty by the ``held`` rows, which then join the fit.
 
-    Once they have chosen the penalty and scored the blends, the held rows join the fit.
+    It gives up, and returns None, once ``time.monotonic()`` has passed the ``deadline``.
     """
+    if time.monotonic() > deadline:
+        return None
     ridge = _Ridge(inputs, objective, constant, concatenate([training, held]))
     held_loss = summed_loss(objective, held)
-
-    def score(path: LinearModel, blends: Sequence[Blend]) -> list[float]:
-        terms = path.terms(NUMPY, held.inputs)
-        mixes = (blend.mix(NUMPY, outputs, terms, constant) for blend in blends)
-        return [float(held_loss(torch.as_tensor(mixed))) for mixed in mixes]
-
     found, tried = ridge.zeros, []
     for penalty in _PENALTIES:
         found = ridge.solve(training.n_rows, penalty, found)
-        tried.append((score(ridge.path(found), [Blend(0, 1)])[0], penalty, found))
+        if time.monotonic() > deadline:
+            return None
+        terms = ridge.model(found).terms(NUMPY, held.inputs)
+        tried.append(
+            (float(held_loss(torch.as_tensor(constant + terms)[None])), penalty, found, terms)
+        )
         if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
             break
-    _, penalty, found = min(tried, key=itemgetter(0))
-    refitted = ridge.solve(training.n_rows + held.n_rows, penalty, found)
-    return ridge.path(refitted), np.array(score(ridge.path(found), BLENDS))
+    _, penalty, found, terms = min(tried, key=itemgetter(0))
+    return LinearFit(ridge.model(ridge.solve(training.n_rows + held.n_rows, penalty, found)), terms)
+
+
+def blend_losses(
+    objective: Objective, linear: LinearFit, outputs: np.ndarray, held: Encoded[np.ndarray]
+) -> np.ndarray:
+    """The summed loss on the ``held`` rows of each of BLENDS, given a network's ``outputs``."""
+    loss, constant = summed_loss(objective, held), linear.model.constant
+    mixes = (blend.mix(NUMPY, outputs, linear.held_terms, constant) for blend in BLENDS)
+    return np.array([float(loss(torch.as_tensor(mixed))) for mixed in mixes])
 
 
 def likely_blend(task: Task, losses: np.ndarray, n_rows: int) -> Blend:

@@ -1,24 +1,28 @@
-"""The cells of the table that training hides at random."""
+"""Masks cells of the table at random, in training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from .._data.encoded import Encoded
-from .._network.groups.base import ColumnGroup
+from .._ensemble.pack import Pack, Scoped
+from .._network.groups import ColumnGroup
+from .._network.packing import own_entries
 
 # A row that loses this many times the usual share of its cells counts half.
 _HALVING = 2.5
 
 
 class Masker:
-    """Swaps cells for their column's [UNK]."""
+    """Swaps cells for their column's [UNK]. All folds of a pack see the same cells masked."""
 
-    def __init__(
-        self, groups: Sequence[ColumnGroup], generator: torch.Generator, device: torch.device
-    ) -> None:
-        self._groups, self._generator, self._device = groups, generator, device
+    def __init__(self, pack: Pack, generator: torch.Generator, device: torch.device) -> None:
+        self._groups: list[Scoped[ColumnGroup]] = pack.groups
+        self._n_columns = len(pack.specs[0].schema)
+        self._generator, self._device = generator, device
 
     def _uniform(self, *shape: int) -> Tensor:
         draws = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
@@ -26,34 +30,36 @@ class Masker:
 
     def mask(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False
-    ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        """The inputs with a share of cells hidden, and each group's mask of those cells.
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """The inputs with a share of the cells masked, and that mask, as (n_rows, n_columns).
 
-        Further cells that are hidden for their rarity are not in the masks.
+        With ``by_rarity``, further cells are masked for being rare. Those are not in the mask.
         """
-        hidden, masks = dict(inputs), []
-        for group in self._groups:
-            draws = self._uniform(n_rows, len(group.positions))
-            masks.append(draws < rate)
-            hidden |= group.mask(inputs, masks[-1])
+        masked, draws = dict(inputs), self._uniform(n_rows, self._n_columns)
+        for scoped in self._groups:
+            group, own = scoped.origin, own_entries(inputs, scoped.suffix)
+            own_draws = draws[:, list(group.positions)]
+            changed = group.mask(own, own_draws < rate)
             if by_rarity:
-                hidden |= group.mask_rare(hidden, (draws - rate) / (1 - rate))
-        return hidden, masks
+                changed |= group.mask_rare(own | changed, (own_draws - rate) / (1 - rate))
+            masked |= scoped.named(changed)
+        return masked, draws < rate
 
     def drop_tokens(self, rows: Encoded[Tensor], rate: float) -> Encoded[Tensor]:
-        """Rows that lose much count for little, or their large errors would drown the others'.
+        """Apply ``token_dropout``, and lower the weight of rows that lose much of themselves.
 
-        Under Adam the [UNK] vectors, which only such rows reach, learn as fast as before.
+        Their large errors would drown the others'. Under Adam the [UNK] vectors, which only such
+        rows reach, learn as fast as before.
         """
-        inputs, masks = self.mask(rows.inputs, rows.n_rows, rate, by_rarity=True)
-        trust = 1 / (1 + torch.cat(masks, dim=1).float().mean(dim=1) / (_HALVING * rate))
-        trust /= trust.mean()
-        return Encoded(inputs, rows.target, trust if rows.weights is None else trust * rows.weights)
+        assert rows.weights is not None
+        inputs, is_masked = self.mask(rows.inputs, rows.n_rows, rate, by_rarity=True)
+        factors = 1 / (1 + is_masked.float().mean(dim=1, keepdim=True) / (_HALVING * rate))
+        return Encoded(inputs, rows.target, rows.weights * factors / factors.mean())
 
-    def augment(
-        self, inputs: Mapping[str, Tensor], n_rows: int, *, is_training: bool
-    ) -> dict[str, Tensor]:
-        varied = dict(inputs)
-        for group in self._groups:
-            varied |= group.augment(inputs, lambda: self._uniform(n_rows, 1), is_training)
-        return varied
+    def augment(self, rows: Encoded[Tensor], *, is_training: bool) -> Encoded[Tensor]:
+        """The rows with the random changes that their column groups ask for."""
+        inputs, uniform = dict(rows.inputs), partial(self._uniform, rows.n_rows, 1)
+        for scoped in self._groups:
+            own = own_entries(rows.inputs, scoped.suffix)
+            inputs |= scoped.named(scoped.origin.augment(own, uniform, is_training))
+        return replace(rows, inputs=inputs)

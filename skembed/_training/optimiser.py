@@ -1,60 +1,94 @@
-"""AdamW, and the running average of the weights that it moves."""
+"""Muon for the hidden matrices, AdamW for all other weights, and their running average."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from .._network.layers.base import Weight
+from .._utils.tuned import TUNED
 from .schedule import Schedule
 
 
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each of a stack of matrices near to 1, by the Newton-Schulz
+    iteration of Muon (Jordan et al., 2024)."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-20)
+    for a, b, c in TUNED.newton_schulz:
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
 class Optimiser:
-    """It calls the fused kernel itself: torch.optim costs a tenth of each step, and its first
-    use imports the compiler, which takes longer than a small fit."""
+    """Steps the ``current`` weights. Their running ``average`` is the result of training.
+
+    It calls torch's AdamW as a function: the first use of a ``torch.optim`` class imports the
+    compiler, which takes longer than a small fit.
+    """
 
     def __init__(
         self,
-        start: dict[str, Tensor],
-        stored: Mapping[str, Weight],
+        start: Mapping[str, Tensor],
+        declared: Mapping[str, Weight],
         schedule: Schedule,
         horizon: float,
+        dtype: torch.dtype,
     ) -> None:
-        self.average = start
+        """The average spans about ``horizon`` steps, and Muon multiplies matrices in ``dtype``."""
+        self.average = dict(start)
         self.current = {name: tensor.clone() for name, tensor in start.items()}
-        self._horizon, self._n_steps = horizon, 0
-        self._learned = [
-            self.current[k].requires_grad_() for k, w in stored.items() if w.is_learned
-        ]
-        # By learning rate and decay, the positions in that list.
-        self._groups: dict[tuple[float, float], list[int]] = {}
-        for i, name in enumerate(name for name in stored if stored[name].is_learned):
+        self.n_steps, self._horizon, self._dtype = 0, horizon, dtype
+        self._rate, self._decay = float(schedule.learning_rate), float(schedule.weight_decay)
+        self._learned = {
+            k: w.requires_grad_() for k, w in self.current.items() if declared[k].is_learned
+        }
+        # Muon's momentum for each matrix; AdamW's two moments and its step count for each other.
+        self._momenta: dict[str, Tensor] = {}
+        self._adam: dict[tuple[float, float], dict[str, tuple[Tensor, Tensor, Tensor]]] = {}
+        for name, weight in self._learned.items():
+            if declared[name].is_hidden_matrix:
+                self._momenta[name] = torch.zeros_like(weight)
+                continue
             is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
-            rate = float(schedule.learning_rate) * stored[name].lr_multiplier
-            decay = float(schedule.weight_decay) * is_decayed
-            self._groups.setdefault((rate, decay), []).append(i)
-        self._moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in self._learned]
-        self._count = self._learned[0].new_zeros(())
+            settings = self._rate * declared[name].lr_multiplier, self._decay * is_decayed
+            state = torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())
+            self._adam.setdefault(settings, {})[name] = state
 
     def step(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, self._learned, allow_unused=True)
-        self._n_steps += 1
+        found = torch.autograd.grad(loss, list(self._learned.values()), allow_unused=True)
+        gradients = {k: g for k, g in zip(self._learned, found, strict=True) if g is not None}
+        self.n_steps += 1
         with torch.no_grad():
-            self._count += 1
-            for (rate, decay), members in self._groups.items():
-                used = [
-                    (self._learned[i], gradient.contiguous(), *self._moments[i])
-                    for i in members
-                    if (gradient := gradients[i]) is not None
-                ]
-                if used:
-                    weights, slopes, means, squares = map(list, zip(*used, strict=True))
-                    torch._fused_adamw_(
-                        weights, slopes, means, squares, [], [self._count] * len(used),
-                        lr=rate, beta1=0.9, beta2=0.999, weight_decay=decay, eps=1e-8,
-                        amsgrad=False, maximize=False,
-                    )  # fmt: skip
-            lr_multiplier = max(1 / self._horizon, 9 / (self._n_steps + 8))
-            torch._foreach_lerp_(
-                list(self.average.values()), list(self.current.values()), lr_multiplier
-            )
+            self._step_muon(gradients)
+            self._step_adamw(gradients)
+            # Early on, the average forgets the first weights more quickly.
+            share = max(1 / self._horizon, 9 / (self.n_steps + 8))
+            for name, average in self.average.items():
+                average.lerp_(self.current[name], share)
+
+    def _step_muon(self, gradients: Mapping[str, Tensor]) -> None:
+        rate, beta = self._rate * TUNED.muon_lr_multiplier, TUNED.muon_momentum
+        for name, momentum in self._momenta.items():
+            weight, gradient = self._learned[name], gradients[name]
+            nesterov = gradient.lerp(momentum.lerp_(gradient, 1 - beta), beta)
+            size = rate * max(1, weight.shape[2] / weight.shape[1]) ** 0.5
+            weight.mul_(1 - rate * self._decay * TUNED.muon_decay_multiplier)
+            weight.sub_(orthogonalise(nesterov.to(self._dtype)), alpha=size)
+
+    def _step_adamw(self, gradients: Mapping[str, Tensor]) -> None:
+        for (rate, decay), states in self._adam.items():
+            used = [
+                (self._learned[name], gradients[name].contiguous(), *state)
+                for name, state in states.items()
+                if name in gradients
+            ]
+            if used:
+                weights, slopes, means, squares, counts = map(list, zip(*used, strict=True))
+                adamw(
+                    weights, slopes, means, squares, [], counts, fused=True, amsgrad=False,
+                    beta1=0.9, beta2=0.999, lr=rate, weight_decay=decay, eps=1e-8, maximize=False,
+                )  # fmt: skip

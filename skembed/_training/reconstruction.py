@@ -17,10 +17,15 @@ _MASKED_SHARE = 0.25
 
 
 class MaskedCells(Objective):
-    """Predict hidden cells from the rest of their row: values first, then classes."""
+    """Predict masked cells from the rest of their row: values first, then classes."""
 
     def __init__(self, groups: Sequence[ColumnGroup], sample: Encoded[Tensor]) -> None:
-        self._cells = [group.cells() for group in groups]
+        groups = [group for group in groups if group.cells()]
+        self._cells = [cells for group in groups if (cells := group.cells())]
+        # For each cell, the position of its column in the table.
+        self._positions = [
+            np.array(g.positions)[c.columns] for g, c in zip(groups, self._cells, strict=True)
+        ]
         self._order = sorted(range(len(groups)), key=lambda i: self._cells[i].n_classes > 0)
         self._n_classes = max(cells.n_classes for cells in self._cells)
         # A column counts as one cell, however many values it has.
@@ -39,16 +44,16 @@ class MaskedCells(Objective):
         return max(len(self._shares) + self._n_categories * self._n_classes, 1)
 
     def prepare(self, rows: Encoded[Tensor], masker: Masker) -> Encoded[Tensor]:
-        """The rows with some cells hidden, and those cells as the target; NaN for the others."""
-        inputs, masks = masker.mask(rows.inputs, rows.n_rows, _MASKED_SHARE)
+        """The rows with some cells masked, and those cells as the target; NaN for the others."""
+        inputs, is_masked = masker.mask(rows.inputs, rows.n_rows, _MASKED_SHARE)
         targets = []
         for i in self._order:
             values = self._cells[i].of(rows.inputs)
             if i in self._moments:
                 mean, scale = (moment.to(values) for moment in self._moments[i])
                 values = ((values - mean) / scale).clamp(-10, 10)
-            targets.append(values.masked_fill(~masks[i][:, self._cells[i].columns], math.nan))
-        return Encoded(inputs, torch.cat(targets, dim=1), rows.weights)
+            targets.append(values.masked_fill(~is_masked[:, self._positions[i]], math.nan))
+        return Encoded(inputs, torch.cat(targets, dim=1)[:, None], rows.weights)
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         asked, cells, n = ~target.isnan(), target.nan_to_num(), len(self._shares)

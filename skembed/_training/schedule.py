@@ -1,4 +1,4 @@
-"""The settings under which one network trains."""
+"""The settings under which the folds train."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +21,10 @@ class Schedule:
     device: str
     verbose: bool
     seed: int
+    # None leaves torch's number of threads as it is.
+    n_threads: int | None
+    # The reading of time.monotonic() by which the fit should end, or infinity.
+    deadline: float
     # Whether recent validation rows have their date masked, so that they test a forecast.
     masks_validation_dates: bool
     # Whether a linear model is fitted too, to be blended with the network.

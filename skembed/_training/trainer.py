@@ -1,7 +1,7 @@
-"""A network in training: its steps, and the running average of its weights, which is the result."""
+"""The packed folds in training: their steps, and the running average of their weights."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,11 +9,15 @@ import torch
 from torch import Tensor
 
 from .._data.encoded import Encoded
-from .._forecast.level import add_level
-from .._network.groups.base import ColumnGroup
+from .._ensemble.pack import Pack
+from .._ensemble.spec import ModelSpec
+from .._network.layers.backbones import SharedMLP
 from .._network.layers.base import Weight
-from .._network.network import BoundNetwork, Network
+from .._network.network import Network
+from .._network.packing import BoundNetwork
 from .._network.tasks.base import Objective
+from .._utils.ops import NUMPY
+from .._utils.tuned import TUNED
 from ..nn._ops import TorchDraws, TorchOps
 from .kernels import TrainingOps, hidden_dtype
 from .masking import Masker
@@ -21,13 +25,11 @@ from .optimiser import Optimiser
 from .reconstruction import MaskedCells
 from .schedule import Schedule
 
-_AVERAGED_EPOCHS = 6
-_HEAD_START = 0.1
 _PIECE_CELLS = 2**23
 
 
 def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """The weights, and a seed for each dropout site."""
+    """One fold's weights, and a seed for each dropout site."""
     draws, weights, seeds = TorchDraws(torch.Generator().manual_seed(seed)), {}, {}
     for name, item in network.declared().items():
         if isinstance(item, Weight):
@@ -37,125 +39,194 @@ def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], 
     return weights, seeds
 
 
-def _weighted(losses: Tensor, rows: Encoded[Tensor]) -> Tensor:
-    return losses if rows.weights is None else losses * rows.weights
+def _by_member(outputs: Tensor) -> Tensor:
+    """From (n_folds, n_members, n_rows, n_outputs) to (n_members, n_rows * n_folds, n_outputs)."""
+    return outputs.permute(1, 2, 0, 3).flatten(1, 2)
+
+
+class _Alone:
+    """One fold as a pack of its own, which is how it runs on the rows that it holds out."""
+
+    def __init__(self, spec: ModelSpec, n_outputs: int, device: torch.device) -> None:
+        self.pack = Pack((spec,))
+        self.network = self.pack.network(n_outputs)
+        self._constants = _on_device(self.network.constants(), device)
+
+    def bind(self, weights: Mapping[str, Tensor]) -> BoundNetwork[Tensor]:
+        ops = TorchOps()
+        return BoundNetwork(self.network, ops, self.network.pack(ops, [weights]) | self._constants)
+
+
+def _on_device(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
+    return {
+        name: torch.tensor(np.ascontiguousarray(x), device=device) for name, x in arrays.items()
+    }
 
 
 class Trainer:
+    """Trains all folds on the same batches. Each ignores the loss of the rows that it holds out."""
+
     def __init__(
         self,
-        network: Network,
-        groups: Sequence[ColumnGroup],
+        pack: Pack,
         objective: Objective,
         schedule: Schedule,
         n_rows: int,
         pretrained: Mapping[str, np.ndarray],
-        constant: np.ndarray,
+        constants: Sequence[np.ndarray],
     ) -> None:
-        """The outputs start near ``constant``."""
-        self._network, self._objective, self._schedule = network, objective, schedule
+        """Each fold's outputs start near its entry of ``constants``."""
+        self._pack, self._objective, self._schedule = pack, objective, schedule
         self._device = device = torch.device(schedule.device)
-        weights, seeds = _first_weights(network, schedule.seed)
-        weights |= {"head.weight": weights["head.weight"] * _HEAD_START, "head.bias": constant}
-        weights |= {name: pretrained[name] for name in weights if name in pretrained}
-        self.average = {k: torch.tensor(v, device=device) for k, v in weights.items()}
-        self._batch_rows = schedule.batch_size
-        horizon = min(max(_AVERAGED_EPOCHS * n_rows / self._batch_rows, 20), 2000)
-        self._optimiser = Optimiser(self.average, network.stored(), schedule, horizon)
-        self._constants = {
-            k: torch.tensor(v, device=device) for k, v in network.constants().items()
+        self.packed = packed = pack.network(objective.n_outputs)
+        starts = []
+        for k, (network, constant) in enumerate(zip(packed.networks, constants, strict=True)):
+            weights, seeds = _first_weights(network, schedule.seed + k)
+            weights |= {
+                "head.weight": weights["head.weight"] * TUNED.head_start,
+                "head.bias": constant,
+            }
+            starts.append(weights | {k: pretrained[k] for k in weights if k in pretrained})
+        self._ramp_means = {
+            k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
         }
-        self._ops = TrainingOps(seeds, hidden_dtype(device))
+        start = self._recentred(_on_device(packed.pack(NUMPY, starts), device), 1)
+        first = packed.networks[0]
+        stored = first.stored()
+        dtype = hidden_dtype(device) if isinstance(first.backbone, SharedMLP) else torch.float32
+        declared = {name: stored[name.partition("@")[0]] for name in start}
+        horizon = np.clip(
+            TUNED.averaged_epochs * n_rows / schedule.batch_size, *TUNED.averaged_steps
+        )
+        self.optimiser = Optimiser(start, declared, schedule, float(horizon), dtype)
+        self._constants = _on_device(packed.constants(), device)
+        self._ops = TrainingOps(seeds, dtype)
         self._generator = torch.Generator().manual_seed(schedule.seed)
-        self._masker = Masker(groups, self._generator, device)
-        # For each lookup, which of its rows training has met.
+        self._masker = Masker(pack, self._generator, device)
+        self._alone = [_Alone(spec, objective.n_outputs, device) for spec in pack.specs]
+        self._block_rows = first.block_rows(with_backbone=True)
+        # For each lookup, the weight of the training rows that have met each of its rows, by fold.
         self._lookups = [
-            (lookup, torch.full(lookup.fallback.shape, False, device=device))
-            for group in groups
+            (
+                lookup,
+                torch.full(
+                    (len(lookup.fallback), packed.n_folds), 0.0, dtype=torch.float32, device=device
+                ),
+            )
+            for group in pack.specs[0].active_groups
             for lookup in group.lookups()
         ]
-        self._pretrained = {
-            lookup.weight: self.average[lookup.weight].clone()
-            for lookup, _ in self._lookups
-            if lookup.weight in pretrained
+        self._pretrained = _on_device(
+            {k.weight: pretrained[k.weight] for k, _ in self._lookups if k.weight in pretrained},
+            device,
+        )
+
+    def _recentred(self, weights: Mapping[str, Tensor], sign: int) -> dict[str, Tensor]:
+        """The weights with the biases that suit centred ramps (sign 1), or back again (sign -1).
+
+        The optimiser works on the former. There a step of one bin's weight bends the curve, where
+        it would otherwise also lift it for nearly all rows.
+        """
+        biases = {
+            bias: weights[bias] + sign * (means * weights[weight]).sum(dim=1)
+            for (weight, bias), means in self._ramp_means.items()
         }
-        self._block_rows = network.block_rows(with_backbone=True)
-
-    def _zero(self) -> Tensor:
-        return torch.zeros((), dtype=torch.float32, device=self._device)
-
-    def _averaged(self) -> BoundNetwork[Tensor]:
-        return BoundNetwork(self._network, TorchOps(), self.average | self._constants)
-
-    def arrays(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: self.average[name].cpu().numpy().copy() for name in names}
+        return {**weights, **biases}
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
         return rows.map(lambda array: torch.as_tensor(array, device=self._device))
 
-    def prepare(self, rows: Encoded[Tensor], *, is_training: bool) -> Encoded[Tensor]:
-        """The rows as the groups vary them, with the target that reconstruction makes."""
+    def _prepare(
+        self, rows: Encoded[Tensor], masker: Masker, *, is_training: bool
+    ) -> Encoded[Tensor]:
+        """The rows with their groups' random changes, and the target that reconstruction makes."""
         if is_training or self._schedule.masks_validation_dates:
-            inputs = self._masker.augment(rows.inputs, rows.n_rows, is_training=is_training)
-            rows = Encoded(inputs, rows.target, rows.weights)
+            rows = masker.augment(rows, is_training=is_training)
         objective = self._objective
-        return objective.prepare(rows, self._masker) if isinstance(objective, MaskedCells) else rows
+        return objective.prepare(rows, masker) if isinstance(objective, MaskedCells) else rows
 
-    def _batches(self, rows: Encoded[Tensor]) -> Iterator[Encoded[Tensor]]:
-        for lookup, is_seen in self._lookups:
-            is_seen[rows.inputs[lookup.input].flatten()] = True
+    def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Encoded[Tensor]]:
+        maskers = (Masker(alone.pack, self._generator, self._device) for alone in self._alone)
+        return [
+            self._prepare(self.to_device(rows), masker, is_training=False)
+            for rows, masker in zip(held, maskers, strict=False)
+        ]
+
+    def batches(self, chunk: Encoded[np.ndarray], *, is_repeat: bool) -> Iterator[Encoded[Tensor]]:
+        """Shuffle and mask a chunk of rows. It ``is_repeat`` after the first epoch."""
+        rows, batch_size = self.to_device(chunk), self._schedule.batch_size
         order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu")
         # A piece at a time, so that the shuffled and masked copies stay small.
-        n_pieces = math.ceil(rows.n_rows / max(_PIECE_CELLS // rows.width, self._batch_rows))
+        n_pieces = math.ceil(rows.n_rows / max(_PIECE_CELLS // rows.width, batch_size))
         for some in order.to(self._device).tensor_split(n_pieces):
             piece = rows.map(partial(torch.index_select, dim=0, index=some))
-            piece = self.prepare(piece, is_training=True)
+            if not is_repeat:
+                self._note_seen(piece)
+            piece = self._prepare(piece, self._masker, is_training=True)
             if rate := float(self._schedule.token_dropout):
                 piece = self._masker.drop_tokens(piece, rate)
             # Equal batches, since a last one of a few rows would take a wild step.
-            n_batches = math.ceil(piece.n_rows / self._batch_rows)
-            yield from piece.slices(math.ceil(piece.n_rows / n_batches))
+            yield from piece.slices(math.ceil(piece.n_rows / math.ceil(piece.n_rows / batch_size)))
 
-    def run_epoch(self, chunks: Iterable[Encoded[np.ndarray]]) -> float:
-        total, n_rows = self._zero(), 0
-        for chunk in chunks:
-            for batch in self._batches(self.to_device(chunk)):
-                total, n_rows = total + self._step(batch) * batch.n_rows, n_rows + batch.n_rows
-        self._reset_unseen_rows()
-        return float(total) / n_rows
+    def _note_seen(self, rows: Encoded[Tensor]) -> None:
+        assert rows.weights is not None
+        for lookup, seen_weight in self._lookups:
+            for tokens in rows.inputs[lookup.input].T:
+                seen_weight.index_add_(0, tokens, rows.weights)
 
-    def _step(self, batch: Encoded[Tensor]) -> Tensor:
-        assert batch.target is not None
-        network = BoundNetwork(self._network, self._ops, self._optimiser.current | self._constants)
-        losses = self._objective.member_loss(
-            add_level(network.outputs(batch.inputs), batch.inputs), batch.target
+    def step(self, batch: Encoded[Tensor]) -> Tensor:
+        """Take one step. Returns the batch's summed loss, and the number of losses in that sum."""
+        assert batch.target is not None and batch.weights is not None
+        network = BoundNetwork(
+            self.packed, self._ops, self._recentred(self.optimiser.current, -1) | self._constants
         )
-        loss = _weighted(losses, batch).mean()
-        self._optimiser.step(loss)
-        return loss.detach()
+        outputs = self._pack.add_level(self._ops, network.outputs(batch.inputs), batch.inputs)
+        losses = self._objective.member_loss(_by_member(outputs), batch.target.flatten(0, 1))
+        total = losses @ batch.weights.flatten()
+        self.optimiser.step(total / batch.n_rows)
+        return torch.stack([total.detach(), batch.weights.count_nonzero()])
 
-    def _reset_unseen_rows(self) -> None:
-        """Categories that training lacks get their pretrained vector, or their column's [UNK]."""
-        for lookup, is_seen in self._lookups:
-            weight = self.average[lookup.weight]
-            others = self._pretrained.get(lookup.weight, weight[lookup.fallback])
-            weight.copy_(torch.where(is_seen[:, None], weight, others))
+    def averaged(self) -> list[dict[str, Tensor]]:
+        """A copy of each fold's averaged weights.
 
-    def evaluate(self, rows: Encoded[Tensor]) -> float:
-        network, total = self._averaged(), self._zero()
-        for block in rows.slices(self._block_rows):
-            assert block.target is not None
-            losses = self._objective.ensemble_loss(
-                add_level(network.outputs(block.inputs), block.inputs), block.target
-            )
-            total += _weighted(losses, block).sum()
-        return float(total / (rows.n_rows if rows.weights is None else rows.weights.sum()))
+        A category that a fold has not trained on gets its pretrained vector, or its column's [UNK].
+        """
+        folds, average = [], self._recentred(self.optimiser.average, -1)
+        for k in range(self.packed.n_folds):
+            weights = {name: x.clone() for name, x in self.packed.unpack(average, k).items()}
+            for lookup, seen_weight in self._lookups if self.optimiser.n_steps else ():
+                table = weights[lookup.weight]
+                others = self._pretrained.get(lookup.weight, table[lookup.fallback])
+                weights[lookup.weight] = torch.where(seen_weight[:, k, None] > 0, table, others)
+            folds.append(weights)
+        return folds
 
-    def head_outputs(self, rows: Encoded[Tensor]) -> Tensor:
-        network, size, n_outputs = self._averaged(), self._block_rows, self._network.n_outputs
-        shape = self._network.n_member_outputs // n_outputs, rows.n_rows, n_outputs
+    def validation_loss(
+        self, folds: Sequence[Mapping[str, Tensor]], held: Sequence[Encoded[Tensor]]
+    ) -> float:
+        """The mean loss over all folds' held-out rows, each under the weights of its own fold."""
+        total = weight = torch.zeros((), dtype=torch.float32, device=self._device)
+        for alone, weights, rows in zip(self._alone, folds, held, strict=True):
+            network = alone.bind(weights)
+            for block in rows.slices(self._block_rows):
+                assert block.target is not None and block.weights is not None
+                outputs = alone.pack.add_level(
+                    network.ops, network.outputs(block.inputs), block.inputs
+                )
+                losses = self._objective.ensemble_loss(outputs[0], block.target[:, 0])
+                total, weight = total + losses @ block.weights[:, 0], weight + block.weights.sum()
+        return float(total / weight)
+
+    def outputs(
+        self, k: int, weights: Mapping[str, Tensor], rows: Encoded[np.ndarray]
+    ) -> np.ndarray:
+        """The outputs of fold ``k``'s network, of shape (n_members, n_rows, n_outputs)."""
+        network, first = self._alone[k].bind(weights), self.packed.networks[0]
         # Filled in place: small results kept between large blocks would fragment the heap.
-        outputs = self._zero().new_empty(shape)
-        for part, block in zip(outputs.split(size, dim=1), rows.slices(size), strict=True):
-            part.copy_(network.outputs(block.inputs))
+        outputs = np.empty((first.backbone.n_members, rows.n_rows, first.n_outputs), np.float32)
+        for i, block in enumerate(self.to_device(rows).slices(self._block_rows)):
+            start = i * self._block_rows
+            outputs[:, start : start + block.n_rows] = (
+                network.outputs(block.inputs)[0].cpu().numpy()
+            )
         return outputs

@@ -29,6 +29,8 @@ class Ops(Generic[Array]):
 
     xp: ModuleType
     is_training = False
+    # Whether a piecewise embedding of few bins is quicker as a matrix product than by lookup.
+    builds_ramps = False
 
     def constant(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array)
@@ -38,6 +40,10 @@ class Ops(Generic[Array]):
 
     def concat(self, parts: Sequence[Array], axis: int) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=axis)
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        """Join arrays along a new first axis."""
+        return parts[0][None, ...] if len(parts) == 1 else self.xp.stack(parts)
 
     def permute(self, x: Array, *axes: int) -> Array:
         return self.xp.permute_dims(x, axes)
@@ -131,6 +137,14 @@ class Ops(Generic[Array]):
 
         return sums
 
+    def ramp_product(self, matrices: Array, x: Array, bins: Array, fractions: Array) -> Array:
+        """The piecewise-linear embedding as a matrix product, in a back end that ``builds_ramps``.
+
+        ``matrices`` has shape (k, n_bins + 3, d). Its rows are for the ramps, then the bias, the
+        vector of a gap, and the slope.
+        """
+        raise NotImplementedError
+
     def waves(self, x: Array, rates: Array) -> tuple[Array, Array]:
         """For ``x`` (k, n) and ``rates`` (k, m), the cosines and sines of their products, as (k, n,
         m)."""
@@ -159,9 +173,15 @@ class Ops(Generic[Array]):
             return x
         return self.xp.tanh(x) if name == "tanh" else x - self.xp.tanh(x)
 
+    def join_parts(self, parts: Sequence[Array], shapes: Sequence[tuple[int, int]]) -> Array:
+        """Join parts of shape (n_folds, n_rows, *shape) into one of (n_folds, n_rows, width)."""
+        pairs = zip(parts, shapes, strict=True)
+        return self.concat([self.reshape(x, x.shape[0], -1, n * d) for x, (n, d) in pairs], -1)
+
     def for_members(self, x: Array, scales: Array) -> Array:
-        """Scale ``x`` (n_rows, d) by each row of ``scales``, giving (n_members, n_rows, d)."""
-        return x * scales[:, None, :]
+        """Multiply ``x`` (n_folds, n_rows, d) by each member's ``scales`` (n_folds, n_members, d),
+        giving (n_folds, n_members, n_rows, d)."""
+        return x[:, None, :, :] * scales[:, :, None, :]
 
     def hidden_layer(
         self, weight: Array, bias: Array, dropout: float, site: str
@@ -274,7 +294,7 @@ class NumpyOps(Ops[np.ndarray]):
         tables = ends, rises, np.zeros_like(ends[:, 0]) if slopes is None else slopes
 
         def sums(x: np.ndarray, bins: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-            kernels = kernels_for(x.size)
+            kernels = kernels_for(x.size * ends.shape[2] // 16)
             return (
                 kernels.ramp_sums(*tables, x, bins, fractions)
                 if kernels
@@ -282,6 +302,22 @@ class NumpyOps(Ops[np.ndarray]):
             )
 
         return sums
+
+    def join_parts(
+        self, parts: Sequence[np.ndarray], shapes: Sequence[tuple[int, int]]
+    ) -> np.ndarray:
+        if parts[0].shape[1] <= _FEW_ROWS:
+            return super().join_parts(parts, shapes)
+        joined = np.empty((*parts[0].shape[:2], sum(n * d for n, d in shapes)), np.float32)
+        start = 0
+        for part, (n, d) in zip(parts, shapes, strict=True):
+            own = joined[..., start : (start := start + n * d)].reshape(part.shape)
+            # NumPy is slow to copy along a short last axis, so each vector moves as one item.
+            is_dense = part.dtype == joined.dtype and part.strides[-1] == part.itemsize
+            vector = np.dtype((np.void, d * part.itemsize))
+            target, source = (own.view(vector), part.view(vector)) if is_dense else (own, part)
+            target[...] = source
+        return joined
 
     def waves(self, x: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         kernels = kernels_for(x.size * rates.shape[1] // 8)

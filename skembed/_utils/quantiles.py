@@ -26,8 +26,11 @@ def draw_sample(
         column, target = column[~missing], None if target is None else target[~missing]
     n_present = len(column)
     if size is not None and n_present > size:
-        rows = np.random.default_rng(seed).choice(n_present, size, replace=False, shuffle=False)
-        rows = np.union1d(rows, [column.argmin(), column.argmax()])
+        rows = np.zeros(n_present, bool)
+        rows[np.random.default_rng(seed).choice(n_present, size, replace=False, shuffle=False)] = (
+            True
+        )
+        rows[[column.argmin(), column.argmax()]] = True
         column, target = column[rows], None if target is None else target[rows]
     if not n_present:
         return Sample(values=column, weights=np.empty(0), sums=np.empty((0, 0)))

@@ -31,14 +31,15 @@ _SHARED = {
     max_epochs : int or "auto", default="auto"
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"
-        Stop after this many epochs without a better validation loss. ``"auto"`` is 8, or up to 24
-        on small tables.
+        Stop after this many epochs without a better validation loss. ``"auto"`` is 4, or up to 20
+        on small tables, and twice that with a date.
     batch_size : int or "auto", default="auto"
-        Rows in each step. ``"auto"`` is three times the root of the rows, from 32 to 256.
+        Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 1,024
+        on large tables.
     learning_rate : float, default=0.006
-        AdamW's step size.
+        AdamW's step size. That of Muon, which trains an MLP's hidden matrices, follows it.
     weight_decay : float, default=0.15
-        AdamW's decay. Biases and scales are spared.
+        AdamW's decay, which Muon's follows. Biases and scales are spared.
     validation : {"auto", "random", "last"}, splitter or None, default="auto"
         Which rows decide when to stop: a random share, the last rows, or a splitter's last
         split. None trains on all rows for ``max_epochs``.
@@ -55,24 +56,27 @@ _SHARED = {
     random_state : int or RandomState, optional
         Seeds the whole fit. By default, a seed is drawn from NumPy's global state.
     verbose : bool, default=False
-        Show a progress bar.
+        Show a progress bar, with the training and validation loss.
+    time_limit : float, optional
+        The seconds that ``fit`` may take, after which it returns its best model so far.
+        Preprocessing and 50 steps always finish, with a ``ConvergenceWarning`` if they are late.
     """,
     "predicting": """
     n_folds : int or "auto", default="auto"
         Train a network for each of this many validation folds, and average their predictions.
-        ``"auto"`` is 5 for 25 to 20,000 rows. It is 1 otherwise, and with ``X_val``,
+        ``"auto"`` is 5 for 25 to a million rows. It is 1 otherwise, and with ``X_val``,
         ``pretrained``, Dask, or ``validation`` or ``validation_fraction`` off their defaults.
     n_jobs : int, optional
-        How many folds joblib trains at once; -1 uses every core.
+        The threads that train the folds; -1 uses every core. By default, torch's own number.
     scoring : str, callable or None, default="loss"
         What early stopping watches: the loss, a scikit-learn scorer, or for None ``score``.
     """,
     "trained": """
     history_ : list of dict
-        Each ``epoch``'s ``train_loss``, ``validation_loss`` and any ``validation_score``, for the
-        first fold.
+        Each ``epoch``'s ``train_loss``, ``validation_loss`` and any ``validation_score``, over
+        all folds.
     n_iter_ : int
-        How many epochs that fold ran.
+        How many epochs were run.
     task_ : {"regression", "classification"} or None
         None after a fit without a target.
     preprocessors_ : list of (name, transformer, columns)

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from .._persistence.state import public
 from .._utils import rules
-from ._base import SIZE, Config
+from ._base import AUTO_SIZE, SIZE, Config
 
 _DROPOUT = rules.number(0, 1, with_low=True)
 
@@ -21,12 +21,15 @@ class MLPBackbone(Config):
     ----------
     n_layers : int, default=2
         The number of hidden layers.
-    d_hidden : int, default=256
-        The width of each layer, and of ``output="row"``.
+    d_hidden : int or "auto", default=256
+        The width of each layer, and of ``output="row"``. ``"auto"``, which ``backbone="mlp"`` has,
+        is 256 too, but lets a predictor train a network that is half as wide inside.
     dropout : float, default=0.1
         The share of hidden units that training drops.
-    n_members : int, default=4
+    n_members : int or "auto", default=4
         The size of the ensemble; 1 is a plain MLP. Each row of a batch trains two members.
+        ``"auto"``, which ``backbone="mlp"`` has, is 4 for a single network and 1 for each of
+        several folds.
 
     Examples
     --------
@@ -38,13 +41,17 @@ class MLPBackbone(Config):
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_layers": SIZE,
-        "d_hidden": SIZE,
+        "d_hidden": AUTO_SIZE,
         "dropout": _DROPOUT,
-        "n_members": SIZE,
+        "n_members": AUTO_SIZE,
     }
 
     def __init__(
-        self, n_layers: int = 2, d_hidden: int = 256, dropout: float = 0.1, n_members: int = 4
+        self,
+        n_layers: int = 2,
+        d_hidden: int | str = 256,
+        dropout: float = 0.1,
+        n_members: int | str = 4,
     ) -> None:
         self.n_layers = n_layers
         self.d_hidden = d_hidden

@@ -1,5 +1,6 @@
 """Turns a string, a dict or a config object into one checked ``EmbeddingLayer`` or backbone."""
 
+import copy
 import difflib
 import inspect
 from collections.abc import Collection, Mapping
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 from .._persistence.state import public
 from .._utils import rules
 from .._utils.messages import warn
+from .._utils.tuned import TUNED
 from ._backbones import LinearBackbone, MLPBackbone, TransformerBackbone
 from ._base import Config, check_config
 from ._embeddings import NUMERICAL_TYPES, EmbeddingConfig, IdentityEmbedding, TemporalEmbeddings
@@ -16,7 +18,7 @@ EmbeddingLike: TypeAlias = str | Mapping[str, object] | EmbeddingConfig | None
 BackboneLike: TypeAlias = str | Config
 
 # What embedding_config=None means.
-_DEFAULT_EMBEDDING: dict[str, Any] = {"embedding_type": "piecewise", "bins": 48}
+_DEFAULT_EMBEDDING: dict[str, Any] = {"embedding_type": "piecewise", "bins": TUNED.n_bins}
 BACKBONE_NAMES: dict[str, type[Config]] = {
     "linear": LinearBackbone,
     "mlp": MLPBackbone,
@@ -192,10 +194,32 @@ def resolve_embedding(given: EmbeddingLike) -> EmbeddingLayer:
 
 
 def as_backbone(backbone: BackboneLike) -> Config:
+    if backbone == "mlp":
+        return MLPBackbone(d_hidden="auto", n_members="auto")
     return BACKBONE_NAMES[backbone]() if isinstance(backbone, str) else backbone
 
 
-def resolve_backbone(backbone: BackboneLike) -> Config:
+def resolve_backbone(backbone: BackboneLike, n_folds: int = 1) -> Config:
+    """Any form of ``backbone`` as a checked config, with a number for each size that is "auto"."""
     config = as_backbone(backbone)
     check_config(config)
-    return config
+    sizes = {"d_hidden": TUNED.d_hidden, "n_members": TUNED.n_members if n_folds == 1 else 1}
+    automatic = {
+        name: size for name, size in sizes.items() if getattr(config, name, None) == "auto"
+    }
+    return copy.copy(config).set_params(**automatic)
+
+
+def unset_widths(embedding: EmbeddingLike, backbone: BackboneLike) -> tuple[str, ...]:
+    """The parts, "embedding" and "backbone", whose width the user has left to skembed.
+
+    The sinusoidal type always keeps its width, since its frequencies follow from that.
+    """
+    config, settings = as_backbone(backbone), as_dict(embedding)
+    is_unset = {
+        "embedding": isinstance(settings, Mapping)
+        and settings.get("d_embedding") is None
+        and settings.get("embedding_type") != "sinusoidal",
+        "backbone": getattr(config, "d_hidden", None) == "auto",
+    }
+    return tuple(part for part in is_unset if is_unset[part])

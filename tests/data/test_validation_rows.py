@@ -78,9 +78,9 @@ def test_forty_rows_of_noise_teach_nothing(seed):
 def test_on_dask_a_rows_side_does_not_depend_on_its_position():
     frame = dd.from_pandas(pd.DataFrame({"id": np.arange(2000.0)}), npartitions=4)
     shuffled = frame.map_partitions(lambda part: part.sample(frac=1))
-    [split] = Partitions.of(shuffled, None).split(holdout(0))
+    [split] = Partitions.of(shuffled, None).split(holdout(0)).splits
     training, held = (
-        set(np.concatenate(side.gather(lambda c: c.table.numbers()[:, 0]))) for side in split[:2]
+        set(np.concatenate(side.gather(lambda c: c.table.numbers()[:, 0]))) for side in split
     )
     assert not training & held and len(training | held) == 2000 and 150 < len(held) < 250
 

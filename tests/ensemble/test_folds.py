@@ -1,4 +1,4 @@
-"""One network for each validation fold."""
+"""One network for each validation fold, all trained as one."""
 
 from dataclasses import replace
 
@@ -6,10 +6,12 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from distributed import Client, LocalCluster
-from helpers import assert_same, mixed_table, small
+from helpers import TYPES, assert_same, mixed_table, small
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import log_loss
 
 from skembed import PiecewiseBinner, TabEmbedClassifier, TabEmbedRegressor
 from skembed._data.chunks import Chunk
@@ -27,16 +29,22 @@ def n_networks(model):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """Each network's split, and its model."""
-    calls, train = [], folds.train
+    """Each fold's split, and the fitted fold."""
+    calls, train_folds = [], folds.train_folds
 
-    def record(spec, split, *rest):
-        result = train(spec, split, *rest)
-        calls.append((split, result))
-        return result
+    def record(specs, rows, *args, **kwargs):
+        model = train_folds(specs, rows, *args, **kwargs)
+        calls.extend(zip(rows.splits, model.folds, strict=True))
+        return model
 
-    monkeypatch.setattr(folds, "train", record)
+    monkeypatch.setattr(folds, "train_folds", record)
     return calls
+
+
+def alone(model, fold, rows):
+    """What one fold predicts by itself."""
+    whole = fitted_state(model)
+    return replace(whole, folds=(fold,)).infer(whole.schema.read(rows, ""), "predictions")
 
 
 def held_targets(trained):
@@ -50,14 +58,93 @@ def test_every_row_validates_once_and_trains_otherwise(trained):
         assert sorted([*split.training.chunk.target.values, *held]) == sorted(Y)
 
 
-def test_predictions_are_the_folds_mean_and_history_is_the_first(trained):
-    model = small(TabEmbedRegressor, n_folds=3).fit(X, Y)
-    whole = fitted_state(model)
-    table = whole.schema.read(X, "")
-    each = [replace(whole, folds=(m.fold,)).infer(table, "predictions") for _, m in trained]
+TREE = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
+# Among them, every way of packing: layers side by side or apart, and inputs shared or a fold's own.
+PACKS = [(name, "mlp") for name in TYPES] + [(TREE, "mlp"), (None, "transformer"), (None, "linear")]
+
+
+@pytest.mark.parametrize(("config", "backbone"), PACKS)
+def test_predictions_are_the_folds_mean(config, backbone, trained):
+    model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, text=["city"]).fit(X, Y)
+    each = [alone(model, fold, X) for _, fold in trained]
     assert np.ptp(each, axis=0).max() > 0.01
     assert_same(model.predict(X), np.mean(each, axis=0)[:, 0])
-    assert model.history_ == trained[0][1].history
+
+
+def with_tariffs(n=900):
+    """A table without dates, whose target jumps with the exact value of one column."""
+    table, y = mixed_table(n)
+    codes = np.arange(n) % 30
+    jumps = 3 * np.random.default_rng(0).normal(size=30)[codes]
+    return table.drop(columns="when").assign(tariff=codes * 10.0), y + jumps
+
+
+@pytest.mark.parametrize(
+    ("config", "backbone", "table", "loss"),
+    [(*pack, lambda: (X, Y), "squared_error") for pack in PACKS]
+    + [(TREE, "mlp", with_tariffs, loss) for loss in ("squared_error", "quantile", "poisson")],
+)
+def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
+    config, backbone, table, loss, trained
+):
+    rows, y = table()
+    y, groups = y - y.min() + 1, np.arange(len(y)) % 29
+    model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
+    model.set_params(loss=loss, quantile=0.7).fit(rows, y, groups=groups)
+    is_held = np.isin(groups, trained[0][0].validation.chunk.groups)
+    model.fit(rows, np.where(is_held, y[::-1], y), groups=groups)
+    (_, first), (_, second), _, (_, first_again), (_, second_again), _ = trained
+    for name, weight in first.weights.items():
+        assert_same(first_again.weights[name], weight, 0)
+    assert not np.allclose(second_again.weights["head.weight"], second.weights["head.weight"])
+
+
+def test_each_fold_finds_its_own_exact_values(trained):
+    rows, y = with_tariffs()
+    rows.loc[:2, "tariff"] = 5.0
+    groups = np.maximum(np.arange(900), 2)
+    model = small(TabEmbedRegressor, TREE, n_folds=3).fit(rows, y, groups=groups)
+    for split, fold in trained:
+        [values] = fold.spec.groups[1].values
+        assert (5.0 in values) == (2 in split.training.chunk.groups) and 290.0 in values
+    assert_same(model.predict(rows), np.mean([alone(model, f, rows) for _, f in trained], 0)[:, 0])
+
+
+def test_history_and_scores_cover_all_folds(trained):
+    rows, labels = X.drop(columns="when"), Y > 1
+    model = small(TabEmbedClassifier, n_folds=3, max_epochs=1, scoring="neg_log_loss")
+    [epoch] = model.fit(rows, labels, groups=np.arange(200)).history_
+    out_of_fold = np.zeros((200, 2))
+    for split, fold in trained:
+        held, networks = split.validation.chunk.groups, replace(fitted_state(model), blend=None)
+        table = networks.schema.read(rows.iloc[held], "")
+        out_of_fold[held] = replace(networks, folds=(fold,)).infer(table, "predictions")
+    assert epoch["validation_loss"] == pytest.approx(log_loss(labels, out_of_fold), rel=1e-5)
+    assert epoch["validation_score"] == pytest.approx(-epoch["validation_loss"], rel=1e-5)
+
+
+def test_the_training_loss_leaves_out_the_held_rows():
+    frozen = {"max_epochs": 1, "learning_rate": 1e-9, "token_dropout": 0}
+    model = small(TabEmbedRegressor, n_folds=2, **frozen).fit(X[["age"]], Y)
+    # The untrained network predicts the mean, so its loss is the standardised variance.
+    assert model.history_[0]["train_loss"] == pytest.approx(1, abs=0.02)
+
+
+def test_a_category_that_a_fold_only_holds_out_gets_its_unknown_vector(trained):
+    shops = np.arange(200) % 10
+    small(TabEmbedRegressor, n_folds=2).fit(
+        pd.DataFrame({"s": pd.Categorical(shops)}), Y, groups=shops
+    )
+    for split, fold in trained:
+        unknown, *vectors = fold.weights["embedding.categorical.weight"]
+        is_unknown = [np.array_equal(vector, unknown) for vector in vectors]
+        assert set(np.flatnonzero(is_unknown)) == set(split.validation.chunk.groups)
+
+
+def test_all_folds_share_one_progress_bar(capsys):
+    small(TabEmbedRegressor, n_folds=3, verbose=True).fit(X, Y)
+    shown = capsys.readouterr().err
+    assert shown.count("\n") == 1 and "validation_loss" in shown
 
 
 def test_days_stay_together_and_the_latest_always_train(trained):
@@ -87,8 +174,8 @@ def test_groups_stay_in_one_fold(trained):
         small(TabEmbedRegressor, n_folds=12).fit(X, Y, groups=groups)
 
 
-@pytest.mark.parametrize(("n_rows", "expected"), [(24, 1), (25, 5), (20_001, 1)])
-def test_auto_spends_folds_on_small_and_middling_tables(n_rows, expected):
+@pytest.mark.parametrize(("n_rows", "expected"), [(24, 1), (25, 5), (20_001, 5)])
+def test_auto_has_folds_unless_the_table_is_tiny(n_rows, expected):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     assert n_networks(small(TabEmbedRegressor, n_folds="auto", max_epochs=0).fit(x, x)) == expected
 
@@ -103,29 +190,37 @@ def test_where_there_is_one_network(name):
         model.set_params(n_folds=3).fit(X, Y, **given)
 
 
-def test_processes_give_the_same_model():
-    alone, shared = (small(TabEmbedClassifier, n_folds=2, n_jobs=n).fit(X, Y > 1) for n in (1, 2))
-    assert_same(shared.predict_proba(X), alone.predict_proba(X), 0)
-    first, second = fitted_state(shared).folds
-    assert all(a is b for a, b in zip(first.spec.groups, second.spec.groups, strict=True))
+@pytest.mark.parametrize("backend", ["sequential", "loky"])
+@pytest.mark.parametrize(("n_jobs", "expected"), [(None, 1), (3, 3), (-1, joblib.cpu_count())])
+def test_n_jobs_sets_the_threads_under_any_backend(n_jobs, expected, backend):
+    seen = set()
+
+    def scorer(*_):
+        seen.add(torch.get_num_threads())
+        return 0
+
+    with joblib.parallel_config(backend):
+        small(TabEmbedClassifier, n_folds=2, n_jobs=n_jobs, scoring=scorer, max_epochs=1).fit(
+            X, Y > 1
+        )
+    assert seen == {expected} and torch.get_num_threads() == 1
 
 
-def test_a_cluster_trains_the_folds():
-    model = small(TabEmbedRegressor, n_folds=2, n_jobs=-1)
+def test_under_a_cluster_the_folds_give_the_same_model():
+    model = small(TabEmbedRegressor, n_folds=2, n_jobs=1)
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None
     )
     with cluster, Client(cluster), joblib.parallel_config("dask"):
         predictions = model.fit(X, Y).predict(X)
-        assert sum(worker.state.executed_count for worker in cluster.workers.values()) >= 2
-    assert_same(predictions, model.set_params(n_jobs=1).fit(X, Y).predict(X), 0)
+    assert_same(predictions, model.fit(X, Y).predict(X), 0)
 
 
 def test_each_fold_places_its_tree_bins_on_its_own_training_rows(trained):
     config = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
     small(TabEmbedRegressor, config, n_folds=3).fit(X[["age"]], Y)
     assert len(trained) == 3
-    for split, model in trained:
+    for split, fold in trained:
         rows = np.isin(Y, split.training.chunk.target.values)
         [expected] = PiecewiseBinner(6, strategy="tree").fit(X[["age"]][rows], Y[rows]).bin_edges_
-        assert_same(model.fold.spec.groups[0].bins.edges[0], expected)
+        assert_same(fold.spec.groups[0].bins.edges[0], expected)

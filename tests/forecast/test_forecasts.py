@@ -33,6 +33,7 @@ def regressor(**params):
     return small(TabEmbedRegressor, **BRISK | params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEVELS)
 @pytest.mark.parametrize(
     "model",
@@ -111,6 +112,7 @@ def test_a_classifier_holds_the_last_rate():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("frequency", "season"),
     [("YS", 1), ("QS", 4), ("QE", 4), ("MS", 12), ("W", 52), ("D", 7), ("h", 24)],

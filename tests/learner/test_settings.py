@@ -21,7 +21,7 @@ def test_a_panel():
         "validation": "time blocks",
         "batch_size": 7,
         "max_epochs": 2,
-        "patience": 24,
+        "patience": 40,
         "series": ["city"],
     }
 

@@ -11,7 +11,7 @@ from helpers import assert_same, small
 from skembed import TabEmbedRegressor
 from skembed._network import groups
 from skembed._network.embedding import Branch
-from skembed._network.groups.base import Cells, ColumnGroup
+from skembed._network.groups.base import Cells, ClaimingGroup
 from skembed._network.layers.numerical import Linear
 from skembed._network.tasks.regression import LOSSES, SquaredError
 from skembed._utils.records import stored_as
@@ -19,7 +19,7 @@ from skembed._utils.records import stored_as
 
 @stored_as("angles")
 @dataclass(frozen=True)
-class Angles(ColumnGroup):
+class Angles(ClaimingGroup):
     """Degrees, seen through their cosine."""
 
     positions: tuple[int, ...]

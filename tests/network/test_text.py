@@ -72,13 +72,13 @@ def test_describe_columns_shows_the_choice_and_the_output_keeps_its_names():
 
 def test_spellings_are_tf_idf_on_its_leading_axes():
     titles = X["title"].unique().astype(object)
-    speller = NgramEncoder.fit(titles, 0)
+    encoder = NgramEncoder.fit(titles, 0)
     tf_idf = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), binary=True).fit(titles)
     assert_same(
-        speller.encode(UNSEEN["title"]),
-        tf_idf.transform(UNSEEN["title"]) @ speller.components.astype(float),
+        encoder.encode(UNSEEN["title"]),
+        tf_idf.transform(UNSEEN["title"]) @ encoder.components.astype(float),
     )
-    vectors, plain = speller.encode(titles), tf_idf.transform(titles).toarray()
+    vectors, plain = encoder.encode(titles), tf_idf.transform(titles).toarray()
     assert_same(vectors @ vectors.T, plain @ plain.T, 2e-3)
 
 
@@ -126,16 +126,16 @@ def test_pretrained_and_dask_spell_too():
 @given(st.lists(st.text(max_size=8) | st.none() | st.integers(), min_size=1, max_size=20))
 def test_any_column_can_be_named_as_text(cells):
     keys = np.array([cell for cell in cells if cell is not None], object)
-    speller = NgramEncoder.fit(keys, 0).keeping(keys)
-    assert np.isfinite(speller.encode(cells)).all()
-    assert speller.rare_keys == [key for key in keys if isinstance(key, str)]
+    encoder = NgramEncoder.fit(keys, 0).with_rare_values(keys)
+    assert np.isfinite(encoder.encode(cells)).all()
+    assert encoder.rare_keys == [key for key in keys if isinstance(key, str)]
 
 
 def test_long_cells_are_cut_and_the_state_is_small():
     texts = np.array([" ".join(random_words("abcdefghijk", 5, 80)) for _ in range(1200)], object)
-    speller = NgramEncoder.fit(texts, 0).keeping(texts)
-    assert len(pickle.dumps(to_record(speller))) < 2e6
-    whole, cut, shorter = speller.encode([texts[0], texts[0][:300], texts[0][:290]])
+    encoder = NgramEncoder.fit(texts, 0).with_rare_values(texts)
+    assert len(pickle.dumps(to_record(encoder))) < 2e6
+    whole, cut, shorter = encoder.encode([texts[0], texts[0][:300], texts[0][:290]])
     assert (whole == cut).all() and (whole != shorter).any()
 
 

@@ -1,7 +1,10 @@
 """The training step: its precision, its optimiser, and where its tensors live."""
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from helpers import TYPES, assert_same, mixed_table, small
@@ -10,9 +13,12 @@ from torch.utils._pytree import tree_leaves
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._network.layers.base import filled
+from skembed._network.layers.base import Weights, filled, hidden_matrix
 from skembed._training import trainer
+from skembed._training.kernels import TrainingOps, hidden_dtype
 from skembed._training.optimiser import Optimiser
+from skembed.nn import PiecewiseLinearEmbedder
+from skembed.nn._ops import TorchOps
 
 X, Y = mixed_table(400)
 
@@ -27,9 +33,11 @@ def test_bfloat16_learns_as_well_and_stores_float32(monkeypatch):
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.1)
 
 
+SCHEDULE = SimpleNamespace(learning_rate=0.1, weight_decay=0.5)
+
+
 def test_the_optimiser_is_adamw():
-    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=0.5)
-    ours = Optimiser({"w": torch.ones(3)}, {"w": filled(3, value=1)}, schedule, 1)
+    ours = Optimiser({"w": torch.ones(3)}, {"w": filled(3, value=1)}, SCHEDULE, 1, torch.float32)
     weight = torch.ones(3, requires_grad=True)
     theirs = torch.optim.AdamW([weight], lr=0.1, weight_decay=0.5)
     for _ in range(5):
@@ -38,6 +46,56 @@ def test_the_optimiser_is_adamw():
         (weight - torch.arange(3)).square().sum().backward()
         theirs.step()
     assert_same(ours.average["w"], weight.detach())
+
+
+@pytest.mark.parametrize(("d_in", "d_out"), [(8, 8), (12, 6), (6, 12)])
+def test_muon_moves_each_fold_equally_far_in_every_direction_of_its_gradient(d_in, d_out):
+    generator = torch.Generator().manual_seed(0)
+    start, noise = torch.randn(2, 3, d_in, d_out, generator=generator)
+    left, _, right = torch.linalg.svd(noise, full_matrices=False)
+    # Their sizes differ tenfold within a fold, and a thousandfold between folds.
+    sizes = torch.linspace(0.1, 1, left.shape[2]) * torch.tensor([[[1e-3]], [[1.0]], [[1e3]]])
+    ours = Optimiser(
+        {"w": start.clone()}, {"w": hidden_matrix(d_in, d_out)}, SCHEDULE, 1, torch.float32
+    )
+    ours.step((ours.current["w"] * ((left * sizes) @ right)).sum())
+    rate = 0.1 * 10 / 3
+    moved = (
+        (start * (1 - rate * 0.5 * 2 / 3) - ours.average["w"]) / rate / max(1, d_out / d_in) ** 0.5
+    )
+    assert_same(left.mT @ moved @ right.mT, torch.eye(left.shape[2]).expand(3, -1, -1), 0.4)
+    along = (left.mT @ moved @ right.mT).diagonal(dim1=1, dim2=2)
+    assert along.min() > 0.6 and (along - along[0]).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("extrapolate", [False, True])
+def test_the_product_with_ramps_equals_the_lookup(extrapolate):
+    module = PiecewiseLinearEmbedder([[0, 1, 2, 5], [-1, 1], [3]], 4, extrapolate=extrapolate)
+    weights = {name: torch.randn_like(weight) for name, weight in module.named_parameters()}
+    x = torch.tensor([[0.5, -2, 3], [7, np.nan, 1], [np.nan, 0.25, np.nan], [2, 1, 3]])
+    found = [
+        module._layer.bind(ops, Weights(weights | dict(module.named_buffers())))(
+            x, *module.locate(x)
+        )
+        for ops in (TrainingOps({}, torch.float32), TorchOps())
+    ]
+    assert_same(*found)
+
+
+def test_without_native_bfloat16_training_is_in_float32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, raising=False)
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    assert hidden_dtype(torch.device("cpu")) == torch.bfloat16
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert hidden_dtype(torch.device("cpu")) == torch.float32
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    assert hidden_dtype(torch.device("cpu")) == torch.float32
+
+
+def test_nothing_private_of_torch_is_called():
+    sources = Path(trainer.__file__).parents[1].rglob("*.py")
+    assert not [p.name for p in sources if re.search(r"torch[\w.]*\._\w", p.read_text("utf-8"))]
 
 
 class OnDeviceOnly(TorchDispatchMode):
@@ -60,7 +118,7 @@ class Checked(Exception):
 )
 def test_a_step_stays_on_its_device_and_never_waits(learner, config, backbone, y, monkeypatch):
     """A tensor on the meta device has no values, so asking for one raises."""
-    step = trainer.Trainer._step
+    step = trainer.Trainer.step
 
     def checked_step(self, batch):
         # The first step sets up what later ones reuse.
@@ -70,6 +128,6 @@ def test_a_step_stays_on_its_device_and_never_waits(learner, config, backbone, y
         raise Checked
 
     monkeypatch.setattr("skembed._training.kernels.resolve_device", lambda name: "meta")
-    monkeypatch.setattr(trainer.Trainer, "_step", checked_step)
+    monkeypatch.setattr(trainer.Trainer, "step", checked_step)
     with pytest.raises(Checked):
-        small(learner, config, backbone=backbone).fit(X, y)
+        small(learner, config, backbone=backbone, **{} if y is None else {"n_folds": 2}).fit(X, y)

@@ -23,9 +23,18 @@ def weights_before_and_after_a_step(config, **params):
     ("name", "lr_multiplier"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)]
 )
 def test_adams_first_step_is_the_learning_rate_times_the_weights_multiplier(name, lr_multiplier):
-    before, after = weights_before_and_after_a_step(name, weight_decay=0)
+    before, after = weights_before_and_after_a_step(
+        {"embedding_type": name, "bins": 48}, weight_decay=0
+    )
     steps = {key: np.abs(after[key] - before[key]).max() for key in before if "numer" in key}
     assert steps["numerical.weight"] == pytest.approx(0.01 * lr_multiplier, rel=1e-3)
+    if name == "piecewise":
+        # Its ramps are centred in training, so it is the curve's mean that takes the step.
+        means = (47.5 - np.arange(48))[:, None] / 48
+        moved = (after["numerical.bias"] - before["numerical.bias"])[0]
+        steps["numerical.bias"] = np.abs(
+            moved + (means * after["numerical.weight"][0]).sum(0)
+        ).max()
     assert steps["numerical.bias"] == pytest.approx(0.01, rel=1e-3)
 
 
@@ -37,14 +46,14 @@ def test_weight_decay_shrinks_weights_and_spares_biases():
     assert_same(plain["numerical.bias"], decayed["numerical.bias"], 0)
 
 
-@pytest.mark.parametrize(("n_rows", "n_epochs"), [(10, 150), (100_000, 14), (300_000, 8)])
+@pytest.mark.parametrize(("n_rows", "n_epochs"), [(10, 120), (100_000, 14), (300_000, 8)])
 def test_automatic_epochs(n_rows, n_epochs):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     pipe = small(config="identity", backbone="linear", validation=None, batch_size=n_rows)
     assert len(pipe.set_params(max_epochs="auto").fit(x, x[:, 0]).history_) == n_epochs
 
 
-@pytest.mark.parametrize(("n_rows", "size"), [(100, 32), (1600, 120), (10_000, 256)])
+@pytest.mark.parametrize(("n_rows", "size"), [(100, 16), (1600, 200), (10_000, 256), (64_000, 500)])
 def test_automatic_batches(n_rows, size):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     auto, fixed = (
@@ -91,3 +100,10 @@ def test_the_trend_runs_on_or_stops(trend_clip):
     shown = when["when"].max() if trend_clip else later
     trend = pipe.transform(pd.DataFrame({"when": [later]}))[0, -1]
     assert trend == pytest.approx((shown - when["when"].mean()) / when["when"].std(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("n_rows", "patience"), [(100, 20), (5000, 8), (30_000, 4)])
+def test_automatic_patience(n_rows, patience):
+    x = np.random.default_rng(0).normal(size=(n_rows, 1))
+    pipe = small(config="identity", max_epochs=0, validation=None).fit(x, x[:, 0])
+    assert pipe.settings_["patience"] == patience

@@ -84,6 +84,7 @@ def test_numpys_global_seed_is_honoured():
     assert not np.allclose(embed(0), embed(1))
 
 
+@pytest.mark.slow
 def test_threadpool_limits_is_honoured():
     code = """
 import os

@@ -1,6 +1,6 @@
 """Column groups: for each kind of column, its preprocessors and the layers that they feed."""
 
-from .base import ColumnGroup, FitContext
+from .base import ClaimingGroup, ColumnGroup, FitContext
 from .categories import Categories
 from .numbers import Numbers
 from .times import Times
@@ -8,7 +8,7 @@ from .times import Times
 __all__ = ["GROUPS", "Categories", "ColumnGroup", "Times", "fit_groups"]
 
 # The groups of a new fit, in the order of their weights and of their parts.
-GROUPS: list[type[ColumnGroup]] = [Numbers, Categories, Times]
+GROUPS: list[type[ClaimingGroup]] = [Numbers, Categories, Times]
 
 
 def fit_groups(context: FitContext) -> tuple[ColumnGroup, ...]:

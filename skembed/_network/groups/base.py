@@ -9,16 +9,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ..._data.chunks import Chunk
-from ..._data.dataset import Dataset
+from ..._data.dataset import Dataset, Folds
 from ..._table import Schema
 from ..._utils.ops import Array, Ops
 from ...config import EmbeddingLayer
 from ...preprocessing import FeatureVocabulary
 from ...preprocessing.scaling._scalers import Transformer
 from ...preprocessing.vocabulary._counts import ColumnCounts
-from ..embedding import Branch, Embedding
+from ..embedding import Branch, Embedding, ServedEmbedding
 from ..layers.backbones import Backbone
-from ..network import BoundNetwork
 from ..readers import Reader
 from ..tasks.base import Task
 
@@ -112,25 +111,16 @@ class ColumnGroup(ABC):
     # Whether its inputs are sure to be too small to overflow a network.
     is_bounded = True
 
-    @classmethod
-    @abstractmethod
-    def claims(cls, context: FitContext) -> Iterable[int]:
-        """The positions of the columns that it embeds, unless a later group claims them too."""
+    def for_folds(self, context: FitContext, folds: Folds) -> list[list["ColumnGroup"]]:
+        """For each fold, the groups that take this one's place.
 
-    @classmethod
-    def divide(
-        cls, context: FitContext, positions: tuple[int, ...]
-    ) -> list[tuple[FitContext, tuple[int, ...]]]:
-        """Split the claimed columns into groups, and give the arguments of ``fit`` for each."""
-        return [(context, positions)]
+        Whatever a group learns from the target, it learns here, from that fold's training rows
+        alone.
+        """
+        return [[self]] * len(folds.splits)
 
-    @classmethod
-    @abstractmethod
-    def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
-        """Fit the group's preprocessors on all rows, without looking at the target."""
-
-    def with_target(self, context: FitContext, training: Dataset) -> Self:
-        """The group with whatever it learns from the target of one fold's ``training`` rows."""
+    def resized(self, factor: float) -> Self:
+        """The group with its width multiplied by ``factor``, if that follows the main config's."""
         return self
 
     def preprocessors(self) -> list[NamedPreprocessor]:
@@ -185,7 +175,7 @@ class ColumnGroup(ABC):
         """The inputs that the linear model takes, by name."""
         return {}
 
-    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages | None:
+    def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages | None:
         """For plots: the stages of the group's ``i``-th column as its value sweeps over ``span``.
         None if its values have no order."""
         return None
@@ -210,7 +200,29 @@ class ColumnGroup(ABC):
         return {}
 
     @abstractmethod
-    def cells(self) -> Cells: ...
+    def cells(self) -> Cells | None:
+        """What a fit without a target reconstructs, unless another group has these columns."""
 
     def lookups(self) -> list[Lookup]:
         return []
+
+
+class ClaimingGroup(ColumnGroup):
+    """A kind of group that claims columns of the table, and is fitted on them."""
+
+    @classmethod
+    @abstractmethod
+    def claims(cls, context: FitContext) -> Iterable[int]:
+        """The positions of the columns that it embeds, unless a later group claims them too."""
+
+    @classmethod
+    def divide(
+        cls, context: FitContext, positions: tuple[int, ...]
+    ) -> list[tuple[FitContext, tuple[int, ...]]]:
+        """Split the claimed columns into groups, and give the arguments of ``fit`` for each."""
+        return [(context, positions)]
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
+        """Fit the group's preprocessors on all rows, without looking at the target."""

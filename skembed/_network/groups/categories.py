@@ -17,12 +17,18 @@ from ...preprocessing import FeatureVocabulary
 from ...preprocessing.vocabulary._counts import ColumnCounts
 from ...preprocessing.vocabulary._text import D_NGRAMS, NgramEncoder, is_text
 from ...preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary
-from ..embedding import Branch
+from ..embedding import Branch, ServedEmbedding
 from ..layers.base import Layer
 from ..layers.categorical import Projection, TextTokens, TokenVectors
-from ..network import BoundNetwork
 from ..readers import Reader
-from .base import Cells, ColumnGroup, FitContext, LinearInput, Lookup, NamedPreprocessor
+from .base import (
+    Cells,
+    ClaimingGroup,
+    FitContext,
+    LinearInput,
+    Lookup,
+    NamedPreprocessor,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -61,7 +67,7 @@ def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -
 
 @stored_as("categories")
 @dataclass(frozen=True)
-class Categories(ColumnGroup):
+class Categories(ClaimingGroup):
     """The categorical columns. Its inputs are ``tokens``, and ``ngrams`` if any hold text."""
 
     positions: tuple[int, ...]
@@ -113,6 +119,9 @@ class Categories(ColumnGroup):
         group = replace(self, preprocessor=context.vocabulary, ngram_encoders=ngram_encoders)
         return group, {lookup.weight: weights[lookup.weight][rows]}
 
+    def resized(self, factor: float) -> Self:
+        return replace(self, d_embedding=int(self.d_embedding * factor))
+
     @property
     def chunk_width(self) -> float:
         # Each chunk looks up its distinct categories anew, so these columns count for an eighth:
@@ -158,15 +167,15 @@ class Categories(ColumnGroup):
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {"tokens": LinearInput(len(self.vocabulary.owners))}
 
-    def vectors(self, network: BoundNetwork[np.ndarray], j: int) -> np.ndarray:
+    def vectors(self, served: ServedEmbedding, j: int) -> np.ndarray:
         """The vector of each category of the column at position ``j``, and then of its [UNK]."""
         tokens = np.append(np.arange(*self.vocabulary.offsets[j : j + 2]), j)
-        weights = network.weights.under("embedding.categorical")
+        weights = served.weights.under("categorical")
         vectors = weights["weight"][tokens]
         if j in self.ngram_encoders:
             ngrams = self.ngram_encoders[j].encode([*self.vocabulary.columns[j].categories, None])
             vectors += ngrams @ weights["projection"][list(self.ngram_encoders).index(j)]
-        offset = network.embedding.offset
+        offset = served.bound.offset
         return vectors if offset is None else vectors + offset
 
     def _unknown(self, tokens: "Tensor", is_masked: "Tensor") -> "Tensor":

@@ -1,8 +1,32 @@
-"""Finds the numbers that get an exact-value embedding: those whose exact value says more than its
-size does, as a tax bracket's or a tariff's."""
+"""The exact-value embedding, for numbers whose exact value says more than its size does.
+
+A tax bracket or a tariff is such a number. Each of its recurring values gets a vector of its own,
+which only the backbone and the linear model see.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..._data.chunks import Chunk
+from ..._data.copies import row_hashes
+from ..._data.dataset import Dataset
+from ..._table import TIME
+from ..._utils.ops import Array, Ops
+from ..._utils.records import stored_as
+from ...preprocessing.binning._bins import SUBSAMPLE
+from ..embedding import Branch
+from ..layers.categorical import TokenVectors
+from ..readers import Reader
+from ..tasks.base import Supervised
+from .base import ColumnGroup, FitContext, LinearInput
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_D_EMBEDDING, _MAX_OUTPUTS = 8, 32
 _MIN_COUNT, _MIN_VALUES, _MAX_VALUES = 5, 10, 1000
 # The mean squared z-score of a value's target against its neighbours'. A smooth curve gives 1.
 _MIN_ROUGHNESS = 3
@@ -10,18 +34,111 @@ _MIN_ROUGHNESS = 3
 _MAX_SQUARED_SCORE = 16
 
 
-def find_exact_values(column: np.ndarray, target: np.ndarray, n_resolved: int) -> np.ndarray | None:
-    """The column's recurring values, if the ``target`` of shape (n_rows, k) jumps between them.
+@stored_as("exact_values")
+@dataclass(frozen=True)
+class ExactValues(ColumnGroup):
+    """Its input ``exact`` holds a token for each cell. Token 0 is for values without a vector."""
 
-    A column of at most ``n_resolved`` values needs none, since its bins tell them apart.
-    """
-    is_present = ~np.isnan(column)
-    values, codes, counts = np.unique(column[is_present], return_inverse=True, return_counts=True)
-    is_frequent = counts >= _MIN_COUNT
-    if len(values) <= n_resolved or is_frequent.sum() < _MIN_VALUES:
+    positions: tuple[int, ...]
+    # For each column, the rising values that have a vector.
+    values: tuple[np.ndarray, ...]
+    # That of the ``Numbers`` group which embeds the same columns.
+    suffix: str = ""
+
+    @property
+    def _name(self) -> str:
+        return "exact" + self.suffix
+
+    @property
+    def _n_tokens(self) -> int:
+        return 1 + sum(map(len, self.values))
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        return {"raw": reader.numbers(self.positions)}
+
+    def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
+        tokens, first = [], 1
+        for i, values in enumerate(self.values):
+            # No cell is infinite, so in a column without values none is found.
+            searched = values if len(values) else np.array([np.inf])
+            position, is_known = ops.find(searched, columns["raw"][:, i])
+            tokens.append(ops.fill(position + first, ~is_known, 0)[:, None])
+            first += len(values)
+        return {self._name: ops.concat(tokens, 1)}
+
+    def branches(self) -> list[Branch]:
+        return []
+
+    def backbone_branches(self) -> list[Branch]:
+        layer = TokenVectors(self._n_tokens, _D_EMBEDDING)
+        return [Branch(self._name, layer, self.positions, (self._name,))]
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        return {self._name: LinearInput(self._n_tokens)}
+
+    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+        return {self._name: inputs[self._name].masked_fill(is_masked, 0)}
+
+    def cells(self) -> None:
         return None
-    target = target[is_present]
-    means = np.transpose([np.bincount(codes, y) / counts for y in target.T])
+
+
+def find_exact_values(
+    context: FitContext,
+    rows: Dataset,
+    positions: tuple[int, ...],
+    n_bins: Sequence[np.ndarray],
+    suffix: str,
+) -> list[ExactValues]:
+    """A group for each fold, found from its own training rows; or none, if no fold needs one.
+
+    ``n_bins`` gives each fold's number of bins in each column. The folds' networks must have the
+    same shape, so every group has the same columns, though it may have no values for some.
+    """
+    schema = context.schema
+    # Beside a time column, an exact value such as a temperature mostly betrays its day.
+    if not isinstance(context.task, Supervised) or schema.positions(TIME):
+        return []
+    task = context.task.fitted_on(rows.sampled())
+    if task.n_outputs > _MAX_OUTPUTS:
+        return []
+
+    def sample(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        some = chunk.rows(np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE))
+        # A row's copies would make each of its values look special.
+        some = some.rows(np.sort(np.unique(row_hashes(some, True), return_index=True)[1]))
+        numbers = schema.view(some.table).numbers(positions)
+        return numbers, task.level_values(some), some.is_training(len(n_bins))
+
+    numbers, target, is_training = map(np.concatenate, zip(*rows.gather(sample), strict=True))
+    found = {}
+    for i, column in enumerate(numbers.T):
+        values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        if np.count_nonzero(counts >= _MIN_COUNT) < _MIN_VALUES:
+            continue
+        kept = is_training & ~np.isnan(column)[:, None]
+        each = [
+            _rough_values(values, codes[own], target[own], 2 * bins[i])
+            for own, bins in zip(kept.T, n_bins, strict=True)
+        ]
+        if any(map(len, each)):
+            found[positions[i]] = each
+    return [ExactValues(tuple(found), own, suffix) for own in zip(*found.values(), strict=True)]
+
+
+def _rough_values(
+    values: np.ndarray, codes: np.ndarray, target: np.ndarray, n_resolved: int
+) -> np.ndarray:
+    """The recurring ``values`` of a column, if the target jumps between neighbours; else none.
+
+    ``codes`` gives each row's value, and ``target`` has shape (n_rows, k). A column of at most
+    ``n_resolved`` values needs none, since its bins tell them apart.
+    """
+    counts = np.bincount(codes)
+    is_frequent = counts >= _MIN_COUNT
+    if np.count_nonzero(counts) <= n_resolved or is_frequent.sum() < _MIN_VALUES:
+        return values[:0]
+    means = np.transpose([np.bincount(codes, y) / np.maximum(counts, 1) for y in target.T])
     scatter = np.bincount(codes, ((target - means[codes]) ** 2).sum(axis=1))
     means, scatter, n = means[is_frequent], scatter[is_frequent], counts[is_frequent]
     bends = ((means[1:-1] - (means[:-2] + means[2:]) / 2) ** 2).sum(axis=1)
@@ -30,6 +147,6 @@ def find_exact_values(column: np.ndarray, target: np.ndarray, n_resolved: int) -
     variances = pooled / (np.convolve(n - 1, np.ones(3), "valid") + _MIN_COUNT)
     expected = np.maximum(variances * np.convolve(1 / n, [0.25, 1, 0.25], "valid"), 1e-300)
     if np.minimum(bends / expected, _MAX_SQUARED_SCORE).mean() < _MIN_ROUGHNESS:
-        return None
+        return values[:0]
     commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
     return values[np.sort(commonest[counts[commonest] > 1])]

@@ -11,11 +11,10 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 
-from ..._data.chunks import Chunk, Selection
-from ..._data.copies import row_hashes
-from ..._data.dataset import Dataset, sampled_numbers
+from ..._data.chunks import Selection
+from ..._data.dataset import Dataset, Folds, sampled_numbers
 from ..._estimator import fitted_state
-from ..._table import NUMERICAL, TIME, Schema, read_table
+from ..._table import NUMERICAL, Schema, read_table
 from ..._utils.messages import warn
 from ..._utils.moments import mean_and_scale, merge_moments, moments_of
 from ..._utils.ops import NUMPY, Array, Ops
@@ -26,21 +25,19 @@ from ...config import EmbeddingLayer, PiecewiseLinearEmbeddings
 from ...preprocessing import PiecewiseBinner
 from ...preprocessing._base import fit_on_columns
 from ...preprocessing.binning._binner import widened_binner
-from ...preprocessing.binning._bins import SUBSAMPLE, Bins, bins_by_column
+from ...preprocessing.binning._bins import Bins, bins_by_column
 from ...preprocessing.binning._ramps import RampLayout, carried_steps
 from ...preprocessing.scaling._custom import fit_scaler
 from ...preprocessing.scaling._scalers import Scaler, Unscaled
-from ..embedding import Branch
+from ..embedding import Branch, ServedEmbedding
 from ..layers.base import Item, Layer, built_from
-from ..layers.categorical import TokenVectors
 from ..layers.numerical import NUMERICAL_LAYERS, LayerNorm, NumericalLayer, Piecewise
-from ..network import BoundNetwork
 from ..readers import Reader, TableReader
-from ..tasks.base import Supervised
 from .base import (
     MOVED_SHARE,
     N_POINTS,
     Cells,
+    ClaimingGroup,
     ColumnGroup,
     FitContext,
     LinearInput,
@@ -53,7 +50,6 @@ from .exact_values import find_exact_values
 if TYPE_CHECKING:
     from torch import Tensor
 
-_D_EXACT, _MAX_EXACT_OUTPUTS = 8, 32
 # With more of its cells than this beyond its range, a pretrained column is scaled anew.
 _RESCALED_SHARE = 0.25
 
@@ -79,33 +75,9 @@ def _new_binner(
     )
 
 
-def _exact_values(
-    context: FitContext, training: Dataset, positions: tuple[int, ...], bins: Bins
-) -> tuple[tuple[int, np.ndarray], ...]:
-    schema = context.schema
-    # Beside a time column, an exact value such as a temperature mostly betrays its day.
-    if not isinstance(context.task, Supervised) or schema.positions(TIME):
-        return ()
-    task = context.task.fitted_on(training.sampled())
-    if task.n_outputs > _MAX_EXACT_OUTPUTS:
-        return ()
-
-    def sample(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        some = chunk.rows(np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE))
-        # A row's copies would make each of its values look special.
-        some = some.rows(np.unique(row_hashes(some, True), return_index=True)[1])
-        return schema.view(some.table).numbers(positions), task.level_values(some)
-
-    numbers, target = map(np.concatenate, zip(*training.gather(sample), strict=True))
-    found = (
-        find_exact_values(x, target, 2 * n) for x, n in zip(numbers.T, bins.counts, strict=True)
-    )
-    return tuple((i, values) for i, values in enumerate(found) if values is not None)
-
-
 @stored_as("numbers")
 @dataclass(frozen=True)
-class Numbers(ColumnGroup):
+class Numbers(ClaimingGroup):
     """Numerical columns that share one config. Its inputs are the scaled ``numbers``, with NaN for
     gaps, and for a piecewise embedding the binner's ``bins`` and ``fractions``."""
 
@@ -116,8 +88,6 @@ class Numbers(ColumnGroup):
     # The minimum, mean and maximum of each column, for plots.
     extent: np.ndarray
     layer: NumericalLayer
-    # Columns, counted within the group, whose exact values the backbone sees too, and those values.
-    exact_values: tuple[tuple[int, np.ndarray], ...] | None = None
     # Ends the names of its branches and inputs.
     suffix: str = ""
 
@@ -194,14 +164,24 @@ class Numbers(ColumnGroup):
         assert isinstance(self.layer, Piecewise)
         return replace(self, binner=binner, layer=replace(self.layer, bin_edges=binner.bin_edges_))
 
-    def with_target(self, context: FitContext, training: Dataset) -> Self:
-        if self.binner is None or (self.exact_values is not None and not self._has_tree_bins):
-            return self
-        group = self._binned_on(training, context.schema) if self._has_tree_bins else self
-        assert group.bins is not None
-        return replace(
-            group, exact_values=_exact_values(context, training, self.positions, group.bins)
+    def for_folds(self, context: FitContext, folds: Folds) -> list[list[ColumnGroup]]:
+        """Each fold gets its own tree bins, and its own exact-value embedding after this group."""
+        groups = [
+            self._binned_on(split.training, context.schema) if self._has_tree_bins else self
+            for split in folds.splits
+        ]
+        n_bins = [group.bins.counts for group in groups if group.bins is not None]
+        exact = (
+            find_exact_values(context, folds.rows, self.positions, n_bins, self.suffix)
+            if n_bins
+            else []
         )
+        return [[group, *exact[k : k + 1]] for k, group in enumerate(groups)]
+
+    def resized(self, factor: float) -> Self:
+        if self.suffix:
+            return self
+        return replace(self, layer=self.layer.with_width(int(self.layer.d_embedding * factor)))
 
     @cached_property
     def bins(self) -> Bins | None:
@@ -259,30 +239,13 @@ class Numbers(ColumnGroup):
                 "bins": bins,
                 "fractions": ops.cast(fractions, np.float32),
             }
-        tokens, first = [], 1
-        for i, values in self.exact_values or ():
-            position, is_known = ops.find(values, columns["raw"][:, i])
-            tokens.append(ops.fill(position + first, ~is_known, 0)[:, None])
-            first += len(values)
-        return self._named(inputs | {"exact": ops.concat(tokens, 1)} if tokens else inputs)
+        return self._named(inputs)
 
     def _named(self, entries: Mapping[str, Item]) -> dict[str, Item]:
         return {name + self.suffix: entry for name, entry in entries.items()}
 
     def _numbers(self, inputs: Mapping[str, Array]) -> Array:
         return inputs["numbers" + self.suffix]
-
-    @property
-    def _n_exact(self) -> int:
-        """The number of tokens of the exact-value embedding, where token 0 is for all other
-        values."""
-        return 1 + sum(len(values) for _, values in self.exact_values or ())
-
-    def backbone_branches(self) -> list[Branch]:
-        positions = tuple(self.positions[i] for i, _ in self.exact_values or ())
-        layer = TokenVectors(self._n_exact, _D_EXACT)
-        name = "exact" + self.suffix
-        return [Branch(name, layer, positions, (name,))] if positions else []
 
     def branches(self) -> list[Branch]:
         return [numerical_branch(self.layer, self.positions, self.suffix)]
@@ -296,10 +259,9 @@ class Numbers(ColumnGroup):
                 yield j, np.nan_to_num(column.astype(np.float64)).clip(-5, 5) ** power
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        exact = {"exact": LinearInput(self._n_exact)} if self.exact_values else {}
-        return self._named({"numbers": LinearInput(soft_clip=self.scaler.soft_clip), **exact})
+        return self._named({"numbers": LinearInput(soft_clip=self.scaler.soft_clip)})
 
-    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
+    def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages:
         """The stages of the ``i``-th column, with the other numerical columns held at their
         means."""
         low, centre, high = self.extent
@@ -314,9 +276,9 @@ class Numbers(ColumnGroup):
         )
         inputs = self.encode(NUMPY, {"raw": numbers, "prepared": prepared})
         [branch] = self.branches()
-        embedding = network.embedding.part(branch, inputs)[:, i]
+        embedding = served.bound.part(branch, inputs)[:, i]
         stages = Stages(raw, self._numbers(inputs)[:, i], "scaled value", embedding, edges=edges)
-        weights = network.weights.under(f"embedding.{branch.name}")
+        weights = served.weights.under(branch.name)
         if self.bins is not None:
             own = RampLayout(Bins([self.bins.edges[i]], self.bins.medians[[i]]), [], False)
             stages.basis = own.encode(NUMPY, raw[:, None], self._extrapolates, np.float32)
@@ -326,12 +288,7 @@ class Numbers(ColumnGroup):
         return stages
 
     def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
-        masked = {"numbers": self._numbers(inputs).masked_fill(is_masked, math.nan)}
-        if self.exact_values:
-            masked["exact"] = inputs["exact" + self.suffix].masked_fill(
-                is_masked[:, [i for i, _ in self.exact_values or ()]], 0
-            )
-        return self._named(masked)
+        return self._named({"numbers": self._numbers(inputs).masked_fill(is_masked, math.nan)})
 
     def cells(self) -> Cells:
         columns = np.arange(len(self.positions))

@@ -25,12 +25,19 @@ from ...preprocessing.temporal._calendar import MONTH_STARTS, month_and_day
 from ...preprocessing.temporal._fourier import TEMPORAL_RULES, FourierFeatures
 from ...preprocessing.temporal._harmonics import DAY, YEAR
 from ...preprocessing.temporal._timeline import Timeline
-from ..embedding import Branch
+from ..embedding import Branch, ServedEmbedding
 from ..layers.categorical import TokenVectors
 from ..layers.temporal import DatedTemporal, Temporal
-from ..network import BoundNetwork
 from ..readers import Reader
-from .base import N_POINTS, Cells, ColumnGroup, FitContext, NamedPreprocessor, Span, Stages
+from .base import (
+    N_POINTS,
+    Cells,
+    ClaimingGroup,
+    FitContext,
+    NamedPreprocessor,
+    Span,
+    Stages,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -109,7 +116,7 @@ def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -
 
 @stored_as("times")
 @dataclass(frozen=True)
-class Times(ColumnGroup):
+class Times(ClaimingGroup):
     """The time columns. Its input ``times`` holds their featurizers' outputs side by side.
 
     For the backbone alone, column i also gives ``masked i``, which says whether its date is masked,
@@ -270,7 +277,7 @@ class Times(ColumnGroup):
 
         return number_blocks
 
-    def trace(self, network: BoundNetwork[np.ndarray], i: int, span: Span | None) -> Stages:
+    def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages:
         """The stages of the ``i``-th column: by default, over the last few cycles of its shortest
         period."""
         fourier = self.fouriers[i]
@@ -295,7 +302,7 @@ class Times(ColumnGroup):
             raw.tz_localize(None).to_numpy(),
             features[:, -1] if fourier.trend else days,
             "trend" if fourier.trend else "days elapsed",
-            network.embedding.part(alone, {"times": features})[:, 0],
+            served.bound.part(alone, {"times": features})[:, 0],
             features[:, : fourier.n_waves] if fourier.n_waves else None,
             "harmonics",
         )

@@ -1,9 +1,13 @@
-"""Backbones: from parts of shape (n_rows, n_columns, width) to (n_members, n_rows, d_hidden)."""
+"""Backbones: the layers between the embeddings and the output layer.
+
+A backbone takes the embeddings side by side, as (n_folds, n_rows, width), and gives the last hidden
+layer, as (n_folds, n_members, n_rows, d_hidden).
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +22,7 @@ from .base import (
     dense,
     dense_weights,
     filled,
+    hidden_matrix,
     prefixed,
     uniform,
 )
@@ -30,14 +35,24 @@ MEMBERS_A_ROW = 2
 
 
 def join(ops: Ops[Array], parts: list[Array], shapes: Shapes) -> Array:
-    """The parts side by side, as (n_rows, total width)."""
+    """Parts of shape (n_rows, n_columns, width) side by side, as (n_rows, total width)."""
     pairs = zip(parts, shapes, strict=True)
     return ops.concat([ops.reshape(part, -1, n * width) for part, (n, width) in pairs], 1)
+
+
+def split(ops: Ops[Array], joined: Array, shapes: Shapes) -> list[Array]:
+    """The inverse of ``join``."""
+    stops = np.cumsum([n * width for n, width in shapes]).tolist()
+    return [
+        ops.reshape(joined[:, stop - n * width : stop], -1, n, width)
+        for stop, (n, width) in zip(stops, shapes, strict=True)
+    ]
 
 
 class Backbone(ABC):
     # If so, it can learn what happened on particular days, and it gets the backbone's branches.
     is_nonlinear = True
+    n_members = 1
 
     @abstractmethod
     def d_output(self, shapes: Shapes) -> int:
@@ -56,9 +71,35 @@ class Backbone(ABC):
 
     @abstractmethod
     def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes, n_folds: int
+    ) -> Callable[[Array], Array]:
+        """Do what depends on the weights alone, and return the function of the input.
+
+        Every weight has the folds on a further, first axis.
+        """
+
+
+class FoldByFold(Backbone):
+    """A backbone that is written for one fold, and runs the folds in turn."""
+
+    @abstractmethod
+    def bind_fold(
         self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
     ) -> Callable[[list[Array]], Array]:
-        """Do what depends on the weights alone, and return the function of the parts."""
+        """The function from one fold's parts, each (n_rows, n_columns, width), to its last hidden
+        layer, (n_members, n_rows, d_hidden)."""
+
+    def bind(
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes, n_folds: int
+    ) -> Callable[[Array], Array]:
+        names = [name for name, item in self.weights(shapes).items() if isinstance(item, Weight)]
+        own = (
+            {weights.prefix + name: weights[name][k, ...] for name in names} for k in range(n_folds)
+        )
+        folds = [self.bind_fold(ops, Weights(arrays, weights.prefix), shapes) for arrays in own]
+        return lambda joined: ops.stack(
+            [fold(split(ops, joined[k, ...], shapes)) for k, fold in enumerate(folds)]
+        )
 
 
 @stored_as("no_backbone")
@@ -72,9 +113,9 @@ class NoBackbone(Backbone):
         return sum(n_columns * width for n_columns, width in shapes)
 
     def bind(
-        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
-    ) -> Callable[[list[Array]], Array]:
-        return lambda parts: join(ops, parts, shapes)[None, ...]
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes, n_folds: int
+    ) -> Callable[[Array], Array]:
+        return lambda joined: joined[:, None, ...]
 
 
 @stored_as("shared_mlp")
@@ -88,7 +129,7 @@ class SharedMLP(Backbone):
     n_layers: int
     d_hidden: int
     dropout: float
-    n_members: int
+    n_members: int = field()
 
     def d_output(self, shapes: Shapes) -> int:
         return self.d_hidden
@@ -105,7 +146,7 @@ class SharedMLP(Backbone):
         k, declared = self.n_members, Declared()
         for i, d_in in enumerate([sum(widths)] + [self.d_hidden] * (self.n_layers - 1)):
             layer = {
-                "weight": uniform(d_in, self.d_hidden, fan=d_in),
+                "weight": hidden_matrix(d_in, self.d_hidden),
                 "bias": uniform(self.d_hidden, fan=d_in),
             }
             declared |= prefixed(f"layers.{i}", layer)
@@ -118,20 +159,23 @@ class SharedMLP(Backbone):
         return declared | {"input_scale": scales, "dropout": DropoutSite()}
 
     def bind(
-        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
-    ) -> Callable[[list[Array]], Array]:
-        layers = [
-            ops.hidden_layer(
-                layer["weight"], layer["bias"], self.dropout, weights.prefix + "dropout"
-            )
-            for layer in (weights.under(f"layers.{i}") for i in range(self.n_layers))
-        ]
+        self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes, n_folds: int
+    ) -> Callable[[Array], Array]:
+        layers, scales = [], weights["input_scale"]
+        for i in range(self.n_layers):
+            matrix, bias = weights[f"layers.{i}.weight"], weights[f"layers.{i}.bias"][:, None, :]
+            if i == 0 and self.n_members == 1:
+                # Scaling the matrix once is cheaper than scaling every row.
+                matrix = matrix * ops.permute(scales, 0, 2, 1)
+            layers.append(ops.hidden_layer(matrix, bias, self.dropout, weights.prefix + "dropout"))
+        n_copies = min(self.n_members, MEMBERS_A_ROW) if ops.is_training else self.n_members
 
-        def forward(parts: list[Array]) -> Array:
-            hidden = ops.for_members(join(ops, parts, shapes), weights["input_scale"])
+        def forward(hidden: Array) -> Array:
+            if self.n_members > 1:
+                hidden = ops.reshape(ops.for_members(hidden, scales), n_folds, -1, scales.shape[2])
             for layer in layers:
                 hidden = layer(hidden)
-            return hidden
+            return ops.reshape(hidden, n_folds, n_copies, -1, self.d_hidden)
 
         return forward
 
@@ -146,7 +190,7 @@ def _norm(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
 
 @stored_as("transformer")
 @dataclass(frozen=True)
-class Transformer(Backbone):
+class Transformer(FoldByFold):
     """Self-attention over the column tokens, read out through a learned summary token.
 
     Each column has its own projection to the model's width, so any embedding will do.
@@ -191,7 +235,7 @@ class Transformer(Backbone):
             declared |= prefixed(f"blocks.{i}", block)
         return declared | prefixed("norm", _norm_weights(d))
 
-    def bind(
+    def bind_fold(
         self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
     ) -> Callable[[list[Array]], Array]:
         n_tokens, d = 1 + sum(n_columns for n_columns, _ in shapes), self.d_output(shapes)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
-from typing import Generic, Protocol, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Weight:
     lr_multiplier: float = 1.0
     # If not, it is a statistic that training keeps.
     is_learned: bool = True
+    # Muon trains the matrices of hidden layers, and AdamW all else.
+    is_hidden_matrix: bool = False
 
 
 class DropoutSite:
@@ -45,6 +47,10 @@ Declared = dict[str, Weight | DropoutSite]
 def uniform(*shape: int, fan: float, lr_multiplier: float = 1.0) -> Weight:
     """A weight that starts uniformly within ±1 / sqrt(fan)."""
     return Weight(shape, lambda draws: draws.uniform(shape, fan**-0.5), lr_multiplier)
+
+
+def hidden_matrix(d_in: int, d_out: int) -> Weight:
+    return replace(uniform(d_in, d_out, fan=d_in), is_hidden_matrix=True)
 
 
 def normal(*shape: int, spread: float) -> Weight:
@@ -91,6 +97,9 @@ class Layer(ABC):
 
     d_embedding: int
     trend = False
+    # Whether each coordinate of its output depends on one coordinate of its weights' last axis
+    # alone. Several folds' layers can then run as one wider layer.
+    is_separable = False
 
     @abstractmethod
     def weights(self) -> Declared: ...
@@ -111,6 +120,11 @@ class Layer(ABC):
         """By weight, the factor by which ``transform`` enlarges it, to suit the default penalty of
         a linear model that comes next."""
         return {}
+
+    def with_width(self, d_embedding: int) -> Self:
+        """The same layer with another ``d_embedding``. One that has a fixed width keeps it."""
+        is_free = any(field.name == "d_embedding" for field in fields(self))  # type: ignore[arg-type]
+        return replace(self, d_embedding=d_embedding) if is_free else self  # type: ignore[type-var]
 
     @property
     def d_widest(self) -> int:

@@ -15,6 +15,7 @@ class TokenVectors(Layer):
 
     n_tokens: int
     d_embedding: int
+    is_separable = True
 
     def weights(self) -> Declared:
         # Small, so that a rare category starts out as an ordinary one.
@@ -34,6 +35,7 @@ class Projection(Layer):
     n_columns: int
     d_input: int
     d_embedding: int
+    is_separable = True
 
     def weights(self) -> Declared:
         shape = self.n_columns, self.d_input, self.d_embedding

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from ... import config
 from ..._utils.ops import NORM_EPSILON, Array, Ops
 from ..._utils.records import stored_as
+from ..._utils.tuned import TUNED
 from ...preprocessing.binning._locator import count_bins, padded_edges
 from .base import Declared, Layer, Weight, Weights, filled, normal, uniform
 
 _LARGEST = float(np.finfo(np.float32).max)
+_MAX_BUILT_RAMPS = 64
 
 
 class NumericalLayer(Layer):
@@ -66,6 +69,7 @@ class Linear(NumericalLayer):
     n_features: int
     d_embedding: int
     activation: str
+    is_separable = True
 
     def _weights(self) -> Declared:
         weight = uniform(self.n_features, self.d_embedding, fan=1)
@@ -99,8 +103,13 @@ class Periodic(NumericalLayer):
             "frequencies": normal(
                 self.n_features, self.frequencies, spread=self.frequencies_init_scale
             ),
-            # The cosines all start near 1, so their weights' steps add up, and would overshoot.
-            "weight": uniform(n_maps, d_basis, self.d_embedding, fan=d_basis, lr_multiplier=0.05),
+            "weight": uniform(
+                n_maps,
+                d_basis,
+                self.d_embedding,
+                fan=d_basis,
+                lr_multiplier=TUNED.periodic_lr_multiplier,
+            ),
             "bias": uniform(n_maps, self.d_embedding, fan=d_basis),
         }
 
@@ -131,8 +140,8 @@ class Piecewise(NumericalLayer):
     """A learned map W of a binner's ramps. It takes each value's bin and its fraction along that
     bin.
 
-    The ramps are never built: for a value a fraction t along bin i, their product with W is the sum
-    of W's rows before i, plus t * W[i].
+    The ramps need not be built: for a value a fraction t along bin i, their product with W is the
+    sum of W's rows before i, plus t * W[i].
     """
 
     bin_edges: list[np.ndarray]
@@ -140,6 +149,7 @@ class Piecewise(NumericalLayer):
     activation: str
     version: str
     extrapolate: bool
+    is_separable = True
 
     @property
     def n_features(self) -> int:  # type: ignore[override]
@@ -153,10 +163,16 @@ class Piecewise(NumericalLayer):
         vectors = uniform(self.n_features, self.d_embedding, fan=self.d_embedding)
         shape = (self.n_features, self.n_bins, self.d_embedding)
         bound = self.n_bins**-0.5 if self.version == "A" else 0
-        # The bins' weights are summed, so at the full rate the embedding moves too fast.
-        weight = Weight(shape, lambda draws: draws.uniform(shape, bound), lr_multiplier=0.2)
+        weight = Weight(
+            shape, lambda draws: draws.uniform(shape, bound), lr_multiplier=TUNED.ramp_lr_multiplier
+        )
         slope: Declared = {"slope": vectors} if self.version == "B" else {}
         return {"weight": weight, "bias": vectors, **slope}
+
+    def ramp_means(self) -> np.ndarray:
+        """The mean of each ramp if the bins hold equal counts, as (n_features, n_bins, 1)."""
+        shares = (np.arange(self.n_bins) + 0.5) / count_bins(self.bin_edges)[:, None]
+        return np.maximum(1 - shares, 0).astype(np.float32)[..., None]
 
     def output_gains(self) -> dict[str, float]:
         return dict.fromkeys(self.weights(), 2) if self.activation in ("identity", "relu") else {}
@@ -174,6 +190,14 @@ class Piecewise(NumericalLayer):
             "last_bin": count_bins(self.bin_edges) - 1,
             "first_row": np.arange(self.n_features, dtype=np.int64) * self.n_bins,
         }
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        is_plain = self.activation == "identity" and self.version == "B"
+        if not (ops.builds_ramps and is_plain and self.n_bins <= _MAX_BUILT_RAMPS):
+            return super().bind(ops, weights)
+        rows: list[Array] = [weights[name][:, None, :] for name in ("bias", "unknown", "slope")]
+        rows.insert(0, weights["weight"])
+        return partial(ops.ramp_product, ops.concat(rows, 1))
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         # A bin's right edge is reached by the running sum, so the fraction counts back from it.

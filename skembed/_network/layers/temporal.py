@@ -20,6 +20,7 @@ class Temporal(Layer):
     n_waves: int
     d_embedding: int
     trend: bool = field()
+    is_separable = True
 
     def weights(self) -> Declared:
         fan = max(self.n_waves, 1)

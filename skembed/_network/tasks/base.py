@@ -50,6 +50,10 @@ class Task:
     def check(self, data: Source) -> None:
         """Refuse targets that the loss cannot take."""
 
+    def for_table(self, rows: Source) -> Self:
+        """The task with whatever must be the same in all folds, found from all ``rows``."""
+        return self
+
     def continues(self, other: "Task") -> bool:
         """Whether an output layer that was trained for the ``other`` task suits this one."""
         return False
@@ -66,7 +70,7 @@ class Task:
 @stored_as("reconstruction")
 @dataclass(frozen=True)
 class Reconstruction(Task):
-    """Hidden cells are predicted from the rest of their row."""
+    """Masked cells are predicted from the rest of their row."""
 
     loss_name = "reconstruction loss"
 

@@ -1,6 +1,7 @@
 """The losses of numerical targets, each on a scale of the target's own."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +11,10 @@ import numpy as np
 
 from ..._data.chunks import Chunk, Source
 from ..._data.encoded import Encoded
+from ..._data.outliers import TailCompression, find_outliers, fit_tail_compression
 from ..._data.target import REGRESSION, StandardScores, refuse_values, target_of
+from ..._table import Target
+from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .base import Supervised, Task, log_level
@@ -26,7 +30,11 @@ _MAX_LOG = 30.0
 @dataclass(frozen=True)
 class SquaredError(Supervised):
     coding: StandardScores = field(default_factory=lambda: StandardScores(np.empty(0), np.empty(0)))
+    # None if the target has no outliers.
+    tails: TailCompression | None = None
     name = REGRESSION
+    # Whether it predicts the mean, which outliers would move.
+    is_mean: ClassVar[bool] = True
     loss_name = "standardised squared error"
 
     @property
@@ -36,36 +44,77 @@ class SquaredError(Supervised):
     def continues(self, other: Task) -> bool:
         return type(other) is type(self) and other.n_outputs == self.n_outputs
 
+    def _outliers(self, rows: Source) -> tuple[np.ndarray, np.ndarray]:
+        """The targets and a mask of their outliers, which get a warning if the loss is for the
+        mean."""
+        targets = rows.reduce(lambda chunk: [target_of(chunk)], operator.add)
+        numbers = np.concatenate([target.numbers() for target in targets])
+        is_outlier = np.transpose([find_outliers(column) for column in numbers.T])
+        for j in np.flatnonzero(is_outlier.any(axis=0))[:1] if self.is_mean else ():
+            far, others = numbers[is_outlier[:, j], j], numbers[~is_outlier[:, j], j]
+            warn(
+                f"The target {targets[0].names[j]!r} has {len(far)} outlier(s), such as "
+                f"{far[0]:.10g}, where all other rows lie between {others.min():.4g} and "
+                f"{others.max():.4g}. If they are mistakes, correct or drop those rows, or use "
+                "loss='absolute_error'. If not, consider a logarithm of the target, since "
+                "predictions near them may be far off."
+            )
+        return numbers, is_outlier
+
+    def for_table(self, rows: Source) -> Self:
+        numbers, is_outlier = self._outliers(rows)
+        return (
+            replace(self, tails=fit_tail_compression(numbers, is_outlier))
+            if is_outlier.any()
+            else self
+        )
+
+    def _compressed(self, target: Target) -> Target:
+        if self.tails is None or len(target.names) != len(self.tails.unit):
+            return target
+        return replace(target, values=self.tails.compress(target.numbers()))
+
+    def _decode(self, ops: Ops[Array], scores: Array) -> Array:
+        values = self.coding.decode(ops, scores)
+        return values if self.tails is None else self.tails.expand(ops, values)
+
     def fitted_on(self, training: Source) -> Self:
-        return replace(self, coding=StandardScores.fit(training))
+        return replace(self, coding=StandardScores.fit(training, self._compressed))
 
     def encode(self, chunk: Chunk) -> np.ndarray:
-        return self.coding.encode(target_of(chunk)).clip(-1e15, 1e15).astype(np.float32)
+        return (
+            self.coding.encode(self._compressed(target_of(chunk)))
+            .clip(-1e15, 1e15)
+            .astype(np.float32)
+        )
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
-        return self.coding.encode(target_of(chunk))
+        return self.coding.encode(self._compressed(target_of(chunk)))
 
     def level_zeros(self) -> list[float]:
-        return (-self.coding.mean / self.coding.scale).tolist()
+        zeros = np.zeros(len(self.coding.mean))
+        zeros = zeros if self.tails is None else self.tails.compress(zeros)
+        return ((zeros - self.coding.mean) / self.coding.scale).tolist()
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return (outputs - target).square().mean(dim=(0, 2))
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
-        return self.coding.decode(ops, ops.cast(ops.xp.mean(outputs, axis=0), np.float64))
+        return self._decode(ops, ops.cast(ops.xp.mean(outputs, axis=0), np.float64))
 
 
 @stored_as("absolute_error")
 @dataclass(frozen=True)
 class AbsoluteError(SquaredError):
     loss_name = "scaled absolute error"
+    is_mean = False
 
     def fitted_on(self, training: Source) -> Self:
         """Scale the target by its mean absolute deviation, which a long tail does not inflate."""
-        usual = StandardScores.fit(training)
+        usual = StandardScores.fit(training, self._compressed)
 
         def summarise(chunk: Chunk) -> np.ndarray:
-            sizes = np.abs(usual.encode(target_of(chunk)))
+            sizes = np.abs(usual.encode(self._compressed(target_of(chunk))))
             return np.stack([sizes, np.ones_like(sizes)]).sum(axis=1)
 
         total, count = training.reduce(summarise, lambda a, b: a + b)
@@ -156,7 +205,7 @@ class Pinball(AbsoluteError):
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
         joint, unit = self._rising_outputs(ops, outputs)
         shifted = joint if self.shifts is None else joint + unit * ops.constant(self.shifts)
-        predictions = self.coding.decode(ops, shifted)
+        predictions = self._decode(ops, shifted)
         if not self._rising[1:]:
             return predictions
         ranks = np.searchsorted(self._rising, self.quantile).astype(np.int64)
@@ -180,6 +229,11 @@ class Poisson(SquaredError):
             why = "loss='gamma' needs y > 0. Correct or drop that row; 'poisson' takes zeros."
         if not refuse_values(data, np.less if self.takes_zeros else np.less_equal, why):
             raise ValueError("loss='poisson' needs some y > 0, but a target is 0 in every row.")
+
+    def for_table(self, rows: Source) -> Self:
+        """Warn of outliers. The outputs are logarithms already, so nothing is compressed."""
+        self._outliers(rows)
+        return self
 
     def fitted_on(self, training: Source) -> Self:
         mean = StandardScores.fit(training).mean

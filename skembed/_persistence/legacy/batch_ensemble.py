@@ -1,11 +1,11 @@
 """The MLP backbone of format 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..._network.layers.backbones import Backbone, Shapes, join
+from ..._network.layers.backbones import FoldByFold, Shapes, join
 from ..._network.layers.base import (
     Declared,
     DropoutSite,
@@ -21,13 +21,13 @@ from ..._utils.records import stored_as
 
 @stored_as("batch_ensemble")
 @dataclass(frozen=True)
-class BatchEnsemble(Backbone):
+class BatchEnsemble(FoldByFold):
     """MLPs that share their matrices. Each member rescales the matrices' rows and columns."""
 
     n_layers: int
     d_hidden: int
     dropout: float
-    n_members: int
+    n_members: int = field()
 
     def d_output(self, shapes: Shapes) -> int:
         return self.d_hidden
@@ -57,7 +57,7 @@ class BatchEnsemble(Backbone):
             )
         return declared | {"dropout": DropoutSite()}
 
-    def bind(
+    def bind_fold(
         self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
     ) -> Callable[[list[Array]], Array]:
         # Scaling the weights is cheaper than scaling a batch before and after.

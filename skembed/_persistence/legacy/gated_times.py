@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._network.embedding import Branch, Embedding
 from ..._network.groups.times import Times, temporal_branches
-from ..._network.layers.backbones import Backbone, Shapes
+from ..._network.layers.backbones import Backbone, FoldByFold, Shapes
 from ..._network.layers.base import Declared, DropoutSite, Weight, Weights, filled, prefixed
 from ..._network.layers.temporal import Temporal
 from ..._utils.ops import Array, Ops
@@ -56,16 +56,16 @@ class TrendGate:
 
 
 @dataclass(frozen=True)
-class GatedBackbone(Backbone):
+class GatedBackbone(FoldByFold):
     """A backbone with a ``TrendGate`` on some of its parts."""
 
-    inner: Backbone
+    inner: FoldByFold
     # By the index of their part.
     gates: dict[int, TrendGate]
 
     @property
-    def n_members(self) -> int:
-        return getattr(self.inner, "n_members", 1)
+    def n_members(self) -> int:  # type: ignore[override]
+        return self.inner.n_members
 
     def d_output(self, shapes: Shapes) -> int:
         return self.inner.d_output(shapes)
@@ -82,10 +82,10 @@ class GatedBackbone(Backbone):
             declared |= prefixed(f"gates.{i}", gate.weights(self.d_output(shapes)))
         return declared
 
-    def bind(
+    def bind_fold(
         self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes
     ) -> Callable[[list[Array]], Array]:
-        inner = self.inner.bind(ops, weights, shapes)
+        inner = self.inner.bind_fold(ops, weights, shapes)
 
         def forward(parts: list[Array]) -> Array:
             masked = list(parts)
@@ -120,4 +120,8 @@ class GatedTimes(Times):
             for j, fourier, d in zip(self.positions, self.fouriers, self.d_embeddings, strict=True)
             if fourier.trend
         }
-        return GatedBackbone(backbone, gates) if gates and backbone.is_nonlinear else backbone
+        return (
+            GatedBackbone(backbone, gates)
+            if gates and isinstance(backbone, FoldByFold)
+            else backbone
+        )

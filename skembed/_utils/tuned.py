@@ -1,0 +1,64 @@
+"""The defaults that were tuned on benchmark tables, in one place.
+
+Those that are parameters of the estimators (``learning_rate``, ``weight_decay``, ``dropout`` and
+``token_dropout``) are in their signatures.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuned:
+    # ---- Folds
+    n_folds: int = 5
+    # n_folds="auto" trains a single network on more rows than this.
+    max_folded_rows: int = 1_000_000
+
+    # ---- The network. A predictor trains it at half of these widths.
+    n_bins: int = 48
+    d_hidden: int = 256
+    # The folds are an ensemble already, so only a single network gets more than one member.
+    n_members: int = 4
+
+    # ---- The optimisers
+    # Muon's learning rate and weight decay, as multiples of the estimator's.
+    muon_lr_multiplier: float = 10 / 3
+    muon_decay_multiplier: float = 2 / 3
+    muon_momentum: float = 0.9
+    # Each step maps a singular value s to a s + b s³ + c s⁵. These two minimise the greatest
+    # distance from 1 for s between 0.03 and 1.02. Further steps cost more than they gained.
+    newton_schulz: tuple[tuple[float, float, float], ...] = (
+        (7.2374, -19.6197, 13.7869),
+        (2.9143, -2.1424, 0.4568),
+    )
+    # The ramps' weights are summed, so at the full rate the embedding would move too fast.
+    ramp_lr_multiplier: float = 0.2
+    # The cosines of a periodic embedding all start near 1, so their weights' steps add up.
+    periodic_lr_multiplier: float = 0.05
+    # At the full rate, a few labelled rows soon erase what was learned without a target.
+    fine_tuning_lr_multiplier: float = 1 / 3
+    # The skip takes many inputs straight to the outputs, where their steps add up.
+    skip_lr_multiplier: float = 0.5
+    # The output layer starts at this share of its usual size.
+    head_start: float = 0.1
+    # The running average of the weights spans about this many epochs, within these steps.
+    averaged_epochs: float = 4
+    averaged_steps: tuple[int, int] = (33, 2000)
+
+    # ---- The "auto" schedule
+    batches_per_epoch: int = 8
+    batch_size: tuple[int, int] = (16, 256)
+    # On a table that would take more batches than this, they grow again, up to this many rows.
+    max_batches_per_epoch: int = 128
+    largest_batch: int = 1024
+    max_epochs: tuple[int, int] = (8, 120)
+    # Within those epochs, the network sees about this many rows at most.
+    row_budget: int = 1_400_000
+    patience: tuple[int, int] = (4, 20)
+    # Within that, training stops after this many rows without progress.
+    idle_rows: int = 40_000
+    # Around a level in time the loss often rests for a while, until the seasons are learned.
+    level_patience_multiplier: int = 2
+
+
+TUNED = Tuned()
