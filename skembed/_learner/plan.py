@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from .._data.dataset import Dataset, Folds, Split
 from .._data.holdout import Holdout
 from .._data.memory import LoadedData
+from .._data.target import REGRESSION
 from .._ensemble.model import FittedModel
 from .._ensemble.spec import ModelSpec
 from .._network.layers.backbones import BACKBONES, SharedMLP
@@ -107,14 +108,16 @@ def _count_threads(n_jobs: int | None) -> int | None:
 def sized_for(estimator: BaseEstimator, spec: ModelSpec, plan: FitPlan) -> ModelSpec:
     """The spec with the backbone that suits the plan's folds.
 
-    A predictor's MLP is also narrowed, and gets a linear skip from its inputs to the outputs.
+    A predictor's MLP is also narrowed. A regressor's gets a linear skip from inputs to outputs.
     """
     backbone = built_from(resolve_backbone(estimator.backbone, len(plan.folds.splits)), BACKBONES)
     spec = replace(spec, backbone=backbone)
     if not hasattr(estimator, "predict") or not isinstance(backbone, SharedMLP):
         return spec
     halved = unset_widths(estimator.embedding_config, estimator.backbone)
-    return replace(spec, halved=halved, has_skip=True).resized(halved, 0.5)
+    # Classifiers overfit sooner with the skip, and did better without it.
+    has_skip = spec.task.name == REGRESSION
+    return replace(spec, halved=halved, has_skip=has_skip).resized(halved, 0.5)
 
 
 def _unless_auto(value: int | str, automatic: float) -> int:
