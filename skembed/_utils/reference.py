@@ -34,7 +34,7 @@ _SHARED = {
         Stop after this many epochs without a better validation loss. ``"auto"`` is 4, or up to 20
         on small tables, and twice that with a date.
     batch_size : int or "auto", default="auto"
-        Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 1,024
+        Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 512
         on large tables.
     learning_rate : float, default=0.006
         AdamW's step size. That of Muon, which trains an MLP's hidden matrices, follows it.

@@ -50,7 +50,7 @@ class Tuned:
     batch_size: tuple[int, int] = (16, 256)
     # On a table that would take more batches than this, they grow again, up to this many rows.
     max_batches_per_epoch: int = 128
-    largest_batch: int = 1024
+    largest_batch: int = 512
     max_epochs: tuple[int, int] = (8, 120)
     # Within those epochs, the network sees about this many rows at most.
     row_budget: int = 1_400_000

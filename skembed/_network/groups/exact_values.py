@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._data.chunks import Chunk
+from ..._data.chunks import ChunkList
 from ..._data.copies import row_hashes
-from ..._data.dataset import Dataset
+from ..._data.dataset import Dataset, sampled_numbers
 from ..._table import TIME
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
@@ -103,19 +103,30 @@ def find_exact_values(
     if task.n_outputs > _MAX_OUTPUTS:
         return []
 
-    def sample(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        some = chunk.rows(np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE))
-        # A row's copies would make each of its values look special.
-        some = some.rows(np.sort(np.unique(row_hashes(some, True), return_index=True)[1]))
-        numbers = schema.view(some.table).numbers(positions)
-        return numbers, task.level_values(some), some.is_training(len(n_bins))
+    chunks = rows.gather(
+        lambda chunk: chunk.rows(
+            np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE)
+        )
+    )
 
-    numbers, target, is_training = map(np.concatenate, zip(*rows.gather(sample), strict=True))
+    def read(j: int) -> np.ndarray:
+        return sampled_numbers(ChunkList(chunks), schema, [j])[:, 0]
+
+    def has_recurring_values(j: int) -> bool:
+        counts = np.unique(read(j), return_counts=True)[1]
+        return bool(np.count_nonzero(counts >= _MIN_COUNT) >= _MIN_VALUES)
+
+    candidates = [i for i, j in enumerate(positions) if has_recurring_values(j)]
+    if not candidates:
+        return []
+    # A row's copies would make each of its values look special.
+    chunks = [c.rows(np.sort(np.unique(row_hashes(c, True), return_index=True)[1])) for c in chunks]
+    target = np.concatenate([task.level_values(chunk) for chunk in chunks])
+    is_training = np.concatenate([chunk.is_training(len(n_bins)) for chunk in chunks])
     found = {}
-    for i, column in enumerate(numbers.T):
-        values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        if np.count_nonzero(counts >= _MIN_COUNT) < _MIN_VALUES:
-            continue
+    for i in candidates:
+        column = read(positions[i])
+        values, codes = np.unique(column, return_inverse=True)
         kept = is_training & ~np.isnan(column)[:, None]
         each = [
             _rough_values(values, codes[own], target[own], 2 * bins[i])
