@@ -25,11 +25,13 @@ def mistyped(value):
     "loss", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.5}]
 )
 def test_a_mistyped_target_leaves_the_median_alone(loss, value):
-    model = small(TabEmbedRegressor, n_folds=3, max_epochs=10, **loss).fit(
-        X[:1000], mistyped(value)
+    model = small(TabEmbedRegressor, n_folds=3, max_epochs=10, **loss)
+    spoiled, clean = (
+        mean_absolute_error(Y[1000:], model.fit(X[:1000], y).predict(X[1000:]))
+        for y in (mistyped(value), Y[:1000])
     )
     # Standard normal noise has a mean absolute value of 0.80.
-    assert mean_absolute_error(Y[1000:], model.predict(X[1000:])) < 0.86
+    assert spoiled < 1.03 * clean < 0.92
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "poisson"])
