@@ -97,9 +97,13 @@ class FoldByFold(Backbone):
             {weights.prefix + name: weights[name][k, ...] for name in names} for k in range(n_folds)
         )
         folds = [self.bind_fold(ops, Weights(arrays, weights.prefix), shapes) for arrays in own]
-        return lambda joined: ops.stack(
-            [fold(split(ops, joined[k, ...], shapes)) for k, fold in enumerate(folds)]
-        )
+
+        def forward(joined: Array) -> Array:
+            each = [fold(split(ops, joined[k, ...], shapes)) for k, fold in enumerate(folds)]
+            # An exported graph has lost track of these sizes.
+            return ops.reshape(ops.stack(each), n_folds, self.n_members, -1, self.d_output(shapes))
+
+        return forward
 
 
 @stored_as("no_backbone")
