@@ -50,6 +50,7 @@ def frame(client):
     return dd.from_map(lambda a, b: FRAME[a:b], cuts[:-1], cuts[1:], meta=FRAME[:0])
 
 
+@pytest.mark.slow
 def test_tokens_equal_the_in_memory_fit(frame):
     streamed = skembed.dask.fit(FeatureVocabulary(min_frequency=5), frame[MIXED])
     expected = FeatureVocabulary(min_frequency=5).fit(X)
@@ -80,6 +81,7 @@ def test_tree_bins(frame):
     assert binner.bin_edges_[0][1] == pytest.approx(71, abs=0.1)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_outputs_are_lazy_and_match_the_estimators_own(name, frame):
     columns = ESTIMATORS[name][1]
@@ -133,6 +135,7 @@ def test_misaligned_targets_are_refused(frame):
         skembed.dask.fit(small(), frame[MIXED], frame[frame["age"] > 30]["y"])
 
 
+@pytest.mark.slow
 def test_grid_search_on_the_cluster(client):
     search = GridSearchCV(
         small(TabEmbedRegressor), {"embedding_config": ["linear", "piecewise"]}, cv=2

@@ -88,6 +88,7 @@ def test_x_and_y_stay_paired_after_a_shuffle():
     assert model.score(X[["age"]], X["age"] > 50) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_rows_sorted_by_class_are_mixed(streamed, seed):
     ordered = dd.from_pandas(FRAME.sort_values("y", ignore_index=True), npartitions=4)

@@ -128,6 +128,7 @@ def test_three_back_ends_agree(name, tables, data):
         assert_same(estimator.module_(*estimator.to_tensors(new)).detach(), columns, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PREPROCESSORS)
 @settings(max_examples=4, phases=[Phase.generate])
 @given(data=st.data())
@@ -244,6 +245,7 @@ def test_other_losses_and_every_fold_are_exported(loss):
     assert_exports(fit(model, X[["city", "age"]], y), X[["city", "age"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["mlp", "transformer"])
 def test_folds_share_one_graph_which_takes_no_rows_too(backbone):
     X, y = mixed_table()

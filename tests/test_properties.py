@@ -36,6 +36,7 @@ def tables(draw, name):
     return pd.DataFrame(columns)
 
 
+@pytest.mark.slow
 @every_estimator
 @settings(max_examples=20)
 @given(data=st.data())

@@ -11,6 +11,7 @@ from helpers import every_estimator, fit, fitted, make, output, run_python, tabl
 from skembed import TabEmbedRegressor
 
 
+@pytest.mark.slow
 @every_estimator
 def test_threads_get_the_old_model_or_the_new_one_during_a_refit(name):
     tables = [table_for(name, 60, seed) for seed in (0, 1)]

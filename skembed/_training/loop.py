@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._ensemble.model import History, best_epoch
-from .._utils.messages import warn
+from .._utils.messages import warn_unconverged
 from .rows import FitRows
 from .schedule import Schedule
 from .trainer import Trainer
@@ -82,9 +81,8 @@ def run_epochs(
             if n_idle >= schedule.patience or timer.is_up:
                 break
     if timer.is_late and (n_steps := trainer.optimiser.n_steps) <= _MIN_STEPS:
-        warn(
+        warn_unconverged(
             f"time_limit left time for only {n_steps} training steps, which are always taken, so "
-            "the fit may end late and learn little. Raise time_limit, or fit on fewer rows.",
-            ConvergenceWarning,
+            "the fit may end late and learn little. Raise time_limit, or fit on fewer rows."
         )
     return best, history

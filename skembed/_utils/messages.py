@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
+from sklearn.exceptions import ConvergenceWarning
+
 _LIBRARIES = ("skembed", "sklearn", "joblib", "contextlib", "dask", "functools")
 _IS_QUIET = ContextVar("is_quiet", default=False)
 
@@ -47,3 +49,7 @@ def warn(message: str, category: type[Warning] = InputWarning) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unconverged(message: str) -> None:
+    warn(message, ConvergenceWarning)

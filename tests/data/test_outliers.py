@@ -20,6 +20,7 @@ def mistyped(value):
     return np.r_[value, Y[1:1000]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [99_999_999, -1e300])
 @pytest.mark.parametrize(
     "loss", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.5}]

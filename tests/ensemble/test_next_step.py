@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import small
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine, make_friedman1
@@ -34,6 +35,7 @@ def test_exact_values_of_a_spiky_number_are_learned():
     assert error(small(TabEmbedRegressor, config, max_epochs=8), amounts[rows, None], y, 3000) < 0.3
 
 
+@pytest.mark.slow
 def test_trained_columns_do_not_lose_to_plain_ramps():
     X, y = make_friedman1(1300, noise=0.5, random_state=0)
     trained, plain = (

@@ -20,6 +20,7 @@ def export(module, example):
     return torch.export.export(module, example, dynamic_shapes=shapes, strict=False).module()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:FutureWarning")
 @pytest.mark.parametrize("capture", [trace, export])

@@ -25,6 +25,7 @@ def best_loss(estimator):
     return min(epoch["validation_loss"] for epoch in estimator.history_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPES)
 def test_every_type_learns(name):
     config = {"embedding_type": name, "base": 10}
@@ -32,6 +33,7 @@ def test_every_type_learns(name):
     assert model.fit(X, Y).score(X_NEW, Y_NEW) > (0.8 if name == "piecewise" else 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["linear", "mlp", "transformer", MLPBackbone(n_members=1)])
 def test_every_backbone_learns(backbone):
     assert small(TabEmbedRegressor, backbone=backbone, **BRISK).fit(X, Y).score(X_NEW, Y_NEW) > 0.8
@@ -182,6 +184,7 @@ def test_fine_tuning_keeps_categories_that_it_does_not_meet():
     assert_same(*(pipe.category_embeddings("city").loc["Lima"] for pipe in (source, tuned)))
 
 
+@pytest.mark.slow
 def test_auto_holds_out_whole_days():
     days = np.arange(2000) // 10
     luck = np.random.default_rng(0).normal(size=200)[days]
