@@ -59,7 +59,8 @@ _SHARED = {
         Show a progress bar, with the training and validation loss.
     time_limit : float, optional
         The seconds that ``fit`` may take, after which it returns its best model so far.
-        Preprocessing and 50 steps always finish, with a ``ConvergenceWarning`` if they are late.
+        Preprocessing and 50 steps always finish, with a ``ConvergenceWarning`` if time allows
+        no more.
     """,
     "predicting": """
     n_folds : int or "auto", default="auto"
