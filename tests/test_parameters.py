@@ -56,7 +56,8 @@ TRAINING = COLUMNS | {
     "validation": ["last"],
     "validation_fraction": [0.3],
     "token_dropout": [0.3],
-    "time_limit": [1e-9, {"batch_size": 4}],
+    # Enough steps that the limit cuts whole epochs, whichever epoch turns out best.
+    "time_limit": [1e-9, {"batch_size": 4, "max_epochs": 4, "patience": 4}],
     "pretrained": [FrozenEstimator(small(random_state=5, categorical=["text"]).fit(X))],
     "random_state": [1],
     "output": ["row"],
