@@ -111,6 +111,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         random_state: RandomState | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        series: ColumnList | str | None = "auto",
     ) -> None:
         super().__init__(
             embedding_config,
@@ -136,6 +137,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             random_state=random_state,
             verbose=verbose,
             time_limit=time_limit,
+            series=series,
         )
         self.output = output
         self.task = task

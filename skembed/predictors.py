@@ -68,6 +68,7 @@ class _Predictor(Learner):
         random_state: RandomState | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        series: ColumnList | str | None = "auto",
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -96,6 +97,7 @@ class _Predictor(Learner):
             random_state=random_state,
             verbose=verbose,
             time_limit=time_limit,
+            series=series,
         )
         self.n_folds = n_folds
         self.n_jobs = n_jobs
@@ -194,6 +196,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         random_state: RandomState | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        series: ColumnList | str | None = "auto",
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -224,6 +227,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
             random_state=random_state,
             verbose=verbose,
             time_limit=time_limit,
+            series=series,
             n_folds=n_folds,
             n_jobs=n_jobs,
             scoring=scoring,
@@ -318,6 +322,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
         random_state: RandomState | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        series: ColumnList | str | None = "auto",
         n_folds: int | str = "auto",
         n_jobs: int | None = None,
         scoring: Scoring = "loss",
@@ -347,6 +352,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
             random_state=random_state,
             verbose=verbose,
             time_limit=time_limit,
+            series=series,
             n_folds=n_folds,
             n_jobs=n_jobs,
             scoring=scoring,

@@ -68,10 +68,13 @@ class Folds(NamedTuple):
     splits: list[Split]
     # How the validation rows were chosen, in the words of ``settings_``.
     method: str | None
+    # The rows that the final level is fitted on: all but those that the user chose for validation.
+    learnable: Dataset
 
     @classmethod
-    def single(cls, split: Split, method: str) -> Self:
-        return cls(split.training, [split], None if split.validation is None else method)
+    def single(cls, split: Split, method: str, learnable: Dataset | None = None) -> Self:
+        named = None if split.validation is None else method
+        return cls(split.training, [split], named, learnable or split.training)
 
 
 def sampled_numbers(data: Sampled, schema: Schema, positions: Sequence[int]) -> np.ndarray:

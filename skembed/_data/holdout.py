@@ -44,8 +44,8 @@ class Holdout:
     n_folds: int = 1
     # Whether any column is numerical.
     has_numbers: bool = True
-    # Numbers each row's block of time, if whole blocks are held out. Rows that are close in time
-    # share conditions, so a random share of them would reward memorising particular days.
+    # Numbers each row's block of time, with NaN for a row that is held out by itself. Rows that are
+    # hours apart share conditions, so random rows alone would reward memorising particular days.
     time_blocks: Callable[[Chunk], np.ndarray] | None = None
 
     def split_by_splitter(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
@@ -87,13 +87,14 @@ class Holdout:
         return folds or [np.zeros(n_rows, bool)], self.method(chunk.groups is not None)
 
     def _units(self, chunk: Chunk) -> np.ndarray:
-        """Number the sets of rows that stay together, from 0. Rows that must train get -1."""
+        """Number the sets of rows that stay together, from 0."""
         if chunk.groups is not None:
             return _numbered(pd.factorize(chunk.groups)[0], pd.isna(chunk.groups))
+        copies = pd.factorize(row_hashes(chunk, self.has_numbers))[0]
         if self.time_blocks is None:
-            return pd.factorize(row_hashes(chunk, self.has_numbers))[0]
-        time_blocks = self.time_blocks(chunk)
-        return np.where(time_blocks == np.inf, -1, _numbered(time_blocks, np.isnan(time_blocks)))
+            return copies
+        blocks = pd.factorize(self.time_blocks(chunk), sort=True)[0]
+        return np.where(blocks < 0, len(blocks) + copies, blocks)
 
     def holds(self, size: int, n_rows: int, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
         """A mask of the chunk's rows that are held out, if about ``size`` of the table's ``n_rows``
@@ -107,10 +108,10 @@ class Holdout:
         time_blocks = (
             self.time_blocks(chunk) if self.time_blocks else np.full(chunk.table.n_rows, np.nan)
         )
-        hashes, is_undated = pd.util.hash_array(time_blocks), np.isnan(time_blocks)
-        if is_undated.any():
-            hashes = np.where(is_undated, row_hashes(chunk, self.has_numbers, positions[0]), hashes)
-        return (mix(hashes, self.seed) / 2**64 < size / n_rows) & (time_blocks != np.inf)
+        hashes, is_alone = pd.util.hash_array(time_blocks), np.isnan(time_blocks)
+        if is_alone.any():
+            hashes = np.where(is_alone, row_hashes(chunk, self.has_numbers, positions[0]), hashes)
+        return np.asarray(mix(hashes, self.seed) / 2**64 < size / n_rows)
 
     def is_unbalanced(self, n_held: int, size: int) -> bool:
         """Whether time blocks are too few or uneven to hold out about ``size`` rows."""
@@ -139,14 +140,11 @@ def _assign_folds(
 
     Rows with the same number in ``units`` stay together. A single fold gets about ``size`` rows.
     """
-    is_free = units >= 0
-    if not is_free.any():
-        return []
-    codes = pd.factorize(units[is_free], sort=True)[0]
+    codes = pd.factorize(units, sort=True)[0]
     # A unit counts for its rarest class.
     rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
     strata = np.full(codes.max() + 1, len(rarity))
-    np.minimum.at(strata, codes, rarity[classes[is_free]])
+    np.minimum.at(strata, codes, rarity[classes])
     draws = rng.random(len(strata))
     if is_in_time:
         # So that no single period decides when to stop.
@@ -158,11 +156,10 @@ def _assign_folds(
     # Where there is room, the first fold gets a row of even the rarest class.
     offsets = rng.random(len(totals)) * (len(totals) > max(size / 4, 2))
     places = (before + offsets[strata] * sizes) / totals[strata]
-    folds = places >= size / is_free.sum() if n_folds == 1 else (places * n_folds).astype(np.intp)
+    folds = places >= size / len(units) if n_folds == 1 else (places * n_folds).astype(np.intp)
     if n_folds > 1 and len(np.unique(folds)) < n_folds:
         folds = np.arange(len(folds)) % n_folds
-    of_rows = np.full(len(units), -1)
-    of_rows[is_free] = folds[np.argsort(order)][codes]
+    of_rows = folds[np.argsort(order)][codes]
     masks = (_keep_classes(of_rows == fold, units, classes) for fold in range(n_folds))
     return [mask for mask in masks if mask.any()]
 

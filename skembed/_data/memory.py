@@ -59,9 +59,9 @@ class LoadedData:
             masks, method = holdout.held(self.chunk)
             splits = [_split(self.chunk, np.flatnonzero(~m), np.flatnonzero(m)) for m in masks]
             if len(splits) == 1:
-                return Folds.single(splits[0], method)
+                return Folds.single(splits[0], method, self)
             folds = np.where(np.any(masks, axis=0), np.argmax(masks, axis=0), -1)
-            return Folds(LoadedData(replace(self.chunk, folds=folds)), splits, method)
+            return Folds(LoadedData(replace(self.chunk, folds=folds)), splits, method, self)
         given = self.given or self.chunk
         training, validation = holdout.split_by_splitter(given)
         if given.weights is not None:

@@ -182,7 +182,7 @@ class Partitions:
             )
         size = min(holdout.size(self._length), SAMPLE_ROWS)
         if not size:
-            return Folds(self, [Split(self, None)], None)
+            return Folds(self, [Split(self, None)], None, self)
         if size < holdout.size(self._length):
             # So small a share would be only a few time blocks.
             holdout = replace(holdout, time_blocks=None)
@@ -195,7 +195,7 @@ class Partitions:
             return self.split(replace(holdout, time_blocks=None))
         has_both = training.n_rows and (n_held or size == SAMPLE_ROWS)
         split = Split(training, held) if has_both else Split(self, None)
-        return Folds.single(split, holdout.method())
+        return Folds.single(split, holdout.method(), self)
 
     def epochs(
         self,

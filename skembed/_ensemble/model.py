@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import islice
 from operator import add
-from typing import Generic, Literal
+from typing import Generic, Literal, Self
 
 import numpy as np
 
+from .._forecast.level import Level
 from .._network.encoder import Encoder, Encoding, chunk_width, merged
 from .._network.network import Network
 from .._network.readers import TableReader
@@ -87,6 +88,16 @@ class FittedModel:
     @property
     def supervised(self) -> Supervised:
         return self.folds[0].task
+
+    def with_level(self, level: Level) -> Self:
+        """The model with this level in every fold, in place of the one that each trained on."""
+
+        def refitted(fold: Fold) -> Fold:
+            spec = replace(fold.spec, level=level)
+            shown = spec.level_weights(fold.network) if self.history else {}
+            return replace(fold, spec=spec, weights=fold.weights | shown)
+
+        return replace(self, folds=tuple(map(refitted, self.folds)))
 
     def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
         if output == "row":

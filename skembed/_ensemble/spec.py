@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Self
 
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset, Folds
+from .._data.dataset import Folds
 from .._forecast.level import Level
 from .._network.embedding import Embedding
 from .._network.encoder import Encoding
@@ -17,9 +17,10 @@ from .._network.groups import Categories, ColumnGroup, Times
 from .._network.groups.base import FitContext
 from .._network.layers.backbones import Backbone, SharedMLP
 from .._network.network import Network
-from .._network.tasks.base import Supervised, Task
+from .._network.tasks.base import Task
 from .._table import Schema
 from .._utils.records import stored_as
+from ..preprocessing.temporal._harmonics import DAY
 from ..preprocessing.temporal._timeline import Timeline
 from ..preprocessing.vocabulary._counts import ColumnCounts
 
@@ -78,15 +79,11 @@ class ModelSpec:
         return replace(self, groups=tuple(groups), missing_shares=shares), start
 
     def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
-        """A spec for each fold, with all that is learned from the target before training."""
+        """A spec for each fold, whose groups have learned from that fold's training targets."""
+        for j, timeline in list(self.histories.items())[:1]:
+            context = replace(context, days=partial(_days, self.schema, j, timeline))
         by_group = [group.for_folds(context, folds) for group in self.groups]
-        specs = [
-            replace(self, groups=tuple(chain(*own))).with_target(split.training)
-            for split, *own in zip(folds.splits, *by_group, strict=True)
-        ]
-        # The folds train as one network, so they all have a level or none has.
-        has_levels = all(spec.level for spec in specs)
-        return specs if has_levels else [replace(spec, level=None) for spec in specs]
+        return [replace(self, groups=tuple(chain(*own))) for own in zip(*by_group, strict=True)]
 
     def resized(self, parts: Collection[str], factor: float) -> Self:
         """The spec with the width of its ``"embedding"`` or ``"backbone"`` times ``factor``."""
@@ -97,17 +94,6 @@ class ModelSpec:
             assert isinstance(backbone, SharedMLP)
             backbone = replace(backbone, d_hidden=int(backbone.d_hidden * factor))
         return replace(self, groups=groups, backbone=backbone)
-
-    def with_target(self, training: Dataset) -> Self:
-        """Fit the target's scale, and its level in time, on one fold's ``training`` rows."""
-        task, level = self.task.fitted_on(training.sampled()), None
-        if self.histories and isinstance(task, Supervised):
-            position, timeline = next(iter(self.histories.items()))
-            vocabulary = self.categories.vocabulary
-            level = Level.fit(
-                position, timeline, self.schema, vocabulary, self.active_groups, task, training
-            )
-        return replace(self, task=task, level=level)
 
     def level_weights(self, network: Network) -> dict[str, np.ndarray]:
         """The weight that puts the level into the first coordinates of its time column's vector."""
@@ -129,6 +115,10 @@ class ModelSpec:
             context += group.backbone_branches() if backbone.is_nonlinear else []
             backbone = group.wrap_backbone(backbone, embedding)
         return Network(embedding, Embedding(tuple(context)), backbone, n_outputs, self.has_skip)
+
+
+def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarray:
+    return np.floor(timeline.fourier.read(schema.view(chunk.table), j)[1] / DAY)
 
 
 def missing_shares(counts: list[ColumnCounts]) -> list[float]:

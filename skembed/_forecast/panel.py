@@ -1,20 +1,22 @@
 """A table as a panel: its rows placed among series, and among even cells of time."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset
+from .._network.groups.base import FitContext
 from .._network.readers import Reader, TableReader
-from .._table import CATEGORICAL, NUMERICAL, Schema
+from .._table import CATEGORICAL, NUMERICAL
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from ..preprocessing.temporal._timeline import Timeline
-from ..preprocessing.vocabulary._tokens import Vocabulary
-from .series import SeriesIndex, find_keys
+from ..preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary, counted
+from .series import SeriesIndex, propose_keys
 
-_MAX_CELLS, _MIN_CELLS = 256, 16
+_MIN_CELLS = 16
 # The most numbers in all curves together.
 _MAX_POINTS = 2**21
 _SAMPLE_CELLS = 2**22
@@ -28,11 +30,43 @@ class Grid:
     position: int
     timeline: Timeline
     # The positions of the categorical keys and of the numerical ones.
-    keys: tuple[tuple[int, ...], tuple[int, ...]]
-    vocabulary: Vocabulary | None
-    series: SeriesIndex | None
-    length: float
-    n_cells: int
+    keys: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    # It has every value of the categorical keys, however rare.
+    vocabulary: Vocabulary | None = None
+    series: SeriesIndex | None = None
+    # The seconds in a cell.
+    length: float = 1.0
+    n_cells: int = 1
+
+    @property
+    def key_positions(self) -> list[int]:
+        return sorted(self.keys[0] + self.keys[1])
+
+    @property
+    def n_series(self) -> int:
+        """It counts series 0, the pool, which also takes rows whose keys are new or missing."""
+        return len(self.series) if self.series else 1
+
+    @property
+    def periods(self) -> list[float]:
+        """The periods that the cells resolve, counted in cells."""
+        return [p / self.length for p in self.timeline.periods if p > 1.9 * self.length]
+
+    @property
+    def _last_middle(self) -> float:
+        timeline = self.timeline
+        return timeline.fourier.extent[1] - (self.length - timeline.resolution.seconds) / 2
+
+    @property
+    def middles(self) -> np.ndarray:
+        """The middle of each cell, in elapsed seconds."""
+        return self._last_middle - self.length * np.arange(self.n_cells)[::-1]
+
+    def with_cells(self, max_cells: int, n_outputs: int) -> Self:
+        timeline, room = self.timeline, _MAX_POINTS / self.n_series / n_outputs
+        length = timeline.cell_length(int(np.clip(room, _MIN_CELLS, max_cells)))
+        n_cells = int((timeline.span + timeline.resolution.seconds / 2) // length) + 1
+        return replace(self, length=length, n_cells=n_cells)
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         elapsed, wall = reader.seconds(self.position, self.timeline.fourier)
@@ -45,10 +79,14 @@ class Grid:
 
     def cells_of(self, ops: Ops[Array], elapsed: Array) -> Array:
         """Times counted in cells, from the first cell's middle to the last one's; NaN for a gap."""
-        last = (
-            self.timeline.fourier.extent[1] - (self.length - self.timeline.resolution.seconds) / 2
-        )
-        return ops.clip((elapsed - last) / self.length + (self.n_cells - 1), 0, self.n_cells - 1)
+        cells = (elapsed - self._last_middle) / self.length + (self.n_cells - 1)
+        return ops.clip(cells, 0, self.n_cells - 1)
+
+    def harmonics(self, columns: dict[str, np.ndarray]) -> np.ndarray:
+        """The sines and cosines of the rows' times."""
+        fourier = self.timeline.fourier
+        seconds = self.timeline.mask_and_round(NUMPY, columns["elapsed"], columns["wall"])
+        return fourier.features(NUMPY, *seconds, np.float32)[:, : fourier.n_waves]
 
     def place(self, ops: Ops[Array], columns: dict[str, Array]) -> tuple[Array, Array]:
         """Each row's series, and its time in cells."""
@@ -59,55 +97,68 @@ class Grid:
         return self.series.look_up(ops, columns["keys"]), cells
 
 
-def lay_grid(
-    position: int,
-    timeline: Timeline,
-    schema: Schema,
-    vocabulary: Vocabulary,
-    data: Dataset,
-    n_outputs: int,
+def _with_key_columns(
+    plain: Grid, context: FitContext, positions: Collection[int], earlier: Grid | None = None
 ) -> Grid:
-    """The grid along the time column at ``position``, with any keys that the rows show."""
-    categorical, numerical = schema.positions(CATEGORICAL), schema.positions(NUMERICAL)
-    plain = Grid(position, timeline, ((), ()), None, None, 1.0, 1)
-    every = replace(plain, keys=(categorical, numerical), vocabulary=vocabulary)
+    """A grid that reads these keys. The categories of an ``earlier`` grid come first."""
+    categorical, numerical = (
+        tuple(j for j in context.schema.positions(role) if j in positions)
+        for role in (CATEGORICAL, NUMERICAL)
+    )
 
-    def read(grid: Grid, chunk: Chunk) -> dict[str, np.ndarray]:
-        return grid.read(TableReader(schema.view(chunk.table)))
+    def tokens(j: int) -> ColumnTokens:
+        known = earlier.vocabulary.columns[j].categories if earlier and earlier.vocabulary else []
+        values = [*known, *context.counts[j]["values"]] if j in categorical else []
+        return ColumnTokens(*counted(values, [0] * len(values)), 0.0, has_value_token=False)
+
+    vocabulary = Vocabulary(tuple(map(tokens, range(len(context.schema))))) if categorical else None
+    return replace(plain, keys=(categorical, numerical), vocabulary=vocabulary)
+
+
+def with_series(
+    plain: Grid, context: FitContext, positions: Collection[int], earlier: Grid | None = None
+) -> Grid:
+    """A grid whose series are the combinations of these keys that occur, or that ``earlier``
+    has."""
+    if not positions:
+        return plain
+    keyed, schema = _with_key_columns(plain, context, positions, earlier), context.schema
+    seen = context.data.reduce(
+        lambda chunk: np.unique(keyed.read(TableReader(schema.view(chunk.table)))["keys"], axis=0),
+        lambda a, b: np.unique(np.concatenate([a, b]), axis=0),
+    )
+    if earlier is not None:
+        seen = np.concatenate([seen, renumbered_keys(earlier, keyed)])
+    # The first tokens are those of gaps.
+    has_gap = np.isnan(seen).any(axis=1) | (seen[:, : len(keyed.keys[0])] < len(schema)).any(axis=1)
+    return plain if has_gap.all() else replace(keyed, series=SeriesIndex.of(seen[~has_gap]))
+
+
+def renumbered_keys(earlier: Grid, later: Grid) -> np.ndarray:
+    """The keys of the ``earlier`` grid's series, as the ``later`` grid reads them."""
+    assert earlier.series is not None
+    keys, n = earlier.series.keys(), len(earlier.keys[0])
+    if earlier.vocabulary and later.vocabulary:
+        shifts = (later.vocabulary.offsets - earlier.vocabulary.offsets)[list(earlier.keys[0])]
+        keys[:, :n] += shifts * (keys[:, :n] >= len(later.vocabulary.columns))
+    return keys
+
+
+def proposed_keys(plain: Grid, context: FitContext) -> Sequence[tuple[int, ...]]:
+    """The sets of columns that make the table a panel, with one row for a series and a time."""
+    schema = context.schema
+    every = _with_key_columns(plain, context, range(len(schema)))
+    if not every.key_positions:
+        return []
 
     def sample(chunk: Chunk) -> np.ndarray:
-        rows = np.random.default_rng(0).permutation(chunk.table.n_rows)[
-            : _SAMPLE_CELLS // len(schema)
-        ]
-        columns = read(every, chunk.rows(rows))
-        elapsed, _ = timeline.mask_and_round(NUMPY, columns["elapsed"], columns["wall"])
+        rows = np.random.default_rng(0).permutation(chunk.table.n_rows)
+        table = schema.view(chunk.table.rows(rows[: _SAMPLE_CELLS // len(schema)]))
+        columns = every.read(TableReader(table))
+        elapsed, _ = plain.timeline.mask_and_round(NUMPY, columns["elapsed"], columns["wall"])
         return np.c_[elapsed, columns["keys"]][~np.isnan(elapsed)]
 
-    times, *values = np.concatenate(data.gather(sample)).T
-    candidates = {
-        j: v for j, v in zip(categorical + numerical, values, strict=True) if not (v % 1).any()
-    }
-    keys = find_keys(times, candidates, max(len(times), 1) / data.n_rows)
-    grid, n_series = plain, 1
-    if keys:
-        by_role = (
-            tuple(j for j in keys if j in categorical),
-            tuple(j for j in keys if j in numerical),
-        )
-        keyed = replace(
-            plain, keys=by_role, vocabulary=vocabulary.only(keys) if by_role[0] else None
-        )
-        seen = data.reduce(
-            lambda chunk: np.unique(np.nan_to_num(read(keyed, chunk)["keys"]), axis=0),
-            lambda a, b: np.unique(np.concatenate([a, b]), axis=0),
-        )
-        series = SeriesIndex.of(seen)
-        grid, n_series = replace(keyed, series=series), len(series)
-    length = timeline.cell_length(
-        int(np.clip(_MAX_POINTS / n_series / n_outputs, _MIN_CELLS, _MAX_CELLS))
-    )
-    return replace(
-        grid,
-        length=length,
-        n_cells=int((timeline.span + timeline.resolution.seconds / 2) // length) + 1,
-    )
+    times, *values = np.concatenate(context.data.gather(sample)).T
+    pairs = zip(every.keys[0] + every.keys[1], values, strict=True)
+    candidates = {j: column for j, column in pairs if not np.nan_to_num(column % 1).any()}
+    return propose_keys(times, candidates, max(len(times), 1) / context.data.n_rows)

@@ -11,7 +11,7 @@ from .._utils.records import stored_as
 
 _MAX_KEYS = 3
 _MAX_CANDIDATES = 10
-_MAX_SERIES = 50_000
+_MAX_PROPOSALS = 3
 # At a typical time, at least this share of the series has a row.
 _MIN_DENSITY = 0.25
 _MIN_EXPECTED_PAIRS = 5
@@ -22,10 +22,10 @@ def _n_pairs(codes: np.ndarray) -> float:
     return float(counts @ (counts - 1) / 2)
 
 
-def find_keys(
+def propose_keys(
     times: np.ndarray, candidates: dict[int, np.ndarray], share: float
-) -> tuple[int, ...]:
-    """The fewest candidates, by position, whose values hardly ever repeat at one time.
+) -> list[tuple[int, ...]]:
+    """Sets of the fewest candidates, by position, whose values hardly ever repeat at one time.
 
     The rows are a random ``share`` of the table. By chance, two rows at one time would be of one
     series as often as any two rows are.
@@ -33,8 +33,8 @@ def find_keys(
     moments = pd.factorize(times)[0]
     n_rows, n_together = len(times), _n_pairs(moments)
     if not n_together or not candidates:
-        return ()
-    most_series = min((1 + 2 * n_together / n_rows / share) / _MIN_DENSITY, _MAX_SERIES)
+        return []
+    most_series = (1 + 2 * n_together / n_rows / share) / _MIN_DENSITY
     codes = {j: pd.factorize(values, use_na_sentinel=False)[0] for j, values in candidates.items()}
     plausible = [j for j in codes if 1 <= codes[j].max() < most_series]
     plausible = sorted(plausible, key=lambda j: -codes[j].max())[:_MAX_CANDIDATES]
@@ -48,8 +48,8 @@ def find_keys(
             if is_testable and _n_pairs(series * n_rows + moments) < expected / 10:
                 found.append((series.max(), keys))
         if found:
-            return min(found)[1]
-    return ()
+            return [keys for _, keys in sorted(found)[:_MAX_PROPOSALS]]
+    return []
 
 
 @stored_as("series")
@@ -71,6 +71,11 @@ class SeriesIndex:
         ]
         codes = np.ravel_multi_index(digits, list(map(len, values)))
         return cls(values, np.unique(codes).astype(np.int64))
+
+    def keys(self) -> np.ndarray:
+        """The keys of series 1 and onwards, as ``of`` takes them."""
+        digits = np.unravel_index(self.codes, list(map(len, self.values)))
+        return np.transpose([rising[i] for rising, i in zip(self.values, digits, strict=True)])
 
     def __len__(self) -> int:
         return len(self.codes) + 1

@@ -38,12 +38,25 @@ _SPELL_COST = 2
 _SHORT_CELLS, _LONG_CELLS, _SEASON_CYCLES = 2, 10, 40
 # The sizes are chosen on this many series at most.
 _N_LONGEST = 8
+# Added before the logarithm, as a share of the series' mean, so that zeros do no harm.
+_FLOOR = 0.1
 
 
-class Smoothed(NamedTuple):
-    levels: np.ndarray
-    # Of the series that chose the sizes, less a constant.
-    log_likelihood: float
+class Smoothing(NamedTuple):
+    sizes: Sizes
+    # Whether the parts multiply, so that it is the logarithms that are smoothed.
+    is_multiplied: bool
+
+
+def _means(values: np.ndarray) -> np.ndarray:
+    counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
+    return np.asarray(np.nansum(values, axis=1, keepdims=True) / np.maximum(counts, 1))
+
+
+def _origin(values: np.ndarray, zero: float) -> np.ndarray:
+    """For each series, the point from which its logarithm is taken."""
+    sizes = _means(np.maximum(values - zero, 0))
+    return np.asarray(zero - _FLOOR * np.maximum(sizes, 1e-6 * sizes.mean() + 1e-300))
 
 
 class Smoother:
@@ -69,7 +82,7 @@ class Smoother:
         self._regressors = regressors / np.maximum(size, 1e-9)
 
     @staticmethod
-    def longest(values: np.ndarray) -> np.ndarray:
+    def _longest(values: np.ndarray) -> np.ndarray:
         """The series with the most values."""
         counts = (~np.isnan(values)).sum(axis=1)
         longest = np.argsort(-counts, kind="stable")[:_N_LONGEST]
@@ -94,8 +107,9 @@ class Smoother:
                 weights = cho_solve(factor, centred[series][:, cells].T, check_finite=False)
                 yield np.array(series), cells, weights.T, np.log(np.diag(factor[0])).sum()
 
-    def _best_sizes(self, centred: np.ndarray) -> tuple[Sizes, float]:
-        longest = self.longest(centred)
+    def _best_sizes(self, values: np.ndarray) -> tuple[Sizes, float]:
+        """The sizes, and their log likelihood on the longest series, less a constant."""
+        centred, longest = values - _means(values), self._longest(values)
 
         @cache
         def log_likelihood(sizes: Sizes) -> float:
@@ -128,15 +142,34 @@ class Smoother:
             best = max(best, climb(best._replace(walk=4, long_spells=0)), key=merit)
         return best, log_likelihood(best)
 
-    def smooth(self, values: np.ndarray) -> Smoothed:
-        """``values`` has a row for each series, with NaN in its empty cells."""
-        counts = (~np.isnan(values)).sum(axis=1, keepdims=True)
-        means = np.nansum(values, axis=1, keepdims=True) / np.maximum(counts, 1)
-        centred, levels = values - means, np.zeros(values.shape)
-        sizes, log_likelihood = self._best_sizes(centred)
+    def most_likely(self, values: np.ndarray, zero: float) -> Smoothing:
+        """``values`` has a row for each series, with NaN in its empty cells. Their parts can
+        multiply only if none lies below ``zero``."""
+        sizes, log_likelihood = self._best_sizes(values)
+        if np.nanmin(values) >= zero - 1e-9:
+            logs = np.log(np.maximum(values, zero) - _origin(values, zero))
+            log_sizes, of_logs = self._best_sizes(logs)
+            longest = logs[self._longest(values)]
+            jacobian = np.nansum(longest) - _means(longest).sum()
+            if of_logs - jacobian > log_likelihood:
+                return Smoothing(log_sizes, is_multiplied=True)
+        return Smoothing(sizes, is_multiplied=False)
+
+    def smooth(self, values: np.ndarray, zero: float, smoothing: Smoothing) -> np.ndarray:
+        """The level of each series, in the shape of ``values``."""
+        if not (smoothing.is_multiplied and np.isfinite(zero)):
+            return self._levels(values, smoothing.sizes)
+        origin = _origin(values, zero)
+        logs = np.log(np.maximum(values, zero) - origin)
+        return np.asarray(np.exp(self._levels(logs, smoothing.sizes)) + origin)
+
+    def _levels(self, values: np.ndarray, sizes: Sizes) -> np.ndarray:
+        means, levels = _means(values), np.zeros(values.shape)
         covariance = _VAGUE + sizes.walk * self._walk
-        for series, cells, weights, _ in self._solved(centred, np.arange(len(values)), sizes):
+        for series, cells, weights, _ in self._solved(
+            values - means, np.arange(len(values)), sizes
+        ):
             # Beyond its own first and last cells, a series holds its level.
             held = np.arange(values.shape[1]).clip(cells[0], cells[-1])
             levels[series] = weights @ covariance[cells][:, held]
-        return Smoothed(levels + means, log_likelihood)
+        return np.asarray(levels + means)

@@ -55,6 +55,7 @@ class Learner(TableEstimator[FittedModel]):
         "scaler": SCALER,
         **VOCABULARY_RULES,
         "text": _AUTO | rules.COLUMNS,
+        "series": _AUTO | rules.COLUMNS,
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),
         "batch_size": _AUTO | rules.integer(1),
@@ -105,6 +106,7 @@ class Learner(TableEstimator[FittedModel]):
         random_state: RandomState | None = None,
         verbose: bool = False,
         time_limit: float | None = None,
+        series: ColumnList | str | None = "auto",
     ) -> None:
         self.embedding_config = embedding_config
         self.backbone = backbone
@@ -129,6 +131,7 @@ class Learner(TableEstimator[FittedModel]):
         self.random_state = random_state
         self.verbose = verbose
         self.time_limit = time_limit
+        self.series = series
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with ``deep``, also those inside a config object or dict."""

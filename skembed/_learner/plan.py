@@ -50,7 +50,7 @@ class FitPlan:
     def settings(self, model: FittedModel) -> dict[str, object]:
         """The value of ``settings_``: the plan, and what the fit then chose from the rows."""
         schedule, level = self.schedule, model.spec.level
-        keys = sorted(j for by_role in level.grid.keys for j in by_role) if level else []
+        keys = level.grid.key_positions if level else []
         return {
             "n_folds": len(self.folds.splits),
             "validation": self.folds.method,
@@ -78,8 +78,6 @@ def plan_fit(estimator: BaseEstimator, spec: ModelSpec, data: Dataset, call: Fit
         estimator.max_epochs, np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     )
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
-    if has_target and spec.histories:
-        patience *= TUNED.level_patience_multiplier
     is_auto = call.given is None and estimator.validation == "auto"
     schedule = Schedule(
         max_epochs=max_epochs,

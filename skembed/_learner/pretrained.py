@@ -20,9 +20,10 @@ from ..config._resolve import resolve_backbone, resolve_embedding
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .plan import FitCall, plan_fit
+from .target import series_keys, with_target
 
 # What the pretrained preprocessors and weights have fixed already.
-_INHERITED = ["embedding_config", "backbone", "scaler", "text", *VOCABULARY_RULES]
+_INHERITED = ["embedding_config", "backbone", "scaler", "text", "series", *VOCABULARY_RULES]
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "embedding_config": resolve_embedding,
     "backbone": resolve_backbone,
@@ -101,14 +102,15 @@ def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit
     fold = source.full_width_fold if is_transformer else source.folds[0]
     schema = source.schema.named_like(Schema.of(data.header, None))
     spec = replace(fold.spec, schema=schema, task=task.fitted_on(data.sampled()), level=None)
-    predicts = all(hasattr(e, "predict") for e in (estimator, unwrap(estimator.pretrained)))
-    keeps_head = predicts and spec.task.continues(fold.spec.task)
+    was_transformer = hasattr(unwrap(estimator.pretrained), "transform")
+    continues = is_transformer == was_transformer and spec.task.continues(fold.spec.task)
+    keeps_head = continues and not is_transformer
     start = {k: v for k, v in fold.weights.items() if keeps_head or not k.startswith("head.")}
+    limits = {k: inherited(estimator, k) for k in ("min_frequency", "max_categories")}
+    vocabulary = copy.copy(spec.categories.preprocessor).set_params(**limits)
+    vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
+    context = FitContext(data, schema, vocabulary, counts, task, call.seed)
     if not is_untrained:
-        limits = {k: inherited(estimator, k) for k in ("min_frequency", "max_categories")}
-        vocabulary = copy.copy(spec.categories.preprocessor).set_params(**limits)
-        vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
-        context = FitContext(data, schema, vocabulary, counts, task, call.seed)
         spec, start = spec.extended(context, start)
     plan = plan_fit(estimator, spec, data, call)
     if keeps_head and is_untrained:
@@ -120,8 +122,11 @@ def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit
         rate = schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
         schedule = replace(schedule, learning_rate=rate)
     adapts_outputs = is_transformer and not is_untrained
-    specs = [spec.with_target(plan.folds.rows)]
+    keys = series_keys(inherited(estimator, "series"), spec)
+    earlier = replace(source, folds=source.folds[:1]) if continues else None
+    specs, levels = with_target([spec], keys, context, plan.folds, earlier)
     model = train_folds(specs, plan.folds, schedule, start, adapts_outputs=adapts_outputs)
+    model = model.with_level(levels.final) if levels else model
     if is_untrained:
         # The embeddings stay exactly as the source gave them.
         kept = model.folds[0].weights | {k: fold.weights[k] for k in ("row_centre", "row_scale")}

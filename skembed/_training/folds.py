@@ -69,7 +69,7 @@ def train_folds(
             trainer, rows, schedule, _scoring(trainer, specs, folds, schedule)
         )
 
-        trained = _folds_of(trainer, specs, weights, is_trained=bool(history), linear=linear)
+        trained = _folds_of(trainer, specs, weights, linear)
         model = FittedModel(trained, None, history)
         if linear:
             losses = sum(
@@ -126,14 +126,11 @@ def _folds_of(
     trainer: Trainer,
     specs: Sequence[ModelSpec],
     weights: FoldWeights,
-    *,
-    is_trained: bool,
     linear: Sequence[LinearFit] = (),
 ) -> tuple[Fold, ...]:
     folds = []
     for k, (spec, network) in enumerate(zip(specs, trainer.packed.networks, strict=True)):
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in weights[k].items()}
-        arrays |= spec.level_weights(network) if is_trained else {}
         folds.append(Fold.of(spec, network, arrays, linear[k].model if linear else None))
     return tuple(folds)
 
@@ -149,7 +146,7 @@ def _scoring(
     sizes = [sum(chunk.table.n_rows for chunk in chunks) for chunks in held]
 
     def score(weights: FoldWeights) -> float:
-        pairs = zip(scorers, _folds_of(trainer, specs, weights, is_trained=False), strict=True)
+        pairs = zip(scorers, _folds_of(trainer, specs, weights), strict=True)
         scores = np.array([scorer(FittedModel((fold,), None, [])) for scorer, fold in pairs])
         # A score such as the AUC is not defined on a fold that lacks a class.
         is_defined = ~np.isnan(scores)

@@ -21,9 +21,9 @@ _FEW_ROWS = 32
 
 
 class Ops(Generic[Array]):
-    """The array operations of one back end: an Array API namesmomentum, ``xp``, and further steps.
+    """The array operations of one back end: an Array API namespace, ``xp``, and further steps.
 
-    The methods here are written in that namesmomentum, and a back end may replace them with its own
+    The methods here are written in that namespace, and a back end may replace them with its own
     kernels. Code that is to be exported never asks for the number of rows: it reshapes with -1.
     """
 

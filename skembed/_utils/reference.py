@@ -32,7 +32,7 @@ _SHARED = {
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"
         Stop after this many epochs without a better validation loss. ``"auto"`` is 4, or up to 20
-        on small tables, and twice that with a date.
+        on small tables.
     batch_size : int or "auto", default="auto"
         Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 512
         on large tables.
@@ -61,6 +61,10 @@ _SHARED = {
         The seconds that ``fit`` may take, after which it returns its best model so far.
         Preprocessing and 50 steps always finish, with a ``ConvergenceWarning`` if time allows
         no more.
+    series : "auto", list or None, default="auto"
+        In a table with a date, the columns that tell its series apart, such as ``["shop"]``. Each
+        series gets its own level of the target. ``"auto"`` lets held-out rows choose the columns,
+        and None allows only one level for the whole table.
     """,
     "predicting": """
     n_folds : int or "auto", default="auto"

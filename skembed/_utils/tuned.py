@@ -33,6 +33,8 @@ class Tuned:
     )
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
     ramp_lr_multiplier: float = 0.2
+    # The curve of the date has four times as many ramps.
+    date_lr_multiplier: float = 0.05
     # The cosines of a periodic embedding all start near 1, so their weights' steps add up.
     periodic_lr_multiplier: float = 0.05
     # At the full rate, a few labelled rows soon erase what was learned without a target.
@@ -57,8 +59,6 @@ class Tuned:
     patience: tuple[int, int] = (4, 20)
     # Within that, training stops after this many rows without progress.
     idle_rows: int = 40_000
-    # Around a level in time the loss often rests for a while, until the seasons are learned.
-    level_patience_multiplier: int = 2
 
 
 TUNED = Tuned()

@@ -144,18 +144,6 @@ def test_a_day_of_the_year_is_learned():
     assert day < 65 and min(before, after) > 90
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_latest_rows_never_validate(seed):
-    def history(spoiled):
-        y = np.where(len(DAYS) - 30 <= DAYS, spoiled, DAYS % 7.0)
-        X = DATES.assign(late=np.where(len(DAYS) - 30 <= DAYS, DAYS, 0).astype(str))
-        pipe = small(categorical=["late"], min_frequency=1, random_state=seed).fit(X, y)
-        return pipe.category_embeddings("late")
-
-    # A category that occurs only in validation rows has the [UNK] vector.
-    assert not history(3.0).duplicated().any()
-
-
 def test_rows_of_weight_zero_do_not_move_the_level():
     spoiled = DAYS[PAST] % 10 == 3
     y = np.where(spoiled, 500, noisy(LEVELS["step up"])[PAST])

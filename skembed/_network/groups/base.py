@@ -49,6 +49,8 @@ class FitContext:
     text: Collection[int] | None = None
     # Ends the names of a group's branches and inputs, if there are several groups of its kind.
     suffix: str = ""
+    # Gives each row's day, or NaN if it has none. It is set once the time columns are fitted.
+    days: Callable[[Chunk], np.ndarray] = lambda chunk: np.full(chunk.table.n_rows, np.nan)
 
 
 class NamedPreprocessor(NamedTuple):
@@ -166,7 +168,7 @@ class ColumnGroup(ABC):
         """A function that numbers each row's block of time, if whole blocks should be held out."""
         return None
 
-    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    def regressors(self, reader: Reader[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
         """Vectors of about unit size, each with its column's position. Their effects on the target
         are kept out of its level in time."""
         return iter(())

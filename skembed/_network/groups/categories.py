@@ -39,7 +39,7 @@ _DEFAULT_WIDTH = 16
 _RARE_COUNT = 2
 # Reconstruction tells this many of a column's most frequent categories apart.
 _MAX_CLASSES = 32
-_N_REGRESSORS = 4
+_N_REGRESSORS = 8
 _D_BACKBONE_TEXT = 32
 
 
@@ -158,8 +158,9 @@ class Categories(ClaimingGroup):
             "n_categories": [len(self.vocabulary.columns[j].categories) for j in self.positions]
         }
 
-    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-        for j, tokens in zip(self.positions, inputs["tokens"].T, strict=True):
+    def regressors(self, reader: Reader[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        for j in self.positions:
+            tokens = reader.tokens([j], self.vocabulary)[:, 0]
             by_frequency = np.argsort(-self.vocabulary.columns[j].counts, kind="stable")
             for token in self.vocabulary.offsets[j] + by_frequency[:_N_REGRESSORS]:
                 yield j, tokens == token

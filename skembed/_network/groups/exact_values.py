@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from ..._data.chunks import ChunkList
 from ..._data.copies import row_hashes
 from ..._data.dataset import Dataset, sampled_numbers
-from ..._table import TIME
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from ...preprocessing.binning._bins import SUBSAMPLE
@@ -26,7 +26,7 @@ from .base import ColumnGroup, FitContext, LinearInput
 if TYPE_CHECKING:
     from torch import Tensor
 
-_D_EMBEDDING, _MAX_OUTPUTS = 8, 32
+_D_EMBEDDING, MAX_OUTPUTS = 8, 32
 _MIN_COUNT, _MIN_VALUES, _MAX_VALUES = 5, 10, 1000
 # The mean squared z-score of a value's target against its neighbours'. A smooth curve gives 1.
 _MIN_ROUGHNESS = 3
@@ -96,11 +96,10 @@ def find_exact_values(
     same shape, so every group has the same columns, though it may have no values for some.
     """
     schema = context.schema
-    # Beside a time column, an exact value such as a temperature mostly betrays its day.
-    if not isinstance(context.task, Supervised) or schema.positions(TIME):
+    if not isinstance(context.task, Supervised):
         return []
     task = context.task.fitted_on(rows.sampled())
-    if task.n_outputs > _MAX_OUTPUTS:
+    if task.n_outputs > MAX_OUTPUTS:
         return []
 
     chunks = rows.gather(
@@ -123,13 +122,16 @@ def find_exact_values(
     chunks = [c.rows(np.sort(np.unique(row_hashes(c, True), return_index=True)[1])) for c in chunks]
     target = np.concatenate([task.level_values(chunk) for chunk in chunks])
     is_training = np.concatenate([chunk.is_training(len(n_bins)) for chunk in chunks])
+    days = np.concatenate([context.days(chunk) for chunk in chunks])
     found = {}
     for i in candidates:
         column = read(positions[i])
         values, codes = np.unique(column, return_inverse=True)
-        kept = is_training & ~np.isnan(column)[:, None]
+        # A value counts once a day, or a day's temperature would stand for all that happened then.
+        is_repeat = pd.DataFrame({"value": codes, "day": days}).duplicated() & ~np.isnan(days)
+        kept = is_training & ~(np.isnan(column) | is_repeat.to_numpy())[:, None]
         each = [
-            _rough_values(values, codes[own], target[own], 2 * bins[i])
+            rough_values(values, codes[own], target[own], 2 * bins[i])
             for own, bins in zip(kept.T, n_bins, strict=True)
         ]
         if any(map(len, each)):
@@ -137,7 +139,7 @@ def find_exact_values(
     return [ExactValues(tuple(found), own, suffix) for own in zip(*found.values(), strict=True)]
 
 
-def _rough_values(
+def rough_values(
     values: np.ndarray, codes: np.ndarray, target: np.ndarray, n_resolved: int
 ) -> np.ndarray:
     """The recurring ``values`` of a column, if the target jumps between neighbours; else none.
@@ -159,5 +161,9 @@ def _rough_values(
     expected = np.maximum(variances * np.convolve(1 / n, [0.25, 1, 0.25], "valid"), 1e-300)
     if np.minimum(bends / expected, _MAX_SQUARED_SCORE).mean() < _MIN_ROUGHNESS:
         return values[:0]
+    return commonest_values(values, counts)
+
+
+def commonest_values(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
     return values[np.sort(commonest[counts[commonest] > 1])]

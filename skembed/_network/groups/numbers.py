@@ -253,10 +253,11 @@ class Numbers(ClaimingGroup):
     def describe(self) -> dict[str, list[int]]:
         return {} if self.bins is None else {"n_bins": self.bins.counts.tolist()}
 
-    def regressors(self, inputs: Mapping[str, np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    def regressors(self, reader: Reader[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        scaled = self.scaler.scale(NUMPY, self.read(reader)["prepared"]).astype(np.float64)
         for power in (1, 2):
-            for j, column in zip(self.positions, self._numbers(inputs).T, strict=True):
-                yield j, np.nan_to_num(column.astype(np.float64)).clip(-5, 5) ** power
+            for j, column in zip(self.positions, scaled.T, strict=True):
+                yield j, np.nan_to_num(column).clip(-5, 5) ** power
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         return self._named({"numbers": LinearInput(soft_clip=self.scaler.soft_clip)})

@@ -7,8 +7,8 @@ training for some rows. Those are mostly recent, so a forecast follows the lates
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -29,6 +29,7 @@ from ..embedding import Branch, ServedEmbedding
 from ..layers.categorical import TokenVectors
 from ..layers.temporal import DatedTemporal, Temporal
 from ..readers import Reader
+from ..tasks.base import Supervised
 from .base import (
     N_POINTS,
     Cells,
@@ -38,6 +39,7 @@ from .base import (
     Span,
     Stages,
 )
+from .exact_values import MAX_OUTPUTS, commonest_values, rough_values
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,10 +48,10 @@ _D_CALENDAR = 8
 _N_TIME_BLOCKS = 1000
 _CYCLES_SHOWN = 3
 # The share of the latest rows that is masked in training. It halves with each half-life of age.
-_MASKED_SHARE = 0.5
+_MASKED_SHARE = 0.35
 _HALF_LIFE_YEARS = 2
-# The last part of the range, and at most its last year, always trains.
-_RECENT_SHARE = 0.05
+# Times with this many rows each are too coarse for their vectors to memorise rows.
+_AMPLE_ROWS = 20
 _MIN_YEARS = 2.9
 _N_TOKENS = {"month": 12, "week": 53, "day of year": 366, "day of month": 31}
 
@@ -114,13 +116,43 @@ def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -
     return ops.cast(ops.concat(tokens, 1), np.int64)
 
 
+def _shared_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
+    """The rising times of column ``j`` that get vectors, as the categories of a column would.
+
+    That takes many rows at each time, or a target that jumps from one time to the next.
+    """
+    elapsed, task = _rounded_times(context, j, timeline), context.task
+    is_dated = ~np.isnan(elapsed)
+    if not (timeline.has_history and isinstance(task, Supervised)):
+        return elapsed[:0]
+    times, codes, counts = np.unique(elapsed[is_dated], return_inverse=True, return_counts=True)
+    if np.median(counts[codes]) >= _AMPLE_ROWS:
+        return commonest_values(times, counts)
+    task = task.fitted_on(context.data.sampled())
+    if task.n_outputs > MAX_OUTPUTS:
+        return elapsed[:0]
+    target = np.concatenate(context.data.gather(task.level_values))
+    return rough_values(times, codes, target[is_dated], 0)
+
+
+def _rounded_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
+    schema = context.schema
+
+    def read(chunk: Chunk) -> np.ndarray:
+        seconds = timeline.fourier.read(schema.view(chunk.table), j)
+        return timeline.mask_and_round(NUMPY, *seconds)[0]
+
+    return np.concatenate(context.data.gather(read))
+
+
 @stored_as("times")
 @dataclass(frozen=True)
 class Times(ClaimingGroup):
     """The time columns. Its input ``times`` holds their featurizers' outputs side by side.
 
     For the backbone alone, column i also gives ``masked i``, which says whether its date is masked,
-    and with enough years of data the tokens ``calendar i``.
+    with enough years of data the tokens ``calendar i``, and if many rows share each time the token
+    ``date i``.
     """
 
     positions: tuple[int, ...]
@@ -130,6 +162,8 @@ class Times(ClaimingGroup):
     calendars: tuple[dict[str, float], ...]
     # For each column, whether each harmonic is used.
     active_harmonics: tuple[np.ndarray, ...]
+    # By the column's index among these, the rising times that get vectors.
+    shared_times: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def claims(cls, context: FitContext) -> tuple[int, ...]:
@@ -156,7 +190,9 @@ class Times(ClaimingGroup):
             timelines.append(timeline)
             widths.append(int(config.d_embedding))
         calendars = tuple(map(_calendar_parts, timelines))
-        return cls(positions, tuple(timelines), tuple(widths), calendars, tuple(active))
+        found = map(partial(_shared_times, context), positions, timelines)
+        shared = {i: times for i, times in enumerate(found) if len(times)}
+        return cls(positions, tuple(timelines), tuple(widths), calendars, tuple(active), shared)
 
     @cached_property
     def fouriers(self) -> list[FourierFeatures]:
@@ -170,13 +206,8 @@ class Times(ClaimingGroup):
 
     def _has_moved(self, context: FitContext, i: int) -> bool:
         """Whether the ``i``-th column of a further fit reaches beyond the fitted range."""
-        schema, j, timeline = context.schema, self.positions[i], self.timelines[i]
-
-        def read(chunk: Chunk) -> np.ndarray:
-            seconds = timeline.fourier.read(schema.view(chunk.table), j)
-            return timeline.mask_and_round(NUMPY, *seconds)[0]
-
-        times, (low, high) = np.concatenate(context.data.gather(read)), timeline.fourier.extent
+        times = _rounded_times(context, self.positions[i], self.timelines[i])
+        low, high = self.timelines[i].fourier.extent
         # Even a few later rows matter, since a forecast starts from the last ones.
         return bool(((times < low) | (times > high)).any())
 
@@ -227,6 +258,9 @@ class Times(ClaimingGroup):
                 held = ops.clip(elapsed + 0, low, high) if timeline.fourier.trend_clip else elapsed
                 inputs[f"masked {i}"] = ~((held >= low) & (held <= high))[:, None]
                 inputs[f"age {i}"] = ops.cast((high - held) / YEAR, np.float32)[:, None]
+                if i in self.shared_times:
+                    index, is_known = ops.find(self.shared_times[i], held)
+                    inputs[f"date {i}"] = ops.fill(index + 1, ~is_known, 0)[:, None]
             if calendar:
                 inputs[f"calendar {i}"] = _calendar_tokens(ops, wall, calendar)
         return {
@@ -246,7 +280,16 @@ class Times(ClaimingGroup):
         ]
 
     def backbone_branches(self) -> list[Branch]:
-        return [
+        dates = [
+            Branch(
+                f"date.{i}",
+                TokenVectors(1 + len(times), _D_CALENDAR),
+                (self.positions[i],),
+                (f"date {i}",),
+            )
+            for i, times in self.shared_times.items()
+        ]
+        return dates + [
             Branch(
                 f"calendar.{i}",
                 TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
@@ -258,22 +301,21 @@ class Times(ClaimingGroup):
         ]
 
     def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
-        """Blocks of the first time column, of whole days if its range allows.
+        """Every other block of the first date column, if it has several times a day.
 
-        The latest rows are numbered infinity, so that they never validate.
+        Those blocks test the model on days that it has not seen, and the rows between them on days
+        that it has.
         """
-        if not self.positions or self.fouriers[0].is_time_of_day or not self.timelines[0].span > 0:
+        j, timeline = next(iter(self.histories.items()), (0, None))
+        if timeline is None or timeline.spacing >= DAY:
             return None
-        j, fourier, span = self.positions[0], self.fouriers[0], self.timelines[0].span
-        length = span / _N_TIME_BLOCKS
+        time_format, length = timeline.fourier.time_format, timeline.span / _N_TIME_BLOCKS
         if length > DAY / 8:
             length = math.ceil(length / DAY) * DAY
-        recent = fourier.extent[1] - min(span * _RECENT_SHARE, YEAR)
 
         def number_blocks(chunk: Chunk) -> np.ndarray:
-            times = schema.view(chunk.table).times(j, fourier.time_format)
-            is_recent = times.elapsed(fourier.zone) >= recent
-            return np.where(is_recent, math.inf, np.floor(times.seconds / length))
+            blocks = np.floor(schema.view(chunk.table).times(j, time_format).seconds / length)
+            return np.where(blocks % 2 == 0, blocks, math.nan)
 
         return number_blocks
 
@@ -310,7 +352,7 @@ class Times(ClaimingGroup):
     def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
         masked = {"times": inputs["times"].masked_fill(is_masked[:, self.cells().columns], 0)}
         for i in range(len(self.positions)):
-            for name, value in ((f"calendar {i}", 0), (f"masked {i}", True)):
+            for name, value in ((f"calendar {i}", 0), (f"date {i}", 0), (f"masked {i}", True)):
                 if name in inputs:
                     masked[name] = inputs[name].masked_fill(is_masked[:, i : i + 1], value)
         return masked
@@ -324,10 +366,10 @@ class Times(ClaimingGroup):
                 half_life = max(
                     _HALF_LIFE_YEARS * _years_multiplier(timeline), 12 * timeline.spacing / YEAR
                 )
-                chance = (_MASKED_SHARE if is_training else 1) * 0.5 ** (
-                    inputs[f"age {i}"] / half_life
-                )
-                changed[f"masked {i}"] = inputs[f"masked {i}"] | (uniform() < chance)
+                chance = _MASKED_SHARE * 0.5 ** (inputs[f"age {i}"] / half_life)
+                changed[f"masked {i}"] = is_masked = inputs[f"masked {i}"] | (uniform() < chance)
+                if i in self.shared_times:
+                    changed[f"date {i}"] = inputs[f"date {i}"].masked_fill(is_masked, 0)
             if calendar and is_training:
                 # As with rare categories, the less often a day recurs, the less it is trusted.
                 tokens = inputs[f"calendar {i}"]

@@ -159,15 +159,17 @@ class Piecewise(NumericalLayer):
     def n_bins(self) -> int:
         return int(count_bins(self.bin_edges).max(initial=1))
 
-    def _weights(self) -> Declared:
-        vectors = uniform(self.n_features, self.d_embedding, fan=self.d_embedding)
+    def ramp_weight(self) -> Weight:
         shape = (self.n_features, self.n_bins, self.d_embedding)
         bound = self.n_bins**-0.5 if self.version == "A" else 0
-        weight = Weight(
+        return Weight(
             shape, lambda draws: draws.uniform(shape, bound), lr_multiplier=TUNED.ramp_lr_multiplier
         )
+
+    def _weights(self) -> Declared:
+        vectors = uniform(self.n_features, self.d_embedding, fan=self.d_embedding)
         slope: Declared = {"slope": vectors} if self.version == "B" else {}
-        return {"weight": weight, "bias": vectors, **slope}
+        return {"weight": self.ramp_weight(), "bias": vectors, **slope}
 
     def ramp_means(self) -> np.ndarray:
         """The mean of each ramp if the bins hold equal counts, as (n_features, n_bins, 1)."""

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..._utils.ops import Array, Ops
+from ..._utils.tuned import TUNED
 from ...preprocessing.binning._locator import locate
 from .base import Declared, Layer, Weights, filled, uniform
 from .numerical import Piecewise
@@ -60,6 +61,7 @@ class DatedTemporal(Temporal):
             return super().weights()
         level = filled(self._curve.n_bins + 1, self.d_embedding, value=0, is_learned=False)
         curve = self._curve.weights() | {"level": level}
+        curve["weight"] = replace(self._curve.ramp_weight(), lr_multiplier=TUNED.date_lr_multiplier)
         return super().weights() | {f"date_{name}": weight for name, weight in curve.items()}
 
     def constants(self) -> dict[str, np.ndarray]:

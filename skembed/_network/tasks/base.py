@@ -76,6 +76,9 @@ class Reconstruction(Task):
 
 
 class Supervised(Task, Objective):
+    # Whether the outputs are logarithms of the mean of ``level_values``.
+    has_log_link: ClassVar[bool] = False
+
     @abstractmethod
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
         """The members' joint prediction: float64 of shape (n_rows, n_outputs)."""
@@ -89,13 +92,16 @@ class Supervised(Task, Objective):
         """For each output, the entry of ``level_values`` that stands for a target of 0; infinity if
         the target has no natural zero."""
 
-    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Turn the level and spread of ``level_values`` into a centre and a unit for the
-        outputs."""
-        return level, spread
+    def level_values_of(self, predictions: np.ndarray) -> np.ndarray | None:
+        """The mean of ``level_values`` that some ``predictions`` imply; None if they imply none."""
+        return None
 
     def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
         """The task with any correction that the ``outputs`` on the validation rows call for."""
+        return self
+
+    def uncalibrated(self) -> Self:
+        """The task without the correction that ``calibrated`` made."""
         return self
 
     def as_numbers(self, target: np.ndarray) -> np.ndarray:
@@ -119,9 +125,3 @@ class Supervised(Task, Objective):
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:
         """Turn the result of ``link`` into that of ``predict``."""
         return predictions[:, 0] if self.n_outputs == 1 else predictions
-
-
-def log_level(level: np.ndarray) -> np.ndarray:
-    """The logarithm of a level, with a floor, so that what has been absent for a while stays
-    possible."""
-    return np.log(np.maximum(level, np.maximum(level[0].mean(axis=0) / 20, 1e-6)))

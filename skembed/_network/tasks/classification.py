@@ -10,7 +10,7 @@ from ..._data.chunks import Chunk
 from ..._data.target import CLASSIFICATION, ClassCodes, target_of
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
-from .base import Supervised, Task, log_level
+from .base import Supervised, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +29,7 @@ class LogLoss(Supervised):
     coding: ClassCodes
     name = CLASSIFICATION
     loss_name = "log loss"
+    has_log_link = True
 
     @property
     def n_outputs(self) -> int:
@@ -63,8 +64,8 @@ class LogLoss(Supervised):
     def level_zeros(self) -> list[float]:
         return [math.inf] * self.n_outputs
 
-    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return log_level(level), np.ones_like(spread)
+    def level_values_of(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return -log_likelihood(outputs, target).mean(dim=0)

@@ -17,7 +17,7 @@ from ..._table import Target
 from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from .base import Supervised, Task, log_level
+from .base import Supervised, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,6 +90,10 @@ class SquaredError(Supervised):
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(self._compressed(target_of(chunk)))
+
+    def level_values_of(self, predictions: np.ndarray) -> np.ndarray | None:
+        values = predictions if self.tails is None else self.tails.compress(predictions)
+        return (values - self.coding.mean) / self.coding.scale if self.is_mean else None
 
     def level_zeros(self) -> list[float]:
         zeros = np.zeros(len(self.coding.mean))
@@ -202,6 +206,9 @@ class Pinball(AbsoluteError):
             shifts.append(0.0 if aim == found else error[order[below[:-1].searchsorted(aim)]])
         return replace(self, shifts=np.array(shifts).clip(-1, 1))
 
+    def uncalibrated(self) -> Self:
+        return replace(self, shifts=None)
+
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
         joint, unit = self._rising_outputs(ops, outputs)
         shifted = joint if self.shifts is None else joint + unit * ops.constant(self.shifts)
@@ -222,6 +229,7 @@ class Poisson(SquaredError):
 
     loss_name = "scaled Poisson deviance"
     takes_zeros: ClassVar[bool] = True
+    has_log_link = True
 
     def check(self, data: Source) -> None:
         why = "loss='poisson' needs y >= 0. Correct or drop that row, or use 'squared_error'."
@@ -238,9 +246,6 @@ class Poisson(SquaredError):
     def fitted_on(self, training: Source) -> Self:
         mean = StandardScores.fit(training).mean
         return replace(self, coding=StandardScores(0 * mean, np.where(mean > 0, mean, 1)))
-
-    def level_outputs(self, level: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return log_level(level), np.ones_like(spread)
 
     def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
         return target.xlogy(target) - target * (logs + 1) + logs.exp()

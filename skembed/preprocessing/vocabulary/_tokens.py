@@ -1,6 +1,6 @@
 """The fitted tokens of a table's columns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -77,12 +77,6 @@ class Vocabulary:
                 zip(self.columns, self.offsets.tolist(), strict=False)
             )
         ]
-
-    def only(self, positions: Collection[int]) -> "Vocabulary":
-        """A vocabulary with the categories of these columns alone, whose tokens are numbered
-        anew."""
-        empty = ColumnTokens(*counted([], []), 0.0, has_value_token=False)
-        return Vocabulary(tuple(c if j in positions else empty for j, c in enumerate(self.columns)))
 
     def tokens(
         self, table: Table, j: int, *, quiet: bool = False, is_text: bool = False

@@ -1,0 +1,115 @@
+"""Lets held-out rows choose the level: whether there is one, its keys, and its shrinkage.
+
+A candidate is scored by the squared error of its level plus a linear model of the other columns.
+Two kinds of row are held out, for the two uses of a model: each row once at random within its
+series, and then the latest rows all together.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.dataset import Sampled
+from .curves import Curves, Panel, Shrinkage
+from .observations import Observations, Observer, Sums
+from .panel import Grid
+from .ridge import ridge
+from .smoothing import Smoothing
+
+_N_FOLDS = 3
+_LATEST_SHARE = 0.15
+_OFFSET_ROWS = (0, 0.3, 1, 3, 10, 30)
+_SHAPE_ROWS = (math.inf, 80, 20, 5, 1)
+# The candidates are compared on a coarser grid, which is far quicker to smooth.
+MAX_CELLS = 48
+
+
+class Candidate(NamedTuple):
+    # None stands for no level.
+    grid: Grid | None
+    shrinkage: Shrinkage
+    # The weighted squared error of each held-out row.
+    losses: np.ndarray
+
+
+def _held_masks(rows: Observations, seed: int) -> list[np.ndarray]:
+    """Masks of held-out rows, each of which leaves some rows to fit."""
+    folds = np.random.default_rng(seed).permutation(len(rows)) % _N_FOLDS
+    latest = rows.cells > np.quantile(rows.cells, 1 - _LATEST_SHARE)
+    masks = [*(folds == k for k in range(_N_FOLDS)), latest]
+    return [mask for mask in masks if mask.any() and not mask.all()]
+
+
+def _held_losses(training: Observations, held: Observations, curves: Curves) -> np.ndarray:
+    units, design = training.look_up(curves.spread), training.design
+    errors = (training.values - training.look_up(curves.level)) / units
+    weights = training.weights * units.mean(axis=1)
+    centre, mean = (np.average(x, axis=0, weights=weights) for x in (design, errors))
+    outputs = mean + (held.design - centre) @ ridge(design - centre, errors - mean, weights)
+    predictions = held.look_up(curves.level) + held.look_up(curves.spread) * outputs
+    return np.asarray(held.weights * np.square(held.values - predictions).sum(axis=1))
+
+
+def _scorer(
+    rows: Observations, grid: Grid, zeros: list[float], masks: Sequence[np.ndarray]
+) -> Callable[[Shrinkage], np.ndarray]:
+    """The function that gives the held-out losses of a shrinkage."""
+    smoothings: dict[tuple[str, int], Smoothing] = {}
+    splits = [(rows[~mask], rows[mask]) for mask in masks]
+    panels = [Panel(grid, Sums.of(fit, grid), fit, zeros, smoothings) for fit, _ in splits]
+
+    @cache
+    def losses(shrinkage: Shrinkage) -> np.ndarray:
+        pairs = zip(splits, panels, strict=True)
+        return np.concatenate([_held_losses(*s, panel.curves(shrinkage)) for s, panel in pairs])
+
+    return losses
+
+
+def _simplest(candidates: Sequence[Candidate]) -> Candidate:
+    """The first whose loss is within one standard error of the lowest."""
+    least = min((c.losses for c in candidates), key=np.sum)
+    excesses = ((c, c.losses - least) for c in candidates)
+    return next(c for c, x in excesses if not x.mean() > x.std() / math.sqrt(len(x)))
+
+
+def _best_shrinkage(grid: Grid, losses: Callable[[Shrinkage], np.ndarray]) -> Candidate:
+    def simplest(tried: Sequence[Shrinkage]) -> Candidate:
+        return _simplest([Candidate(grid, s, losses(s)) for s in tried])
+
+    def lowest(tried: Sequence[Shrinkage]) -> Shrinkage:
+        return min(tried, key=lambda s: losses(s).sum())
+
+    best = Shrinkage()
+    if grid.series is None:
+        return simplest([best])
+    best = lowest([best._replace(shape_rows=n) for n in _SHAPE_ROWS])
+    best = lowest([best._replace(offset_rows=n) for n in _OFFSET_ROWS])
+    spared = lowest([Shrinkage(n, best.shape_rows, spares_traits=True) for n in _OFFSET_ROWS])
+    return simplest([spared, best])
+
+
+def choose_level(
+    grids: Sequence[Grid], observer: Observer, data: Sampled, seed: int
+) -> tuple[Grid, Shrinkage] | None:
+    """The best of ``grids``, which go from simple to complex, or None for no level.
+
+    No level is a candidate only beside a grid without keys, which must then come first.
+    """
+    candidates, zeros = [], observer.task.level_zeros()
+    for grid in grids:
+        rows = observer.sample(grid, data)
+        if len(np.unique(rows.cells)) < 2:
+            return (grid, Shrinkage()) if grid.series and len(rows) else None
+        masks = _held_masks(rows, seed)
+        if grid.series is None:
+            shape = 1, grid.n_cells, len(zeros)
+            flat = Curves(np.zeros(shape), np.ones(shape))
+            losses = np.concatenate([_held_losses(rows[~m], rows[m], flat) for m in masks])
+            candidates.append(Candidate(None, Shrinkage(), losses))
+        candidates.append(_best_shrinkage(grid, _scorer(rows, grid, zeros, masks)))
+    chosen = _simplest(candidates)
+    return None if chosen.grid is None else (chosen.grid, chosen.shrinkage)

@@ -1,0 +1,156 @@
+"""Estimates the level of each series over time, from the sums of its rows.
+
+All series together give the pooled level. A series lies at an offset from it, and may have a shape
+of its own. The fewer rows it has, the further both are drawn towards the pooled level.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .observations import Observations, Sums, ratio
+from .panel import Grid
+from .ridge import ridge
+from .smoothing import Smoother, Smoothing
+from .spread import spreads
+
+_N_ALTERNATIONS = 10
+# It takes so many series to learn how their levels follow from their columns.
+_MIN_REGRESSED_SERIES = 30
+
+
+class Shrinkage(NamedTuple):
+    """How far series are drawn towards the pooled level."""
+
+    # A series with this many rows keeps half of its offset.
+    offset_rows: float = 0
+    # One with this many rows keeps half of its own shape.
+    shape_rows: float = math.inf
+    # Whether the offsets leave to the network what lasting traits explain, such as a shop's area.
+    spares_traits: bool = False
+
+
+class Curves(NamedTuple):
+    """Both have shape (n_series, n_cells, n_outputs). Series 0 is the pool."""
+
+    level: np.ndarray
+    spread: np.ndarray
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One set of rows on a grid, from which curves of any shrinkage can be estimated."""
+
+    grid: Grid
+    sums: Sums
+    sample: Observations
+    # For each output, the value that stands for a target of 0.
+    zeros: list[float]
+    # Filled as the curves are smoothed. Panels of similar rows share it, since the search is slow.
+    smoothings: dict[tuple[str, int], Smoothing] = field(default_factory=dict)
+
+    @cached_property
+    def _zeros(self) -> list[float]:
+        """As ``zeros``, but infinite for an output that is not positive."""
+        means = ratio(self.sums.values, self.sums.weights)
+        return [
+            zero if np.nanmin(own) >= zero - 1e-9 and np.nanmax(own) > zero + 1e-9 else math.inf
+            for own, zero in zip(means, self.zeros, strict=True)
+        ]
+
+    def _smoothed(
+        self, part: str, weights: np.ndarray, totals: np.ndarray, regressors: np.ndarray
+    ) -> np.ndarray:
+        """Levels of shape (n_series, n_cells, n_outputs), from sums by series and cell."""
+        overall = ratio(regressors.sum(axis=2), weights.sum(axis=1))[..., None]
+        centred = np.nan_to_num(ratio(regressors, weights) - overall).transpose(1, 2, 0)
+        # Series whose cells are equally noisy can share one factorisation.
+        noise = ratio(weights.mean(), weights[0], 1) if part == "pool" else np.ones(len(weights.T))
+        smoother, levels = Smoother(noise, self.grid.periods, centred), []
+        for k, (means, zero) in enumerate(zip(ratio(totals, weights), self._zeros, strict=True)):
+            if (part, k) not in self.smoothings:
+                self.smoothings[part, k] = smoother.most_likely(means, zero)
+            levels.append(smoother.smooth(means, zero, self.smoothings[part, k]))
+        return np.stack(levels, axis=-1)
+
+    def _offsets_from(self, pooled: np.ndarray) -> np.ndarray:
+        """Each series' mean distance from ``pooled`` (n_cells, n_outputs)."""
+        weights = self.sums.weights
+        totals = self.sums.values.sum(axis=2).T - weights @ pooled
+        return ratio(totals, weights.sum(axis=1, keepdims=True), 0)
+
+    @cached_property
+    def _pooled(self) -> np.ndarray:
+        """The pooled level. It is net of the series' offsets, so it does not jump when one joins
+        or leaves."""
+        weights, by_cell = self.sums.weights, self.sums.weights.sum(axis=0)
+        totals = plain = self.sums.values.sum(axis=1).T
+        means = np.zeros(plain.shape) + plain.sum(axis=0) / by_cell.sum()
+        for _ in range(_N_ALTERNATIONS if self.grid.series else 0):
+            totals = plain - weights.T @ self._offsets_from(means)
+            means = ratio(totals, by_cell[:, None], 0)
+        return self._smoothed("pool", by_cell[None], totals.T[:, None], self.sums.by_cell[:, None])[
+            0
+        ]
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        """Each series' level from its own rows alone."""
+        return self._smoothed("series", self.sums.weights, self.sums.values, self.sums.by_both)
+
+    def _spreads(self, level: np.ndarray) -> list[np.ndarray]:
+        """The usual spread, and each series' own."""
+        each = []
+        for k, zero in enumerate(self._zeros):
+            found = self.smoothings.get(("series", k)) or self.smoothings["pool", k]
+            each.append(
+                spreads(level[..., k], self.sums, k, zero, is_multiplied=found.is_multiplied)
+            )
+        return [np.stack(kind, axis=-1) for kind in zip(*each, strict=True)]
+
+    @cached_property
+    def _traits(self) -> np.ndarray:
+        """Each series' mean row of the design, less the mean of all rows."""
+        totals, weights = self.sums.by_series.T, self.sums.weights.sum(axis=1, keepdims=True)
+        return ratio(totals - weights * totals.sum(axis=0) / weights.sum(), weights, 0)
+
+    def _slopes(self, level: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        """The design's effects within a series, in units of its spread."""
+        rows = self.sample
+        design, units = rows.design - self._traits[rows.series], rows.look_up(spread)
+        design -= np.average(design, axis=0, weights=rows.weights)
+        errors = (rows.values - rows.look_up(level)) / units
+        return ridge(design, errors, rows.weights * units.mean(axis=1))
+
+    def curves(self, shrinkage: Shrinkage) -> Curves:
+        level = self._by_series(shrinkage) if self.grid.series else self._pooled[None]
+        return Curves(level, self._spreads(level)[1])
+
+    def _by_series(self, shrinkage: Shrinkage) -> np.ndarray:
+        counts, offsets = self.sums.counts[:, None, None], self._offsets_from(self._pooled)
+        level = self._pooled + offsets[:, None]
+        # Squared, so a long series keeps all of its shape, however small it is beside the pool.
+        own_share = counts**2 / (counts**2 + shrinkage.shape_rows**2)
+        if own_share.any():
+            level += own_share * (self._own - level)
+
+        # Take out what the series' columns explain, such as a shop's being always on promotion.
+        # Smoothing has taken the seasons out of a series' own shape already.
+        usual = self._spreads(level)[0]
+        slopes, n = self._slopes(level, usual), len(self.sums.by_cell)
+        effects, seasons = self._traits[:, :n] @ slopes[:n], self._traits[:, n:] @ slopes[n:]
+        level -= usual * (effects[:, None] + (1 - own_share) * seasons[:, None])
+        offsets = offsets - usual.mean(axis=1) * (effects + seasons)
+
+        explained = np.zeros(offsets.shape)
+        is_seen = counts[:, 0, 0] > 0
+        if shrinkage.spares_traits and is_seen.sum() >= _MIN_REGRESSED_SERIES:
+            traits = self._traits[:, :n]
+            explained = traits @ ridge(traits[is_seen], offsets[is_seen], counts[is_seen, 0, 0])
+        kept = ratio(counts, counts + shrinkage.offset_rows, 0)
+        level -= explained[:, None] + (1 - kept) * (offsets - explained)[:, None]
+        level[0] = self._pooled
+        return level

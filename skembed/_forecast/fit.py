@@ -1,0 +1,131 @@
+"""Fits the level of a model: from the start, or on from that of a pretrained model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._data.chunks import Chunk
+from .._data.dataset import Dataset, Folds
+from .._network.groups.base import FitContext
+from .._table import Table
+from .._utils.ops import NUMPY
+from .choice import MAX_CELLS, choose_level
+from .curves import Curves, Panel, Shrinkage
+from .level import Level
+from .observations import Observer, ratio
+from .panel import Grid, proposed_keys, renumbered_keys, with_series
+from .smoothing import Smoothing
+
+MAX_OUTPUTS = 32
+_MAX_CELLS = 256
+
+
+@dataclass(frozen=True)
+class Levels:
+    # From every row that may be learned from. The fitted model predicts with it.
+    final: Level
+    # For each fold, from its training rows alone.
+    by_fold: list[Level]
+    # The same, but a series that a fold holds out whole has its final level. The folds train on
+    # these, since a network cannot be validated on errors that are all the level's.
+    in_training: list[Level]
+
+
+def _fit_levels(
+    grid: Grid, observer: Observer, folds: Folds, estimate: Callable[[Panel], Curves]
+) -> Levels | None:
+    smoothings: dict[tuple[str, int], Smoothing] = {}
+    task = observer.task
+
+    def fit(rows: Dataset) -> tuple[Curves, np.ndarray] | None:
+        sums, sample = observer.sums(grid, rows), observer.sample(grid, rows)
+        if not len(sample):
+            return None
+        return estimate(Panel(grid, sums, sample, task.level_zeros(), smoothings)), sums.weights
+
+    if (whole := fit(folds.learnable)) is None:
+        return None
+    by_fold, in_training = [], []
+    for split in folds.splits:
+        is_whole = split.training is folds.learnable
+        curves, weights = whole if is_whole else fit(split.training) or whole
+        by_fold.append(Level.of(grid, curves, weights, task))
+        is_seen = weights.any(axis=1)[:, None, None]
+        is_seen[0] = True
+        filled = (np.where(is_seen, *pair) for pair in zip(curves, whole[0], strict=True))
+        in_training.append(Level.of(grid, Curves(*filled), weights, task))
+    return Levels(Level.of(grid, *whole, task), by_fold, in_training)
+
+
+def fit_levels(
+    plain: Grid, keys: Sequence[int] | None, context: FitContext, observer: Observer, folds: Folds
+) -> Levels | None:
+    """The levels, unless held-out rows do as well without. If ``keys`` is None, those rows also
+    choose the keys."""
+    tried = [(), *proposed_keys(plain, context)] if keys is None else [tuple(keys)]
+    n_outputs = observer.task.n_outputs
+    grids = [with_series(plain, context, k).with_cells(MAX_CELLS, n_outputs) for k in tried]
+    # A panel whose series are flat is still a panel, though one-hot keys would explain as much.
+    plainer = replace(observer, left_out={j for grid in grids for j in grid.keys[0]})
+    if (chosen := choose_level(grids, plainer, folds.learnable, context.seed)) is None:
+        return None
+    grid, shrinkage = chosen[0].with_cells(_MAX_CELLS, n_outputs), chosen[1]
+    return _fit_levels(grid, observer, folds, lambda panel: panel.curves(shrinkage))
+
+
+@dataclass(frozen=True)
+class _Continuing(Observer):
+    """For a series that has a level already, it observes the target less what the pretrained
+    network adds to that level. A few new days are then not mistaken for a change of level."""
+
+    level: Level
+    predict: Callable[[Table], np.ndarray]
+    # For each series, its number in the earlier level; 0 if it is new.
+    earlier: np.ndarray
+
+    def values(self, chunk: Chunk, series: np.ndarray) -> np.ndarray:
+        values, table = super().values(chunk, series), self.schema.view(chunk.table)
+        if (expected := self.task.level_values_of(self.predict(table))) is None:
+            return values
+        centres = self.level.inputs(table)["centre"]
+        added = expected - (np.exp(centres) if self.task.has_log_link else centres)
+        is_known = (self.earlier[series] > 0) | (self.level.grid.series is None)
+        return np.asarray(values - added * is_known[:, None])
+
+
+def continue_levels(
+    plain: Grid,
+    level: Level,
+    predict: Callable[[Table], np.ndarray],
+    context: FitContext,
+    observer: Observer,
+    folds: Folds,
+) -> Levels | None:
+    """The levels of a further fit, where ``predict`` is the pretrained model that has ``level``.
+
+    A series keeps its level up to its first new row, and always keeps its spread.
+    """
+    task = observer.task
+    grid = with_series(plain, context, level.grid.key_positions, level.grid)
+    grid = grid.with_cells(_MAX_CELLS, task.n_outputs)
+    earlier = np.zeros(grid.n_series, np.intp)
+    if grid.series:
+        numbers = grid.series.look_up(NUMPY, renumbered_keys(level.grid, grid))
+        earlier[numbers] = np.where(numbers > 0, np.arange(1, len(numbers) + 1), 0)
+    old = Curves(*(x[earlier] for x in level.curves_at(grid.middles, task)))
+    is_new = ((earlier == 0) & (np.arange(grid.n_series) > 0))[:, None, None]
+
+    def estimate(panel: Panel) -> Curves:
+        new, counts = panel.curves(Shrinkage(shape_rows=1)), panel.sums.counts[:, None, None]
+        has_begun = panel.sums.weights.cumsum(axis=1)[..., None] > 0
+        if grid.series:
+            # The pool of all series is not that of the few that may be present.
+            has_begun[0] = False
+        # The old level counts as one more row.
+        share = np.where(is_new, counts > 0, has_begun * ratio(counts, counts + 1))
+        spread = np.where(is_new & (counts > 2), new.spread, old.spread)
+        return Curves(old.level + share * (new.level - old.level), spread)
+
+    continuing = _Continuing(observer.schema, observer.groups, task, level, predict, earlier)
+    return _fit_levels(grid, continuing, folds, estimate)

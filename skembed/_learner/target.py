@@ -1,0 +1,71 @@
+"""What a fit learns from the target before a network trains: its scale, and its level in time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from .._data.dataset import Folds
+from .._ensemble.model import FittedModel
+from .._ensemble.spec import ModelSpec
+from .._forecast.fit import MAX_OUTPUTS, Levels, continue_levels, fit_levels
+from .._forecast.observations import Observer
+from .._forecast.panel import Grid
+from .._network.groups.base import FitContext
+from .._network.tasks.base import Supervised
+from .._table import TIME
+from .._utils.messages import quietly
+from .._utils.types import ColumnList
+
+
+def series_keys(series: ColumnList | str | None, spec: ModelSpec) -> list[int] | None:
+    """The positions of the columns that ``series`` names; None if it is ``"auto"``."""
+    if isinstance(series, str):
+        return None
+    keys = sorted(
+        {spec.schema.position(column, "series") for column in ([] if series is None else series)}
+    )
+    for j in keys:
+        if spec.schema.columns[j].role == TIME:
+            raise ValueError(
+                f"series names the time column {spec.schema.names[j]!r}. List only the columns "
+                "that tell the series apart, such as a shop's name."
+            )
+    if keys and not spec.histories:
+        raise ValueError(
+            f"series={series!r} needs a column of dates that vary and have a trend, but the table "
+            "has none. Declare it with time=, or leave series out."
+        )
+    return keys
+
+
+def with_target(
+    specs: Sequence[ModelSpec],
+    keys: Sequence[int] | None,
+    context: FitContext,
+    folds: Folds,
+    earlier: FittedModel | None = None,
+) -> tuple[list[ModelSpec], Levels | None]:
+    """Each fold's spec with its task fitted, and with its level if the model has one.
+
+    The level of an ``earlier`` model, which predicts the same target, is continued.
+    """
+    first, task, levels = specs[0], context.task, None
+    if first.histories and isinstance(task, Supervised):
+        position, timeline = next(iter(first.histories.items()))
+        grid = Grid(position, timeline)
+        # Every warning about these rows has been given.
+        with quietly():
+            if earlier and (level := earlier.spec.level):
+                # The level is in the units of the earlier target.
+                task = earlier.supervised.uncalibrated()
+                observer = Observer(first.schema, first.active_groups, task)
+                predict = partial(earlier.infer, output="predictions")
+                levels = continue_levels(grid, level, predict, context, observer, folds)
+            elif (task := task.fitted_on(folds.learnable.sampled())).n_outputs <= MAX_OUTPUTS:
+                observer = Observer(first.schema, first.active_groups, task)
+                levels = fit_levels(grid, keys, context, observer, folds)
+    if levels:
+        pairs = zip(specs, levels.in_training, strict=True)
+        return [replace(spec, task=task, level=own) for spec, own in pairs], levels
+    tasks = (context.task.fitted_on(split.training.sampled()) for split in folds.splits)
+    return [replace(spec, task=own) for spec, own in zip(specs, tasks, strict=True)], None
