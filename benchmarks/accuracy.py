@@ -34,16 +34,16 @@ def predictor(task: Task, seed: int, **params: Any) -> Any:
     return model(categorical=task.coded, random_state=seed, **task.objective, **params)
 
 
-def then_linear(output: str, task: Task, seed: int) -> Any:
-    return make_pipeline(
-        skembed.TabEmbedPipeline(
-            output=output,
-            categorical=task.coded,
-            task="regression" if task.is_regression else "classification",
-            random_state=seed,
-        ),
-        Ridge() if task.is_regression else LogisticRegression(),
+def embedder(output: str, task: Task, seed: int) -> Any:
+    kind = "regression" if task.is_regression else "classification"
+    return skembed.TabEmbedPipeline(
+        output=output, categorical=task.coded, task=kind, random_state=seed
     )
+
+
+def then_linear(output: str, task: Task, seed: int) -> Any:
+    linear = Ridge() if task.is_regression else LogisticRegression()
+    return make_pipeline(embedder(output, task, seed), linear)
 
 
 MODELS: dict[str, Callable[[Task, int], Any]] = {

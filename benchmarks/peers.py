@@ -13,12 +13,14 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
     OneHotEncoder,
     QuantileTransformer,
     StandardScaler,
+    TargetEncoder,
 )
 from tables import Task
 
@@ -86,6 +88,26 @@ def skrub(task: Task, seed: int) -> Any:
     model = tabular_pipeline("regressor" if task.is_regression else "classifier")
     seeds = [name for name in model.get_params() if name.endswith("random_state")]
     return model.set_params(**dict.fromkeys(seeds, seed))
+
+
+def target_encoder(task: Task, seed: int) -> Any:
+    """``TargetEncoder`` on the categories, beside the numbers as they are."""
+    folds = (KFold if task.is_regression else StratifiedKFold)(5, shuffle=True, random_state=seed)
+    encoder = TargetEncoder(target_type="continuous" if task.is_regression else "auto", cv=folds)
+    columns = ColumnTransformer([("encoder", encoder, task.categorical)], remainder="passthrough")
+    return make_pipeline(_calendar(task), columns)
+
+
+def table_vectorizer(task: Task, seed: int) -> Any:
+    from skrub import StringEncoder, TableVectorizer
+
+    # The peers are told which whole numbers are categories, as skembed is.
+    declared = FunctionTransformer(
+        lambda X: X.assign(**{c: "#" + X[c].astype(str) for c in task.coded})
+    )
+    return make_pipeline(
+        declared, TableVectorizer(high_cardinality=StringEncoder(random_state=seed))
+    )
 
 
 def default_linear(task: Task) -> Any:

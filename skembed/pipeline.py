@@ -1,7 +1,7 @@
 """A raw table in, trained embeddings out."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,8 +21,9 @@ from ._network.tasks.classification import LogLoss
 from ._network.tasks.regression import SquaredError
 from ._persistence.state import public
 from ._utils import rules
+from ._utils.messages import quietly
 from ._utils.torch_needed import require_torch
-from ._utils.types import ColumnList, MissingValues, RandomState, TableLike
+from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
 from .config._resolve import BackboneLike, EmbeddingLike
 from .preprocessing.scaling._scalers import Transformer
 
@@ -47,15 +48,22 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     ``fit(X, y)`` trains the embeddings through a backbone against ``y``, stops early and keeps
     the best weights. ``fit(X)`` learns by reconstructing masked cells.
 
+    With a target, ``fit_transform(X, y)`` is cross-fitted, and so differs from
+    ``fit(X, y).transform(X)``. Train the next model on the former, as a ``Pipeline`` does.
+
     Parameters
     ----------
     {embedding_config}
     output : {"columns", "row"}, default="columns"
-        Each column's embedding, side by side; or the backbone's last hidden layer, which also
-        holds their interactions and so suits a linear model.
+        Each column's embedding, side by side; or one vector for the row, from the backbone's last
+        layers, which also holds the columns' interactions and so suits a linear model.
     task : {"auto", "regression", "classification"}, default="auto"
         Under ``"auto"``, text, bool and categorical targets are classes, and so are integers
         with at most 30 distinct values.
+    n_folds : int or "auto", default="auto"
+        The folds of cross-fitting; see ``fit_transform``. ``"auto"`` is 5, or 3 beyond a million
+        rows. It is 1 below 25 rows, and with ``X_val``, ``pretrained``, Dask, or ``validation`` or
+        ``validation_fraction`` off their defaults. Without a target there is always one network.
     {training}
 
     Attributes
@@ -112,6 +120,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         verbose: bool = False,
         time_limit: float | None = None,
         series: ColumnList | str | None = "auto",
+        n_folds: int | str = "auto",
     ) -> None:
         super().__init__(
             embedding_config,
@@ -138,6 +147,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             verbose=verbose,
             time_limit=time_limit,
             series=series,
+            n_folds=n_folds,
         )
         self.output = output
         self.task = task
@@ -153,6 +163,33 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
     def _output_dtype(self) -> DTypeLike:
         return np.float32
+
+    def fit_transform(
+        self, X: TableLike, y: TargetLike | None = None, **fit_params: Any
+    ) -> np.ndarray:
+        """Fit, and embed the training rows without leaking their targets into their vectors.
+
+        One network is trained for each of ``n_folds`` folds, and each row takes its vector from the
+        network that did not train on it. ``transform`` gives the mean of all of them. With one
+        network, the result is that of ``fit(X, y).transform(X)``.
+
+        ``fit_params`` are the further arguments of ``fit``.
+        """
+        (model, out_of_fold), chunk = self._fit(X, y, **fit_params)
+        table, output = model.schema.read(X, type(self).__name__), checked_output(self)
+        if not out_of_fold:
+            return model.infer(table, output)
+        rows = np.arange(table.n_rows)
+        fitted = rows if chunk.weights is None else np.flatnonzero(chunk.weights)
+        parts = [(fold, fitted[is_held]) for fold, is_held in out_of_fold]
+        parts.append((model, np.setdiff1d(rows, np.concatenate([held for _, held in parts]))))
+        vectors = model.empty_output(table.n_rows, output)
+        # The fit has given every warning about these rows.
+        with quietly():
+            for own, positions in parts:
+                if len(positions):
+                    vectors[positions] = own.infer(table.rows(positions), output)
+        return vectors
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""
@@ -173,7 +210,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         require_torch("to_tensors")
         from .nn._layer import as_arguments
 
-        return as_arguments(model.network.embedding, encode_table(model.spec.groups, table))
+        return as_arguments(model.columns.embedding, encode_table(model.columns.groups, table))
 
     @property
     def module_(self) -> "EmbedderLayer":
@@ -185,18 +222,16 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         require_torch("module_")
         from .nn._layer import trained_module
 
-        return trained_module(
-            model.network.embedding, model.folds[0].weights | model.output_weights
-        )
+        return trained_module(model.columns.embedding, model.columns.weights)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
         """Output names: ``age_emb0``, ..., ``t_trend``; or ``row0``, ``row1``, ..."""
         model = fitted_state(self)
         inputs = model.schema.input_names(input_features)
         if checked_output(self) == "row":
-            return np.array([f"row{i}" for i in range(model.network.d_hidden)], dtype=object)
+            return np.array([f"row{i}" for i in range(*model.row_shape("row"))], dtype=object)
         names = []
-        for j, width, has_trend in model.network.embedding.columns:
+        for j, width, has_trend in model.columns.embedding.columns:
             names += [f"{inputs[j]}_emb{i}" for i in range(width)]
             names += [f"{inputs[j]}_trend"] * has_trend
         return np.array(names, dtype=object)

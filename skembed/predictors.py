@@ -34,7 +34,6 @@ _QUANTILE = rules.number(0, 1)
 class _Predictor(Learner):
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **Learner._rules,
-        "n_folds": rules.one_of("auto") | rules.integer(1),
         "n_jobs": rules.Rule(
             "an integer other than 0", lambda v: isinstance(v, Integral) and v != 0
         )
@@ -98,8 +97,8 @@ class _Predictor(Learner):
             verbose=verbose,
             time_limit=time_limit,
             series=series,
+            n_folds=n_folds,
         )
-        self.n_folds = n_folds
         self.n_jobs = n_jobs
         self.scoring = scoring
 

@@ -1,4 +1,4 @@
-"""Adapts ``output="columns"`` to the linear model that comes next."""
+"""Adapts a single network's ``output="columns"`` to the linear model that comes next."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,6 +10,7 @@ from .._data.encoded import Encoded
 from .._network.layers.numerical import Piecewise
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
+from .effects import centred_ramps
 from .fold import Fold
 from .model import FittedModel
 
@@ -56,13 +57,13 @@ def _with_additive_effects(
     if not branches or rows.n_rows * width > _MAX_RIDGE_CELLS:
         return {}
     assert rows.target is not None
-    bound, target = fold.embedding(NUMPY, {}), fold.task.as_numbers(rows.target)
+    bound, target = fold.columns().bind(NUMPY), fold.task.as_numbers(rows.target)
     target = target - target.mean(axis=0)
     n_effects = max(min(layer.d_embedding for _, layer in branches) // 4, 1)
     target = target @ np.linalg.svd(target, full_matrices=False)[2][:n_effects].T
     target /= max(np.sqrt(target.var(axis=0).sum()), 1e-12)
     ramps = [
-        _centred_ramps(layer, *branch.arguments(rows.inputs, False)) for branch, layer in branches
+        centred_ramps(layer, *branch.arguments(rows.inputs, False)) for branch, layer in branches
     ]
     design = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
     design.append(_EMBEDDING_LEAD * bound.columns(rows.inputs))
@@ -78,15 +79,3 @@ def _with_additive_effects(
             key = f"embedding.{branch.name}.{name}"
             changed[key] = (weights[key] + more).astype(np.float32)
     return changed
-
-
-def _centred_ramps(
-    layer: Piecewise, x: np.ndarray, bins: np.ndarray, fractions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Dense ramps of shape (n_rows, n_columns, n_bins), centred and with zeros for a gap, and the
-    means that were subtracted."""
-    is_present = ~np.isnan(x)[..., None]
-    places = bins + np.nan_to_num(fractions)
-    ramps = (places[..., None] - np.arange(layer.n_bins)).clip(0, 1) * is_present
-    means = ramps.sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
-    return (ramps - means) * is_present, means

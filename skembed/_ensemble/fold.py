@@ -7,14 +7,13 @@ from typing import Generic, Self
 
 import numpy as np
 
-from .._network.embedding import BoundEmbedding
-from .._network.layers.base import Weights
 from .._network.network import Network
 from .._network.packing import BoundNetwork
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from .linear import Blend, LinearModel, side_by_side
+from .outputs import ColumnVectors
 from .pack import Pack
 from .spec import ModelSpec
 
@@ -65,20 +64,12 @@ class Fold:
         assert isinstance(self.spec.task, Supervised)
         return self.spec.task
 
-    def embedding(
-        self, ops: Ops[Array], replaced: Mapping[str, np.ndarray]
-    ) -> BoundEmbedding[Array]:
+    def columns(self, replaced: Mapping[str, np.ndarray] | None = None) -> ColumnVectors:
         """The embedding alone, with some of its weights ``replaced``."""
-        return self.network.embedding.bind(ops, self.embedding_weights(ops, replaced))
-
-    def embedding_weights(
-        self, ops: Ops[Array], replaced: Mapping[str, np.ndarray]
-    ) -> Weights[Array]:
-        arrays = {**self.weights, **self.network.constants(), **replaced}
-        own = {
-            k: ops.constant(np.asarray(x)) for k, x in arrays.items() if k.startswith("embedding.")
-        }
-        return Weights(own).under("embedding")
+        groups = tuple(
+            group for group in self.spec.groups if group.branches() or not group.positions
+        )
+        return ColumnVectors(groups, self.weights | dict(replaced or {}))
 
 
 def _row_weights(network: Network, is_adjusted: bool) -> dict[str, np.ndarray]:
@@ -124,6 +115,12 @@ class BoundFolds(Generic[Array]):
     def outputs(self, inputs: Mapping[str, Array]) -> Array:
         """The final outputs, of shape (n_folds, n_members, n_rows, n_outputs)."""
         return self.pack.add_level(self.ops, self.blended(inputs), inputs)
+
+    def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The members' mean last hidden layer and final outputs, as (n_folds, n_rows, ...)."""
+        hidden, outputs = self.network.last_layers(inputs)
+        outputs = self.pack.add_level(self.ops, self._blended(outputs, inputs), inputs)
+        return self.ops.xp.mean(hidden, axis=1), self.ops.xp.mean(outputs, axis=1)
 
     def predictions(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Each fold's predictions, of shape (n_rows, n_outputs)."""

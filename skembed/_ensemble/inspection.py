@@ -53,7 +53,7 @@ def describe_columns(model: FittedModel) -> pd.DataFrame:
         "role": [column.role for column in model.schema.columns],
         "missing_share": model.spec.missing_shares,
         **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
-        "output_slice": [model.full_width_fold.network.embedding.slices[j] for j in positions],
+        "output_slice": [model.columns.embedding.slices[j] for j in positions],
         "text": [j in model.spec.categories.ngram_encoders for j in positions],
     }
     return pd.DataFrame(columns, index=pd.Index(model.schema.names, name="column"))
@@ -82,10 +82,8 @@ def trace(model: FittedModel, j: int, span: Span | None) -> Stages | None:
 
 
 def _served(model: FittedModel) -> ServedEmbedding:
-    embedding = model.full_width_fold.network.embedding
-    weights = model.full_width_fold.embedding_weights(NUMPY, model.output_weights)
-    return ServedEmbedding(embedding.bind(NUMPY, weights), weights)
+    return ServedEmbedding(model.columns.bind(NUMPY), model.columns.arrays(NUMPY))
 
 
 def _group_of(model: FittedModel, j: int) -> ColumnGroup:
-    return next(group for group in model.full_width_fold.spec.groups if j in group.positions)
+    return next(group for group in model.columns.groups if j in group.positions)

@@ -1,7 +1,7 @@
 """All that a fit of a network has learned, as one immutable value."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import islice
@@ -12,7 +12,7 @@ import numpy as np
 
 from .._forecast.level import Level
 from .._network.encoder import Encoder, Encoding, chunk_width, merged
-from .._network.network import Network
+from .._network.network import Network, block_rows
 from .._network.readers import TableReader
 from .._network.tasks.base import Supervised
 from .._table import Schema, Table
@@ -23,6 +23,7 @@ from .._utils.records import stored_as
 from .._utils.types import Shape
 from .fold import BoundFolds, Fold
 from .linear import Blend
+from .outputs import ColumnVectors, RowVectors
 from .spec import ModelSpec
 from .widths import at_full_width
 
@@ -52,7 +53,8 @@ class Program(Generic[Array]):
 @stored_as("ensemble")
 @dataclass(frozen=True)
 class FittedModel:
-    """A prediction is the mean of the folds'. The embeddings are those of the first fold.
+    """A prediction is the mean of the folds'. So are the embeddings of a cross-fitted pipeline, and
+    those of any other model are its first fold's.
 
     No method changes it, so threads can share it.
     """
@@ -67,6 +69,9 @@ class FittedModel:
     row_softening: float | None = None
     # Weights of the embedding that ``transform`` uses in place of those that feed the backbone.
     output_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    # Only a cross-fitted pipeline has these.
+    shared_columns: ColumnVectors | None = None
+    shared_row: RowVectors | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -85,27 +90,39 @@ class FittedModel:
         """The first fold, at the widths that users see."""
         return at_full_width(self.folds[0])
 
+    @cached_property
+    def columns(self) -> ColumnVectors:
+        return self.shared_columns or self.full_width_fold.columns(self.output_weights)
+
     @property
     def supervised(self) -> Supervised:
         return self.folds[0].task
 
-    def with_level(self, level: Level) -> Self:
-        """The model with this level in every fold, in place of the one that each trained on."""
+    def with_levels(self, levels: Iterable[Level]) -> Self:
+        """The model with a level for each fold, in place of the one that it trained on."""
 
-        def refitted(fold: Fold) -> Fold:
+        def refitted(fold: Fold, level: Level) -> Fold:
             spec = replace(fold.spec, level=level)
             shown = spec.level_weights(fold.network) if self.history else {}
             return replace(fold, spec=spec, weights=fold.weights | shown)
 
-        return replace(self, folds=tuple(map(refitted, self.folds)))
+        return replace(self, folds=tuple(map(refitted, self.folds, levels)))
 
     def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
+        if output == "row" and (shared := self.shared_row):
+            together: BoundFolds[Array] = BoundFolds(ops, self.folds, self.blend)
+            return Program(
+                [*together.pack.encodings],
+                lambda each: shared.apply(ops, *together.last_layers(merged(each))),
+            )
         if output == "row":
             row = BoundFolds(ops, self.folds[:1], self.blend).row
             return Program(self.spec.encodings, lambda each: row(merged(each), self.row_softening))
         if output != "predictions":
-            embed = getattr(self.folds[0].embedding(ops, self.output_weights), output)
-            return Program([*self.spec.active_groups], lambda each: embed(merged(each)))
+            embed = getattr(self.columns.bind(ops), output)
+            return Program(
+                [g for g in self.columns.groups if g.positions], lambda each: embed(merged(each))
+            )
         # The folds of an older release may differ in shape, and then run one by one.
         is_alike = len({(tuple(f.network.shapes), f.spec.level is None) for f in self.folds}) == 1
         runs = [self.folds] if is_alike else [(fold,) for fold in self.folds]
@@ -130,22 +147,28 @@ class FittedModel:
 
     def row_shape(self, output: Output) -> Shape:
         if output == "tokens":
-            return len(self.schema), self.network.embedding.token_width
+            return len(self.schema), self.columns.embedding.token_width
         if output == "columns":
-            return (self.network.embedding.width,)
-        return (self.network.d_hidden if output == "row" else self.network.n_outputs,)
+            return (self.columns.embedding.width,)
+        if output == "row":
+            return (self.full_width_fold.network.d_hidden,)
+        return (self.network.n_outputs,)
+
+    def empty_output(self, n_rows: int, output: Output) -> np.ndarray:
+        dtype = np.float64 if output == "predictions" else np.float32
+        parameter = {"predictions": None, "row": "the backbone's width"}.get(output, "d_embedding")
+        return allocate((n_rows, *self.row_shape(output)), dtype, parameter)
 
     def infer(self, table: Table, output: Output) -> np.ndarray:
         """An output for every row of a table that the schema has read."""
-        dtype = np.float64 if output == "predictions" else np.float32
-        parameter = {"predictions": None, "row": "the backbone's width"}.get(output, "d_embedding")
-        result = allocate((table.n_rows, *self.row_shape(output)), dtype, parameter)
+        result = self.empty_output(table.n_rows, output)
         if output not in self._programs:
             self._programs[output] = self.program(NUMPY, output)
         encodings, function = self._programs[output].encodings, self._programs[output].function
-        with_backbone = output in ("row", "predictions")
-        width = self.network.d_widest(with_backbone=with_backbone)
-        size = self.network.block_rows(with_backbone=with_backbone, n_folds=len(self.folds))
+        if output in ("row", "predictions"):
+            size = block_rows(len(self.folds) * (width := self.network.d_widest))
+        else:
+            size = block_rows(width := self.columns.embedding.d_widest)
 
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.

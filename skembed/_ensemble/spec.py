@@ -13,8 +13,8 @@ from .._data.dataset import Folds
 from .._forecast.level import Level
 from .._network.embedding import Embedding
 from .._network.encoder import Encoding
-from .._network.groups import Categories, ColumnGroup, Times
-from .._network.groups.base import FitContext
+from .._network.groups import Categories, ColumnGroup, Times, embedding_of
+from .._network.groups.base import FitContext, LinearInput
 from .._network.layers.backbones import Backbone, SharedMLP
 from .._network.network import Network
 from .._network.tasks.base import Task
@@ -52,6 +52,10 @@ class ModelSpec:
     def encodings(self) -> list[Encoding]:
         """Everything that gives the model an input."""
         return [*self.active_groups, self.level] if self.level else [*self.active_groups]
+
+    @property
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        return {k: x for group in self.active_groups for k, x in group.linear_inputs().items()}
 
     @property
     def categories(self) -> Categories:
@@ -108,8 +112,7 @@ class ModelSpec:
         return {f"embedding.{branch.name}.date_level": padded}
 
     def network(self, n_outputs: int) -> Network:
-        branches = [branch for group in self.groups for branch in group.branches()]
-        embedding = Embedding(tuple(sorted(branches, key=lambda branch: branch.comes_last)))
+        embedding = embedding_of(self.groups)
         backbone, context = self.backbone, []
         for group in self.groups:
             context += group.backbone_branches() if backbone.is_nonlinear else []

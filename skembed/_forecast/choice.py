@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.dataset import Sampled
+from .._utils.ridge import ridge
 from .curves import Curves, Panel, Shrinkage
 from .observations import Observations, Observer, Sums
 from .panel import Grid
-from .ridge import ridge
 from .smoothing import Smoothing
 
 _N_FOLDS = 3

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._utils.ridge import ridge
 from .observations import Observations, Sums, ratio
 from .panel import Grid
-from .ridge import ridge
 from .smoothing import Smoother, Smoothing
 from .spread import spreads
 

@@ -51,7 +51,7 @@ def _fit_levels(
         is_whole = split.training is folds.learnable
         curves, weights = whole if is_whole else fit(split.training) or whole
         by_fold.append(Level.of(grid, curves, weights, task))
-        is_seen = weights.any(axis=1)[:, None, None]
+        is_seen = weights.sum(axis=1)[:, None, None] > 0
         is_seen[0] = True
         filled = (np.where(is_seen, *pair) for pair in zip(curves, whole[0], strict=True))
         in_training.append(Level.of(grid, Curves(*filled), weights, task))

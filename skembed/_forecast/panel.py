@@ -107,7 +107,9 @@ def _with_key_columns(
     )
 
     def tokens(j: int) -> ColumnTokens:
-        known = earlier.vocabulary.columns[j].categories if earlier and earlier.vocabulary else []
+        known = (
+            [*earlier.vocabulary.columns[j].categories] if earlier and earlier.vocabulary else []
+        )
         values = [*known, *context.counts[j]["values"]] if j in categorical else []
         return ColumnTokens(*counted(values, [0] * len(values)), 0.0, has_value_token=False)
 

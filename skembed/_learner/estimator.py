@@ -34,7 +34,7 @@ from ..config._resolve import (
 from ..preprocessing.scaling._custom import SCALER
 from ..preprocessing.scaling._scalers import Transformer
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
-from .fit import fit_model
+from .fit import Fit, fit_model
 from .plan import FitCall
 from .pretrained import retrain_model, unwrap, without_ancestors
 from .scoring import ValidationScorer
@@ -56,6 +56,7 @@ class Learner(TableEstimator[FittedModel]):
         **VOCABULARY_RULES,
         "text": _AUTO | rules.COLUMNS,
         "series": _AUTO | rules.COLUMNS,
+        "n_folds": _AUTO | rules.integer(1),
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),
         "batch_size": _AUTO | rules.integer(1),
@@ -107,6 +108,7 @@ class Learner(TableEstimator[FittedModel]):
         verbose: bool = False,
         time_limit: float | None = None,
         series: ColumnList | str | None = "auto",
+        n_folds: int | str = "auto",
     ) -> None:
         self.embedding_config = embedding_config
         self.backbone = backbone
@@ -132,6 +134,7 @@ class Learner(TableEstimator[FittedModel]):
         self.verbose = verbose
         self.time_limit = time_limit
         self.series = series
+        self.n_folds = n_folds
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with ``deep``, also those inside a config object or dict."""
@@ -189,6 +192,20 @@ class Learner(TableEstimator[FittedModel]):
         X_val, y_val : optional
             Rows for early stopping, in place of those that ``validation`` would pick.
         """
+        self._fit(X, y, sample_weight, groups=groups, X_val=X_val, y_val=y_val)
+        return self
+
+    def _fit(
+        self,
+        X: TableLike,
+        y: TargetLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: TableLike | None = None,
+        y_val: TargetLike | None = None,
+    ) -> tuple[Fit, Chunk]:
+        """Do the work of ``fit``, and return the fit and the rows that were given."""
         started = time.monotonic()
         self._check_params()
         chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight, groups)
@@ -199,19 +216,18 @@ class Learner(TableEstimator[FittedModel]):
         if X_val is not None:
             held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__)
             given = LoadedData(Chunk.of(held, y_val))
-        self._adopt(self._learn(LoadedData(chunk), given, started))
-        return self
+        fit = self._train(LoadedData(chunk), given, started)
+        self._adopt(fit.model)
+        return fit, chunk
 
     def _fit_dataset(self, read: Callable[[bool], Dataset]) -> Self:
         started = time.monotonic()
         self._check_params()
-        self._adopt(self._learn(read(True), None, started))
+        self._adopt(self._train(read(True), None, started).model)
         return self
 
-    def _learn(
-        self, data: Dataset, given: Dataset | None = None, started: float | None = None
-    ) -> FittedModel:
-        deadline = (started or time.monotonic()) + (self.time_limit or math.inf)
+    def _train(self, data: Dataset, given: Dataset | None, started: float) -> Fit:
+        deadline = started + (self.time_limit or math.inf)
         require_torch(f"Fitting a {type(self).__name__}")
         task = self._choose_task(data)
         for rows in filter(None, (data, given)):

@@ -66,7 +66,7 @@ def plan_fit(estimator: BaseEstimator, spec: ModelSpec, data: Dataset, call: Fit
     """Plan the training of ``spec`` on ``data``."""
     from .._training.kernels import resolve_device
 
-    n_folds = _count_folds(estimator, data, call.given)
+    n_folds = _count_folds(estimator, data, call)
     if call.given is None:
         folds = _split(estimator, spec, data, n_folds, call.seed)
     else:
@@ -93,6 +93,7 @@ def plan_fit(estimator: BaseEstimator, spec: ModelSpec, data: Dataset, call: Fit
         deadline=call.deadline,
         masks_validation_dates=is_auto,
         blends=is_auto and has_target and max_epochs > 0,
+        is_cross_fitted=hasattr(estimator, "transform") and len(folds.splits) > 1,
         scorer=call.scorer,
     )
     return FitPlan(folds, schedule)
@@ -106,11 +107,13 @@ def _count_threads(n_jobs: int | None) -> int | None:
 def sized_for(estimator: BaseEstimator, spec: ModelSpec, plan: FitPlan) -> ModelSpec:
     """The spec with the backbone that suits the plan's folds.
 
-    A predictor's MLP is also narrowed. A regressor's gets a linear skip from inputs to outputs.
+    An MLP is also narrowed, unless it is a pipeline's only network. For regression it then gets a
+    linear skip from inputs to outputs.
     """
     backbone = built_from(resolve_backbone(estimator.backbone, len(plan.folds.splits)), BACKBONES)
     spec = replace(spec, backbone=backbone)
-    if not hasattr(estimator, "predict") or not isinstance(backbone, SharedMLP):
+    is_narrowed = hasattr(estimator, "predict") or plan.schedule.is_cross_fitted
+    if not is_narrowed or not isinstance(backbone, SharedMLP):
         return spec
     halved = unset_widths(estimator.embedding_config, estimator.backbone)
     # Classifiers overfit sooner with the skip, and did better without it.
@@ -122,10 +125,13 @@ def _unless_auto(value: int | str, automatic: float) -> int:
     return int(automatic if value == "auto" else value)
 
 
-def _count_folds(estimator: BaseEstimator, data: Dataset, given: Dataset | None) -> int:
-    wanted = getattr(estimator, "n_folds", 1)
+def _count_folds(estimator: BaseEstimator, data: Dataset, call: FitCall) -> int:
+    wanted, is_pipeline = estimator.n_folds, hasattr(estimator, "transform")
+    if is_pipeline and (call.task.name is None or estimator.max_epochs == 0):
+        # No target is learned, so none can leak.
+        return 1
     obstacles = {
-        "X_val": given is not None,
+        "X_val": call.given is not None,
         "pretrained": estimator.pretrained is not None,
         "skembed.dask.fit": not isinstance(data, LoadedData),
         f"validation={estimator.validation!r}": estimator.validation != "auto",
@@ -134,8 +140,9 @@ def _count_folds(estimator: BaseEstimator, data: Dataset, given: Dataset | None)
     }
     obstacle = next((name for name, applies in obstacles.items() if applies), None)
     if obstacle is None:
-        is_folded = _MIN_VALIDATED_TABLE <= data.n_rows <= TUNED.max_folded_rows
-        return _unless_auto(wanted, TUNED.n_folds if is_folded else 1)
+        if data.n_rows > TUNED.max_folded_rows:
+            return _unless_auto(wanted, TUNED.fewest_folds if is_pipeline else 1)
+        return _unless_auto(wanted, TUNED.n_folds if data.n_rows >= _MIN_VALIDATED_TABLE else 1)
     if wanted not in ("auto", 1):
         raise ValueError(
             f"n_folds={wanted} conflicts with {obstacle}, under which one network is trained. "

@@ -19,6 +19,7 @@ from .._utils.tuned import TUNED
 from ..config._resolve import resolve_backbone, resolve_embedding
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
+from .fit import Fit, train
 from .plan import FitCall, plan_fit
 from .target import series_keys, with_target
 
@@ -93,10 +94,8 @@ def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
     return model
 
 
-def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> FittedModel:
+def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit:
     """Fit one network that starts from the first fold of ``estimator.pretrained``."""
-    from .._training.folds import train_folds
-
     source, task = pretrained_model(estimator, data.header), call.task
     is_transformer, is_untrained = hasattr(estimator, "transform"), estimator.max_epochs == 0
     fold = source.full_width_fold if is_transformer else source.folds[0]
@@ -116,21 +115,25 @@ def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit
     if keeps_head and is_untrained:
         fold = replace(fold, spec=replace(fold.spec, schema=schema))
         model = replace(source, folds=(fold,), history=[])
-        return replace(model, settings=plan.settings(model))
+        return Fit(replace(model, settings=plan.settings(model)))
+    if is_transformer and is_untrained and source.shared_columns:
+        # Its embeddings are the mean of all folds.
+        folds = (replace(own, spec=replace(own.spec, schema=schema)) for own in source.folds)
+        model = replace(source, folds=tuple(folds), history=[])
+        return Fit(replace(model, settings=plan.settings(model)))
     schedule = plan.schedule
     if fold.spec.task.name is None and task.name is not None:
         rate = schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
-        schedule = replace(schedule, learning_rate=rate)
+        plan = replace(plan, schedule=replace(schedule, learning_rate=rate))
     adapts_outputs = is_transformer and not is_untrained
     keys = series_keys(inherited(estimator, "series"), spec)
     earlier = replace(source, folds=source.folds[:1]) if continues else None
     specs, levels = with_target([spec], keys, context, plan.folds, earlier)
-    model = train_folds(specs, plan.folds, schedule, start, adapts_outputs=adapts_outputs)
-    model = model.with_level(levels.final) if levels else model
+    model = train(specs, levels, plan, start, adapts_outputs=adapts_outputs).model
     if is_untrained:
         # The embeddings stay exactly as the source gave them.
         kept = model.folds[0].weights | {k: fold.weights[k] for k in ("row_centre", "row_scale")}
         model = replace(
             source, folds=(replace(model.folds[0], weights=kept),), blend=None, history=[]
         )
-    return replace(model, settings=plan.settings(model))
+    return Fit(replace(model, settings=plan.settings(model)))

@@ -67,5 +67,5 @@ def with_target(
     if levels:
         pairs = zip(specs, levels.in_training, strict=True)
         return [replace(spec, task=task, level=own) for spec, own in pairs], levels
-    tasks = (context.task.fitted_on(split.training.sampled()) for split in folds.splits)
-    return [replace(spec, task=own) for spec, own in zip(specs, tasks, strict=True)], None
+    task = context.task.fitted_on(folds.rows.sampled())
+    return [replace(spec, task=task) for spec in specs], None

@@ -101,6 +101,11 @@ class Embedding:
         return sum(n_columns * width for n_columns, width in self.shapes)
 
     @cached_property
+    def d_widest(self) -> int:
+        """About how many numbers a row takes up in the widest layer."""
+        return max(self.width, *(len(b.positions) * b.layer.d_widest for b in self.branches))
+
+    @cached_property
     def piece_width(self) -> int:
         """The greatest width that divides those of the sorted columns. Moving pieces of this width
         is quicker than moving single numbers."""
@@ -169,16 +174,18 @@ class BoundEmbedding(Generic[Array]):
     # None if the parts are in output order as they come.
     order: Array | None
 
-    def part(
-        self, branch: Branch, inputs: Mapping[str, Array], for_backbone: bool = False
-    ) -> Array:
-        """One branch's output, of shape (n_rows, n_columns, width)."""
-        part = self.functions[branch.name](*branch.arguments(inputs, for_backbone))
-        part = self.ops.reshape(part, -1, *branch.shape)
+    def bare_part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
+        """The output of one branch's layer, of shape (n_rows, n_columns, width)."""
+        part = self.functions[branch.name](*branch.arguments(inputs, for_backbone=False))
+        return self.ops.reshape(part, -1, *branch.shape)
+
+    def part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
+        """One branch's output, with the offset if it takes that."""
+        part = self.bare_part(branch, inputs)
         return part + self.offset if branch.takes_offset and self.offset is not None else part
 
-    def parts(self, inputs: Mapping[str, Array], for_backbone: bool = False) -> list[Array]:
-        return [self.part(branch, inputs, for_backbone) for branch in self.embedding.branches]
+    def parts(self, inputs: Mapping[str, Array]) -> list[Array]:
+        return [self.part(branch, inputs) for branch in self.embedding.branches]
 
     def columns(self, inputs: Mapping[str, Array]) -> Array:
         """All columns' vectors side by side, of shape (n_rows, width)."""

@@ -14,6 +14,11 @@ from .layers.base import Declared, Weight, dense_weights, filled, prefixed
 _CACHED_FLOATS, _BOUNDED_FLOATS = 2**18, 2**23
 
 
+def block_rows(width: int) -> int:
+    """How many rows to compute at a time, so that a layer of this width stays in the cache."""
+    return max(_CACHED_FLOATS // width, min(_BOUNDED_FLOATS // width, 64), 1)
+
+
 @dataclass(frozen=True)
 class Network:
     """An architecture. All members share the output layer, ``head``.
@@ -61,17 +66,14 @@ class Network:
     def count_parameters(self) -> int:
         return sum(math.prod(w.shape) for w in self.stored().values() if w.is_learned)
 
-    def d_widest(self, *, with_backbone: bool) -> int:
+    @property
+    def d_widest(self) -> int:
         """About how many numbers a row takes up in the widest layer."""
-        embedding = self.embedding
-        widths = [len(branch.positions) * branch.layer.d_widest for branch in embedding.branches]
-        widths += [self.backbone.d_widest(self.shapes), self.n_member_outputs] * with_backbone
-        return max(embedding.width, *widths)
+        inner = self.backbone.d_widest(self.shapes)
+        return max(self.embedding.d_widest, inner, self.n_member_outputs)
 
-    def block_rows(self, *, with_backbone: bool, n_folds: int = 1) -> int:
-        """How many rows to compute at a time, so that the widest layer stays in the cache."""
-        width = n_folds * self.d_widest(with_backbone=with_backbone)
-        return max(_CACHED_FLOATS // width, min(_BOUNDED_FLOATS // width, 64), 1)
+    def block_rows(self) -> int:
+        return block_rows(self.d_widest)
 
     @property
     def n_member_outputs(self) -> int:
@@ -80,4 +82,4 @@ class Network:
     @property
     def n_activations(self) -> int:
         """The fewest numbers that a training step holds for each row."""
-        return 2 * self.d_widest(with_backbone=False) + self.backbone.n_activations(self.shapes)
+        return 2 * self.embedding.d_widest + self.backbone.n_activations(self.shapes)

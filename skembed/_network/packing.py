@@ -205,10 +205,15 @@ class BoundNetwork(Generic[Array]):
         outputs = self.ops.affine(rows, self._head, self._bias)
         return self.ops.reshape(outputs, n_folds, hidden.shape[1], -1, n_outputs)
 
+    def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The last hidden layer and the outputs, both of shape (n_folds, n_members, n_rows,
+        ...)."""
+        joined = self._embed(inputs)
+        outputs = self.head(hidden := self._backbone(joined))
+        if self._skip is None:
+            return hidden, outputs
+        return hidden, outputs + self.ops.affine(joined, self._skip, self._no_bias)[:, None, ...]
+
     def outputs(self, inputs: Mapping[str, Array]) -> Array:
         """The network's outputs, of shape (n_folds, n_members, n_rows, n_outputs)."""
-        joined = self._embed(inputs)
-        outputs = self.head(self._backbone(joined))
-        if self._skip is None:
-            return outputs
-        return outputs + self.ops.affine(joined, self._skip, self._no_bias)[:, None, ...]
+        return self.last_layers(inputs)[1]

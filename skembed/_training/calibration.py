@@ -8,12 +8,15 @@ from functools import partial
 import numpy as np
 import torch
 
-from .._data.encoded import Encoded
+from .._data.encoded import Encoded, concatenate
+from .._ensemble.column_output import with_column_output
 from .._ensemble.fold import BoundFolds, Fold
 from .._ensemble.model import FittedModel
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
+from ..nn._settings import isolated_torch_settings
 from .linear import summed_loss
+from .rows import FitRows, without_fold_axis
 
 _MAX_ROWS = 4096
 # A next step may enlarge the outputs this much, since dropout leaves them a little small.
@@ -28,11 +31,21 @@ def _in_blocks(
     rows: Encoded[np.ndarray],
     axis: int = 0,
 ) -> np.ndarray:
-    size = model.network.block_rows(with_backbone=True)
+    size = model.network.block_rows()
     return np.concatenate([function(block.inputs) for block in rows.slices(size)], axis)
 
 
-def with_calibrated_rows(
+@isolated_torch_settings()
+def with_adapted_outputs(model: FittedModel, rows: FitRows) -> FittedModel:
+    """A single network whose embeddings are suited to the estimator that comes next."""
+    sample = rows.sample(0)
+    model = _with_calibrated_rows(model, sample, rows.n_training)
+    # Validation rows that chose a blend may be learned from.
+    known = concatenate([sample, *map(without_fold_axis, rows.validation if model.blend else ())])
+    return with_column_output(model, known, rows.n_training)
+
+
+def _with_calibrated_rows(
     model: FittedModel, sample: Encoded[np.ndarray], n_rows: int
 ) -> FittedModel:
     """``output="row"`` centred, and scaled for a linear model's default penalty.

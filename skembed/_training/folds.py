@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from .._data.dataset import Folds
-from .._data.encoded import Encoded, concatenate
-from .._ensemble.column_output import with_column_output
+from .._data.encoded import Encoded
 from .._ensemble.fold import Fold
 from .._ensemble.model import FittedModel
 from .._ensemble.pack import Pack
@@ -19,7 +18,7 @@ from .._network.network import Network
 from .._network.tasks.base import Objective
 from .._utils.limits import check_memory, memory_held
 from ..nn._settings import isolated_torch_settings
-from .calibration import with_calibrated_rows, with_calibrated_tasks
+from .calibration import with_calibrated_tasks
 from .linear import (
     LinearFit,
     best_constant,
@@ -30,7 +29,7 @@ from .linear import (
 )
 from .loop import FoldWeights, run_epochs
 from .reconstruction import MaskedCells
-from .rows import FitRows, encode_rows, without_fold_axis
+from .rows import FitRows, without_fold_axis
 from .schedule import Schedule
 from .trainer import Trainer
 
@@ -44,18 +43,14 @@ _LINEAR_TIME_SHARE = 0.25
 def train_folds(
     specs: Sequence[ModelSpec],
     folds: Folds,
+    rows: FitRows,
     schedule: Schedule,
     start: Mapping[str, np.ndarray],
-    *,
-    adapts_outputs: bool,
 ) -> FittedModel:
-    """Train the folds, from any weights that ``start`` gives, and combine them.
-
-    With ``adapts_outputs``, the embeddings are then suited to the estimator that comes next.
-    """
+    """Train the folds on their encoded ``rows``, from any weights that ``start`` gives, and combine
+    them."""
     with isolated_torch_settings(schedule.n_threads):
         pack = Pack(tuple(specs))
-        rows = encode_rows(pack, folds, schedule.seed)
         objective, constants = _objective(pack, rows)
         network = specs[0].network(objective.n_outputs)
         _check_size(network, len(specs), min(schedule.batch_size, rows.n_training))
@@ -80,12 +75,7 @@ def train_folds(
                 model.supervised, np.asarray(losses), sum(some.n_rows for some in held)
             )
             model = with_calibrated_tasks(replace(model, blend=blend), held)
-        if not adapts_outputs:
-            return model
-        sample = rows.sample(0)
-        model = with_calibrated_rows(model, sample, rows.n_training)
-        known = concatenate([sample, *(held if linear else ())])
-        return with_column_output(model, known, rows.n_training)
+        return model
 
 
 def _objective(pack: Pack, rows: FitRows) -> tuple[Objective, list[np.ndarray]]:
@@ -113,9 +103,9 @@ def _fit_linear_models(
     start, fits = time.monotonic(), []
     seconds_each = _LINEAR_TIME_SHARE * (schedule.deadline - start) / len(pack.specs)
     for k, spec in enumerate(pack.specs):
-        inputs = {name: x for g in spec.active_groups for name, x in g.linear_inputs().items()}
+        arguments = spec.linear_inputs, objective, constants[k], rows.sample(k), held[k]
         deadline = start + (k + 1) * seconds_each
-        fit = fit_linear_model(inputs, objective, constants[k], rows.sample(k), held[k], deadline)
+        fit = fit_linear_model(*arguments, deadline, refits=not schedule.is_cross_fitted)
         if fit is None:
             return []
         fits.append(fit)

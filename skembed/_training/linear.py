@@ -156,7 +156,6 @@ class _Ridge:
 
 
 class LinearFit(NamedTuple):
-    # Fitted on the training rows and the held-out rows together.
     model: LinearModel
     # What the model that was fitted without the held-out rows adds to the constant on them.
     held_terms: np.ndarray
@@ -169,8 +168,10 @@ def fit_linear_model(
     training: Encoded[np.ndarray],
     held: Encoded[np.ndarray],
     deadline: float,
+    *,
+    refits: bool = False,
 ) -> LinearFit | None:
-    """Choose the penalty by the ``held`` rows, which then join the fit.
+    """Choose the penalty by the ``held`` rows. With ``refits``, they then join the fit.
 
     It gives up, and returns None, once ``time.monotonic()`` has passed the ``deadline``.
     """
@@ -190,7 +191,9 @@ def fit_linear_model(
         if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
             break
     _, penalty, found, terms = min(tried, key=itemgetter(0))
-    return LinearFit(ridge.model(ridge.solve(training.n_rows + held.n_rows, penalty, found)), terms)
+    if refits:
+        found = ridge.solve(training.n_rows + held.n_rows, penalty, found)
+    return LinearFit(ridge.model(found), terms)
 
 
 def blend_losses(

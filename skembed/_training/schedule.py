@@ -29,5 +29,7 @@ class Schedule:
     masks_validation_dates: bool
     # Whether a linear model is fitted too, to be blended with the network.
     blends: bool
+    # Whether each fold must stay ignorant of its held-out rows' targets, to give their vectors.
+    is_cross_fitted: bool
     # None if early stopping watches the loss.
     scorer: Scorer | None = None

@@ -104,7 +104,7 @@ class Trainer:
         self._generator = torch.Generator().manual_seed(schedule.seed)
         self._masker = Masker(pack, self._generator, device)
         self._alone = [_Alone(spec, objective.n_outputs, device) for spec in pack.specs]
-        self._block_rows = first.block_rows(with_backbone=True)
+        self._block_rows = first.block_rows()
         # For each lookup, the weight of the training rows that have met each of its rows, by fold.
         self._lookups = [
             (

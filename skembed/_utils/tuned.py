@@ -11,14 +11,24 @@ from dataclasses import dataclass
 class Tuned:
     # ---- Folds
     n_folds: int = 5
-    # n_folds="auto" trains a single network on more rows than this.
+    # On more rows than this, n_folds="auto" gives a predictor one network, and a pipeline, which
+    # needs folds at any size, this many.
     max_folded_rows: int = 1_000_000
+    fewest_folds: int = 3
 
     # ---- The network. A predictor trains it at half of these widths.
     n_bins: int = 48
     d_hidden: int = 256
     # The folds are an ensemble already, so only a single network gets more than one member.
     n_members: int = 4
+
+    # ---- The outputs of a cross-fitted pipeline, sized for a linear model's default penalty
+    effect_gain: float = 4
+    value_gain: float = 0.5
+    embedding_gain: float = 0.3
+    # The total variance of a row's hidden coordinates is the rows divided by this, within these.
+    rows_for_hidden_variance: int = 10_000
+    hidden_variance: tuple[float, float] = (0.1, 1)
 
     # ---- The optimisers
     # Muon's learning rate and weight decay, as multiples of the estimator's.

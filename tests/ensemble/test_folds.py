@@ -147,13 +147,14 @@ def test_all_folds_share_one_progress_bar(capsys):
     assert shown.count("\n") == 1 and "validation_loss" in shown
 
 
-def test_days_stay_together_and_the_latest_always_train(trained):
+def test_every_other_day_is_held_out_whole(trained):
     days = np.arange(1000) // 5
     when = pd.Timestamp("2024") + pd.to_timedelta(days * 24 + np.arange(1000) % 5, "h")
     small(TabEmbedRegressor, n_folds=3, max_epochs=1).fit(pd.DataFrame({"t": when}), days * 1.0)
     held = [set(targets) for targets in held_targets(trained)]
-    assert sum(map(len, held)) == len(set.union(*held)) > 180
-    assert 199 not in set.union(*held)
+    is_whole = [sum(day in some for some in held) == 1 for day in range(200)]
+    assert all(is_whole[::2]) != all(is_whole[1::2])
+    assert 199 in set.union(*held)
 
 
 @given(st.lists(st.integers(5, 40), min_size=2, max_size=4), st.integers(2, 5), st.integers(0, 99))

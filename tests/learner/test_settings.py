@@ -18,10 +18,10 @@ def test_a_panel():
     assert set(settings.pop("blend")) == {"network", "linear"}
     assert settings == {
         "n_folds": 5,
-        "validation": "time blocks",
+        "validation": "random",
         "batch_size": 7,
         "max_epochs": 2,
-        "patience": 40,
+        "patience": 20,
         "series": ["city"],
     }
 

@@ -17,7 +17,7 @@ def test_a_row_is_weighted_by_the_inverse_spread_of_its_series():
     X = pd.DataFrame({"shop": ["calm", "wild"]}).merge(days, how="cross")
     noise = np.random.default_rng(0).normal(size=(2, 250))
     y = (noise / noise.std(axis=1, keepdims=True) * [[1], [10]]).ravel()
-    model = small(TabEmbedRegressor, validation=None, **UNTRAINED).fit(X, y)
+    model = small(TabEmbedRegressor, validation=None, series=["shop"], **UNTRAINED).fit(X, y)
     # (1² / 1 + 10² / 10) / (1 / 1 + 1 / 10), where equal weights would give 50.5.
     assert model.history_[0]["train_loss"] * y.var() == pytest.approx(10, rel=0.15)
 

@@ -1,7 +1,7 @@
 """What a column group does, and what it is given to do it with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -80,6 +80,15 @@ class LinearInput(NamedTuple):
     soft_clip: float = 0.0
 
 
+class LinearWeight(NamedTuple):
+    """A weight in which its layer is linear. Its vectors lie along its last axis."""
+
+    # For each entry of its first axis, which of the branch's columns it serves; -1 for none.
+    columns: np.ndarray
+    # Whether it takes the vector that is to be added to every cell of a column.
+    takes_shift: bool
+
+
 class Lookup(NamedTuple):
     """A table of vectors whose rows are picked by an input, so training may never meet some."""
 
@@ -120,6 +129,18 @@ class ColumnGroup(ABC):
         alone.
         """
         return [[self]] * len(folds.splits)
+
+    def merged(
+        self, folds: Sequence[Self], weights: Sequence[Mapping[str, np.ndarray]]
+    ) -> tuple[Self, list[dict[str, np.ndarray]]]:
+        """One group whose inputs can serve the layers of all ``folds``, of which this is the first;
+        and each fold's ``weights`` for those inputs."""
+        return self, list(map(dict, weights))
+
+    def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
+        """All weights of one of its branches, if that is linear in them. The mean of several folds'
+        layers is then one layer."""
+        return {}
 
     def resized(self, factor: float) -> Self:
         """The group with its width multiplied by ``factor``, if that follows the main config's."""

@@ -26,6 +26,7 @@ from .base import (
     ClaimingGroup,
     FitContext,
     LinearInput,
+    LinearWeight,
     Lookup,
     NamedPreprocessor,
 )
@@ -167,6 +168,14 @@ class Categories(ClaimingGroup):
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {"tokens": LinearInput(len(self.vocabulary.owners))}
+
+    def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
+        columns = np.full(len(self.vocabulary.columns), -1)
+        columns[list(self.positions)] = np.arange(len(self.positions))
+        weights = {"weight": LinearWeight(columns[self.vocabulary.owners], takes_shift=True)}
+        if text := list(self.ngram_encoders):
+            weights["projection"] = LinearWeight(columns[text], takes_shift=False)
+        return weights
 
     def vectors(self, served: ServedEmbedding, j: int) -> np.ndarray:
         """The vector of each category of the column at position ``j``, and then of its [UNK]."""

@@ -1,7 +1,7 @@
 """Numerical columns: scaled, binned if the embedding is piecewise, and embedded."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from ..._data.chunks import Selection
 from ..._data.dataset import Dataset, Folds, sampled_numbers
-from ..._estimator import fitted_state
+from ..._estimator import fitted_state, with_fit
 from ..._table import NUMERICAL, Schema, read_table
 from ..._utils.messages import warn
 from ..._utils.moments import mean_and_scale, merge_moments, moments_of
@@ -31,7 +31,7 @@ from ...preprocessing.scaling._custom import fit_scaler
 from ...preprocessing.scaling._scalers import Scaler, Unscaled
 from ..embedding import Branch, ServedEmbedding
 from ..layers.base import Item, Layer, built_from
-from ..layers.numerical import NUMERICAL_LAYERS, LayerNorm, NumericalLayer, Piecewise
+from ..layers.numerical import NUMERICAL_LAYERS, LayerNorm, Linear, NumericalLayer, Piecewise
 from ..readers import Reader, TableReader
 from .base import (
     MOVED_SHARE,
@@ -41,6 +41,7 @@ from .base import (
     ColumnGroup,
     FitContext,
     LinearInput,
+    LinearWeight,
     NamedPreprocessor,
     Span,
     Stages,
@@ -211,13 +212,40 @@ class Numbers(ClaimingGroup):
         if self.binner is None:
             return group, {}
         group = group._with_binner(widened_binner(self.binner, sample, has_moved))
-        layer = group.layer
-        assert isinstance(layer, Piecewise)
+        return group, group._carried_from(self, weights)
+
+    def _carried_from(
+        self, other: "Numbers", weights: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The weight that draws, on this group's bins, the curves of ``other`` and its
+        ``weights``."""
+        assert isinstance(self.layer, Piecewise) and isinstance(other.layer, Piecewise)
         name = f"embedding.numerical{self.suffix}.weight"
-        steps = np.zeros((layer.n_features, layer.n_bins, layer.d_embedding), np.float32)
-        for i, (old, new) in enumerate(zip(self.binner.bin_edges_, layer.bin_edges, strict=True)):
-            steps[i, : len(new) - 1] = carried_steps(weights[name][i], old, new)
-        return group, {name: steps}
+        old, edges = weights[name], zip(other.layer.bin_edges, self.layer.bin_edges, strict=True)
+        steps = np.zeros((len(old), self.layer.n_bins, old.shape[2]), np.float32)
+        for i, (theirs, own) in enumerate(edges):
+            steps[i, : len(own) - 1] = carried_steps(old[i], theirs, own)
+        return {name: steps}
+
+    def merged(
+        self, folds: Sequence[Self], weights: Sequence[Mapping[str, np.ndarray]]
+    ) -> tuple[Self, list[dict[str, np.ndarray]]]:
+        """Where the folds' bins differ, the merged group has the edges of them all."""
+        if self.binner is None or all(fold is self for fold in folds):
+            return self, list(map(dict, weights))
+        fitted, each = fitted_state(self.binner), (fold.bins.edges for fold in folds if fold.bins)
+        edges = [np.unique(np.concatenate(column)) for column in zip(*each, strict=True)]
+        edges = [own if len(own) > 1 else own.repeat(2) for own in edges]
+        bins = replace(fitted.bins, edges=edges)
+        group = self._with_binner(with_fit(self.binner, replace(fitted, bins=bins)))
+        pairs = zip(folds, weights, strict=True)
+        return group, [dict(own) | group._carried_from(fold, own) for fold, own in pairs]
+
+    def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
+        if not isinstance(self.layer, Linear | Piecewise) or self.layer.activation != "identity":
+            return {}
+        columns = np.arange(len(self.positions))
+        return {k: LinearWeight(columns, k in ("bias", "unknown")) for k in self.layer.weights()}
 
     @property
     def is_bounded(self) -> bool:  # type: ignore[override]

@@ -100,6 +100,8 @@ class Layer(ABC):
     # Whether each coordinate of its output depends on one coordinate of its weights' last axis
     # alone. Several folds' layers can then run as one wider layer.
     is_separable = False
+    # Whether each coordinate means the same in every fold, so that folds need no alignment.
+    has_fixed_coordinates = False
 
     @abstractmethod
     def weights(self) -> Declared: ...

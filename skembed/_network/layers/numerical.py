@@ -58,6 +58,7 @@ class NumericalLayer(Layer):
 class Identity(NumericalLayer):
     n_features: int
     d_embedding = 1
+    has_fixed_coordinates = True
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda x, missing: x[..., None]
@@ -223,6 +224,7 @@ def _statistics(
 
 class _Norm(NumericalLayer):
     d_embedding = 1
+    has_fixed_coordinates = True
 
     def _weights(self) -> Declared:
         n = self.n_features
@@ -287,6 +289,7 @@ class Sinusoidal(NumericalLayer):
     d_embedding: int
     base: float
     scaler = "power"
+    has_fixed_coordinates = True
 
     def _weights(self) -> Declared:
         return {"token": uniform(self.n_features, self.d_embedding, fan=self.d_embedding)}

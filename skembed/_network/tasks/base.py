@@ -108,6 +108,15 @@ class Supervised(Task, Objective):
         """An encoded target as numbers of shape (n_rows, k), which least squares can fit."""
         return target
 
+    def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """What is left for least squares to add to one model's ``outputs`` (n_rows, n_outputs)."""
+        return np.asarray(target - outputs)
+
+    def output_directions(self, outputs: np.ndarray) -> np.ndarray:
+        """A matrix that takes ``outputs`` (n_rows, n_outputs) to their principal components."""
+        axes = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)[2].T
+        return np.asarray(axes * np.where(axes[-1] < 0, -1, 1))
+
     def loss_per_nat(self, mean_loss: float) -> float:
         """The difference in summed loss that makes one model e times less likely than another."""
         return max(2 * mean_loss, 1e-30)

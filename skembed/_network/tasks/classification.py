@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._data.chunks import Chunk
 from ..._data.target import CLASSIFICATION, ClassCodes, target_of
-from ..._utils.ops import Array, Ops
+from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .base import Supervised, Task
 
@@ -50,6 +50,18 @@ class LogLoss(Supervised):
 
     def as_numbers(self, target: np.ndarray) -> np.ndarray:
         return (target[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+
+    def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Those of the probabilities, divided by the loss's mean curvature: a Newton step."""
+        shares = NUMPY.softmax(outputs.astype(np.float64))
+        curvature = (shares * (1 - shares)).sum(axis=1).mean() / max(self.n_outputs - 1, 1)
+        return np.asarray((self.as_numbers(target) - shares) / max(curvature, 1e-3))
+
+    def output_directions(self, outputs: np.ndarray) -> np.ndarray:
+        """For two classes, the one component is the log-odds of the second."""
+        axes = super().output_directions(outputs - outputs.mean(axis=1, keepdims=True))
+        # Adding one number to all logits changes no probability.
+        return np.asarray(math.sqrt(2) * (axes - axes.mean(axis=0))[:, : max(len(axes) - 1, 1)])
 
     def loss_per_nat(self, mean_loss: float) -> float:
         return 1

@@ -1,4 +1,4 @@
-"""The linear model that keeps other columns' effects out of the level."""
+"""A ridge regression in closed form, which chooses its own penalty."""
 
 import numpy as np
 

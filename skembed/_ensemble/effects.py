@@ -1,0 +1,83 @@
+"""Each column's additive effect on the target, as weights of that column's embedding layer."""
+
+import numpy as np
+
+from .._data.encoded import Encoded
+from .._network.embedding import Branch
+from .._network.layers.numerical import Piecewise
+from .._utils.ops import NUMPY
+from .._utils.ridge import ridge
+from .fold import Fold
+from .linear import LinearModel
+
+# On a table that is larger than this, the network has fitted the ramps as well as a ridge would.
+_MAX_RIDGE_CELLS, _MAX_RIDGE_WIDTH = 2**22, 1024
+
+# By a branch's name and then a weight's, an array that has the outputs on its last axis.
+Effects = dict[str, dict[str, np.ndarray]]
+
+
+def has_curves(branch: Branch) -> bool:
+    """Whether the branch can draw any line and any piecewise-linear curve of each column."""
+    layer = branch.layer
+    return isinstance(layer, Piecewise) and (layer.activation, layer.version) == ("identity", "B")
+
+
+def centred_ramps(
+    layer: Piecewise, x: np.ndarray, bins: np.ndarray, fractions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Dense ramps of shape (n_rows, n_columns, n_bins), centred and with zeros for a gap, and the
+    means that were subtracted."""
+    is_present = ~np.isnan(x)[..., None]
+    places = bins + np.nan_to_num(fractions)
+    ramps = (places[..., None] - np.arange(layer.n_bins)).clip(0, 1) * is_present
+    means = ramps.sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
+    return (ramps - means) * is_present, means
+
+
+def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]) -> Effects:
+    """The effects that the ``linear`` model of a fold's training ``rows`` has found. On a small
+    table, a ridge fit to its residuals then bends each number's line into a curve."""
+    effects, branches = Effects(), fold.network.embedding.branches
+    for branch in branches:
+        name, n_columns = branch.inputs[0], len(branch.positions)
+        if has_curves(branch):
+            slopes, gaps = np.split(linear.slopes[name], [n_columns])
+            bias = -linear.means[name][:, None] * slopes
+            effects[branch.name] = {"slope": slopes.copy(), "bias": bias, "unknown": gaps}
+        elif name in linear.effects:
+            effects[branch.name] = {"weight": linear.effects[name].copy()}
+    _add_curves(effects, fold, linear, rows)
+    return effects
+
+
+def _add_curves(
+    effects: Effects, fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]
+) -> None:
+    branches = fold.network.embedding.branches
+    curves = [(b, b.layer) for b in branches if has_curves(b) and isinstance(b.layer, Piecewise)]
+    n_ramps = sum(len(edges) - 1 for _, layer in curves for edges in layer.bin_edges)
+    if not 0 < n_ramps <= min(_MAX_RIDGE_WIDTH, _MAX_RIDGE_CELLS // rows.n_rows):
+        return
+    ramps = [centred_ramps(layer, *b.arguments(rows.inputs, False)) for b, layer in curves]
+    blocks = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
+    # The categories are fitted again too, since a curve that was missed has blurred their effects.
+    tokens, n_tokens = rows.inputs.get("tokens"), len(linear.effects.get("tokens", ()))
+    if tokens is not None and n_ramps + n_tokens <= _MAX_RIDGE_WIDTH:
+        one_hot = np.zeros((rows.n_rows, n_tokens))
+        np.put_along_axis(one_hot, tokens, 1, axis=1)
+        blocks.append(one_hot - one_hot.mean(axis=0))
+
+    assert rows.target is not None and rows.weights is not None
+    outputs = linear.constant + linear.terms(NUMPY, rows.inputs)
+    design = np.hstack(blocks)
+    slopes, varies = np.zeros((design.shape[1], outputs.shape[1])), design.any(axis=0)
+    residuals = fold.task.residuals(outputs, rows.target)
+    slopes[varies] = ridge(design[:, varies], residuals, rows.weights.astype(np.float64))
+    *parts, of_tokens = np.split(slopes, np.cumsum([means.size for _, means in ramps]))
+    for (branch, _), (_, means), part in zip(curves, ramps, parts, strict=True):
+        own = effects[branch.name]
+        own["weight"] = part.reshape(*means.shape, -1)
+        own["bias"] = own["bias"] - (means[..., None] * own["weight"]).sum(axis=1)
+    if len(of_tokens):
+        effects["categorical"]["weight"] += of_tokens

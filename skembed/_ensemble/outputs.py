@@ -1,0 +1,82 @@
+"""What ``transform`` computes: each column's vector, or one vector for the row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._network.embedding import BoundEmbedding, Branch, Embedding
+from .._network.groups import ColumnGroup, embedding_of
+from .._network.layers.base import Weights, prefixed
+from .._network.layers.fold_mean import FoldMean
+from .._utils.ops import Array, Ops
+from .._utils.records import stored_as
+
+
+@stored_as("column_vectors")
+@dataclass(frozen=True)
+class ColumnVectors:
+    """The embedding that users see, which gives ``output="columns"``."""
+
+    groups: tuple[ColumnGroup, ...]
+    # Named as in a network, so each name starts with "embedding.".
+    weights: dict[str, np.ndarray]
+    # By the name of a branch that holds several folds, the widths of its members. See FoldMean.
+    member_widths: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def _with_members(self, branch: Branch) -> Branch:
+        if branch.name not in self.member_widths:
+            return branch
+        layer = branch.layer
+        members = tuple(map(layer.with_width, self.member_widths[branch.name]))
+        mean = FoldMean(members, len(branch.positions), layer.d_embedding, layer.trend)
+        return replace(branch, layer=mean)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        return Embedding(tuple(map(self._with_members, embedding_of(self.groups).all_branches)))
+
+    def arrays(self, ops: Ops[Array]) -> Weights[Array]:
+        """The weights and constants in one back end."""
+        arrays = self.weights | prefixed("embedding", self.embedding.constants())
+        own = {k: np.asarray(x) for k, x in arrays.items() if k.startswith("embedding.")}
+        return Weights({k: ops.constant(x) for k, x in own.items()}).under("embedding")
+
+    def bind(self, ops: Ops[Array]) -> BoundEmbedding[Array]:
+        return self.embedding.bind(ops, self.arrays(ops))
+
+
+def embedding_weights(weights: Mapping[str, np.ndarray], branch: Branch) -> dict[str, np.ndarray]:
+    """One branch's weights among a network's, under the names that its layer gives them."""
+    return {name: weights[f"embedding.{branch.name}.{name}"] for name in branch.layer.weights()}
+
+
+@stored_as("row_vectors")
+@dataclass(frozen=True)
+class RowVectors:
+    """Turns several folds' last layers into ``output="row"``: their mean outputs, then the mean of
+    their hidden layers in a common space."""
+
+    # Of shape (n_outputs, n_leading): from the outputs to the first coordinates.
+    directions: np.ndarray
+    # Of shapes (n_folds, d_hidden, n_mapped) and (n_folds, 1, n_mapped).
+    maps: np.ndarray
+    shifts: np.ndarray
+    # If that is more than n_leading + n_mapped, the coordinates are repeated to fill it.
+    width: int
+
+    def of_fold(self, k: int) -> "RowVectors":
+        return replace(self, maps=self.maps[k : k + 1], shifts=self.shifts[k : k + 1])
+
+    def apply(self, ops: Ops[Array], hidden: Array, outputs: Array) -> Array:
+        """Both arguments have shape (n_folds, n_rows, ...)."""
+        no_bias = ops.constant(np.zeros(self.directions.shape[1], np.float32))
+        parts = [ops.affine(ops.xp.mean(outputs, axis=0), ops.constant(self.directions), no_bias)]
+        if self.maps.size:
+            mapped = ops.affine(hidden, ops.constant(self.maps), ops.constant(self.shifts))
+            parts.append(ops.xp.mean(mapped, axis=0))
+        row, n_distinct = ops.concat(parts, 1), self.directions.shape[1] + self.maps.shape[2]
+        if n_distinct == self.width:
+            return row
+        return ops.take(row, ops.constant(np.arange(self.width, dtype=np.int64) % n_distinct), 1)

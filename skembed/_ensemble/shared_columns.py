@@ -1,0 +1,159 @@
+"""Brings the folds' embeddings of each column into one space.
+
+A column's vector starts with coordinates that mean the same in every fold: its additive effect on
+the target, then a number's scaled value. The rest is the fold's own embedding, aligned.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .._network.embedding import Branch
+from .._network.groups import ColumnGroup
+from .._network.groups.base import LinearWeight
+from .._network.layers.base import Weight, prefixed
+from .._network.layers.fold_mean import member_prefix
+from .._utils.ops import NUMPY
+from .._utils.tuned import TUNED
+from .alignment import Alignment, align
+from .effects import Effects, has_curves
+from .fold import Fold
+from .outputs import ColumnVectors, embedding_weights
+
+Arrays = dict[str, np.ndarray]
+
+
+def shared_columns(
+    folds: Sequence[Fold],
+    inputs: Sequence[Mapping[str, np.ndarray]],
+    is_training: np.ndarray,
+    effects: Sequence[Effects],
+    directions: np.ndarray,
+) -> tuple[ColumnVectors, list[ColumnVectors]]:
+    """The mean of the folds' embeddings, and each fold's own, all in one space.
+
+    ``inputs`` has each fold's encoding of some rows, and ``is_training`` marks those that it
+    trained on. ``directions`` takes the outputs of the ``effects`` to coordinates.
+    """
+    own_groups = [fold.columns().groups for fold in folds]
+    bound = [fold.columns().bind(NUMPY) for fold in folds]
+    factor = 2 if "embedding" in folds[0].spec.halved else 1
+    groups, member_widths, by_fold = [], {}, [Arrays() for _ in folds]
+    for alike in zip(*own_groups, strict=True):
+        group, weights = alike[0].merged(alike, [fold.weights for fold in folds])
+        groups.append(group.resized(factor))
+        branches = zip(*(g.branches() for g in (group, groups[-1], *alike)), strict=True)
+        for branch, wide, *own_branches in branches:
+            each = [embedding_weights(some, branch) for some in weights]
+            if not branch.positions:
+                each = [_zeros(wide)] * len(folds)
+            elif not branch.layer.has_fixed_coordinates:
+                d, width = branch.layer.d_embedding, wide.layer.d_embedding
+                leading = [
+                    _leading_weights(fold, own, found.get(branch.name, {}), directions, width)
+                    for fold, own, found in zip(folds, own_branches, effects, strict=True)
+                ]
+                leading = _on_merged_inputs(alike, branch, leading)
+                vectors = [
+                    embedding.bare_part(own, some)[..., :d].swapaxes(0, 1)
+                    for embedding, own, some in zip(bound, own_branches, inputs, strict=True)
+                ]
+                each, alignment = _aligned(each, leading, vectors, is_training, width)
+                if linear := group.linear_weights(branch):
+                    pairs = zip(each, *alignment, strict=True)
+                    each = [_mapped(linear, *arguments) for arguments in pairs]
+                else:
+                    each, member_widths[branch.name] = _as_members(branch, each, alignment)
+            for arrays, own in zip(by_fold, each, strict=True):
+                arrays |= prefixed(f"embedding.{branch.name}", own)
+    mean = {name: np.mean([arrays[name] for arrays in by_fold], axis=0) for name in by_fold[0]}
+    shared = ColumnVectors(tuple(groups), mean, member_widths)
+    return shared, [replace(shared, weights=arrays) for arrays in by_fold]
+
+
+def _zeros(branch: Branch, width: int | None = None) -> Arrays:
+    layer = branch.layer if width is None else branch.layer.with_width(width)
+    declared = layer.weights().items()
+    return {k: np.zeros(w.shape, np.float32) for k, w in declared if isinstance(w, Weight)}
+
+
+def _leading_weights(
+    fold: Fold, branch: Branch, effects: Arrays, directions: np.ndarray, width: int
+) -> Arrays:
+    """The weights of a branch's first coordinates, which need no alignment; empty if it has
+    none."""
+    level = fold.spec.level
+    if level is not None and branch.positions == (level.grid.position,):
+        effects = {"date_level": level.pooled()}
+    n_effects = min(directions.shape[1], width // 4 or width // 2) if effects else 0
+    has_value = has_curves(branch) and width >= 4
+    if not n_effects + has_value:
+        return {}
+    weights = _zeros(branch, n_effects + has_value)
+    for name, effect in effects.items():
+        weights[name][..., :n_effects] = TUNED.effect_gain * effect @ directions[:, :n_effects]
+    if has_value:
+        # Trees can then split a number as finely as they could the raw column.
+        weights["slope"][..., -1] = TUNED.value_gain
+    return weights
+
+
+def _on_merged_inputs(
+    groups: Sequence[ColumnGroup], branch: Branch, weights: list[Arrays]
+) -> list[Arrays]:
+    if not weights[0]:
+        return weights
+    named = [prefixed(f"embedding.{branch.name}", own) for own in weights]
+    return [embedding_weights(own, branch) for own in groups[0].merged(groups, named)[1]]
+
+
+def _aligned(
+    weights: list[Arrays],
+    leading: list[Arrays],
+    vectors: list[np.ndarray],
+    is_training: np.ndarray,
+    width: int,
+) -> tuple[list[Arrays], Alignment]:
+    """Each fold's weights with its leading ones in front, and the maps that pass those through and
+    align the rest."""
+    n = next((x.shape[-1] for x in leading[0].values()), 0)
+    maps, shifts = (TUNED.embedding_gain * x for x in align(vectors, is_training, width - n))
+    maps = np.pad(maps, [(0, 0), (0, 0), (n, 0), (n, 0)])
+    maps[..., :n, :n] = np.eye(n)
+    if n:
+        pairs = zip(leading, weights, strict=True)
+        weights = [{k: np.concatenate([a[k], b[k]], axis=-1) for k in b} for a, b in pairs]
+    return weights, Alignment(maps, np.pad(shifts, [(0, 0)] * 3 + [(n, 0)]))
+
+
+def _mapped(
+    linear: Mapping[str, LinearWeight], weights: Arrays, maps: np.ndarray, shifts: np.ndarray
+) -> Arrays:
+    """The weights of a layer that is linear in them, with one fold's maps multiplied in."""
+    mapped = {}
+    for name, (columns, takes_shift) in linear.items():
+        weight = weights[name]
+        mapped[name] = np.zeros((*weight.shape[:-1], maps.shape[-1]), np.float32)
+        for i in range(len(maps)):
+            mapped[name][columns == i] = weight[columns == i] @ maps[i] + takes_shift * shifts[i, 0]
+    return mapped
+
+
+def _as_members(
+    branch: Branch, weights: list[Arrays], alignment: Alignment
+) -> tuple[list[Arrays], tuple[int, ...]]:
+    """For each fold, the weights of a ``FoldMean`` that gives its vectors; and the members'
+    widths."""
+    n_folds, n_columns, d, width = alignment.maps.shape
+    if branch.layer.is_separable:
+        members = [{k: np.concatenate([own[k] for own in weights], axis=-1) for k in weights[0]}]
+    else:
+        members = weights
+    held = {member_prefix(i) + k: x for i, own in enumerate(members) for k, x in own.items()}
+    each = []
+    for k, (own, shifts) in enumerate(zip(*alignment, strict=True)):
+        maps = np.zeros((n_columns, n_folds * d, width), np.float32)
+        maps[:, k * d : (k + 1) * d] = own
+        each.append(held | {"maps": maps, "shifts": shifts})
+    return each, (n_folds * d // len(members),) * len(members)
