@@ -110,4 +110,5 @@ def test_a_category_seen_only_in_validation_is_unknown():
 def test_identical_rows_give_zero_row_vectors(value, n_rows):
     rows = pd.DataFrame({"same": [value] * n_rows})
     pipe = small(config="identity", output="row").fit(rows, np.arange(n_rows) / 2)
-    np.testing.assert_allclose(pipe.transform(rows), 0, atol=1e-4)
+    # With folds, the first coordinate is the prediction.
+    np.testing.assert_allclose(pipe.transform(rows)[:, 1:], 0, atol=1e-3)

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._data.encoded import Encoded
 from .._network.embedding import Branch
+from .._network.layers.base import Weight
 from .._network.layers.numerical import Piecewise
 from .._utils.ops import NUMPY
 from .._utils.ridge import ridge
@@ -47,6 +48,11 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray])
             effects[branch.name] = {"slope": slopes.copy(), "bias": bias, "unknown": gaps}
         elif name in linear.effects:
             effects[branch.name] = {"weight": linear.effects[name].copy()}
+        for name in set(branch.inputs) & linear.projections.keys():
+            shape = branch.layer.with_width(len(linear.bias)).weights()["projection"]
+            assert isinstance(shape, Weight)
+            slopes = linear.projections[name].reshape(shape.shape)
+            effects.setdefault(branch.name, {})["projection"] = slopes
     _add_curves(effects, fold, linear, rows)
     return effects
 

@@ -4,7 +4,7 @@ Some tables are simply linear, and on a few hundred rows no network finds that a
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class LinearModel:
     soft_clips: dict[str, float]
     # For each input of tokens: their effects, of shape (n_tokens, n_outputs).
     effects: dict[str, np.ndarray]
+    # For each input of vectors: the slopes of a row's numbers, of shape (n_numbers, n_outputs).
+    projections: dict[str, np.ndarray] = field(default_factory=dict)
 
     def terms(self, ops: Ops[Array], inputs: Mapping[str, Array]) -> Array:
         """What the linear model adds to the constant, of shape (n_rows, n_outputs)."""
@@ -48,6 +50,10 @@ class LinearModel:
         for name, slopes in self.slopes.items():
             x = number_features(ops, inputs[name], self.means[name], self.soft_clips[name])
             total = ops.affine(x, ops.constant(slopes), total)
+        for name, slopes in self.projections.items():
+            total = ops.affine(
+                ops.reshape(inputs[name], -1, len(slopes)), ops.constant(slopes), total
+            )
         for name, effects in self.effects.items():
             found = ops.take(ops.constant(effects), ops.reshape(inputs[name], -1))
             by_cell = ops.reshape(found, -1, inputs[name].shape[1], len(self.bias))
@@ -83,6 +89,8 @@ def side_by_side(models: Sequence[LinearModel], input_names: Collection[str]) ->
         keys = own_entries({name: name for name in input_names}, fold_suffix(k))
         for name, effects in model.effects.items():
             block_of(joint.effects, keys[name], effects, k)
+        for name, slopes in model.projections.items():
+            block_of(joint.projections, keys[name], slopes, k)
         for name, slopes in model.slopes.items():
             joint.soft_clips[keys[name]] = model.soft_clips[name]
             # All folds' numbers are centred alike. The bias and the gaps' slopes make up for it.

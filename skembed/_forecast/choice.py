@@ -21,6 +21,8 @@ from .smoothing import Smoothing
 
 _N_FOLDS = 3
 _LATEST_SHARE = 0.15
+# A share of the loss that is too small to matter, however sure it is.
+_NEGLIGIBLE = 0.002
 _OFFSET_ROWS = (0, 0.3, 1, 3, 10, 30)
 _SHAPE_ROWS = (math.inf, 80, 20, 5, 1)
 # The candidates are compared on a coarser grid, which is far quicker to smooth.
@@ -70,10 +72,11 @@ def _scorer(
 
 
 def _simplest(candidates: Sequence[Candidate]) -> Candidate:
-    """The first whose loss is within one standard error of the lowest."""
+    """The first whose loss is within one standard error of the lowest, or negligibly higher."""
     least = min((c.losses for c in candidates), key=np.sum)
     excesses = ((c, c.losses - least) for c in candidates)
-    return next(c for c, x in excesses if not x.mean() > x.std() / math.sqrt(len(x)))
+    floor = _NEGLIGIBLE * least.mean()
+    return next(c for c, x in excesses if not x.mean() > max(x.std() / math.sqrt(len(x)), floor))
 
 
 def _best_shrinkage(grid: Grid, losses: Callable[[Shrinkage], np.ndarray]) -> Candidate:

@@ -61,10 +61,13 @@ class _Design:
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         n_dense = self.dense.shape[1]
-        return self.dense @ coefficients[:n_dense] + self.one_hot @ coefficients[n_dense:]
+        return (
+            self.dense @ coefficients[:n_dense].astype(np.float32)
+            + self.one_hot @ coefficients[n_dense:]
+        )
 
     def transpose_times(self, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.dense.T @ values, self._transposed @ values])
+        return np.concatenate([self.dense.T @ values.astype(np.float32), self._transposed @ values])
 
     @cached_property
     def _transposed(self) -> sparse.csc_array:
@@ -122,8 +125,11 @@ class _Ridge:
         self._objective, self._constant, self._rows = objective, constant, rows
         self._inputs, self._means, self._scales = inputs, {}, {}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
-        for name, (n_tokens, soft_clip) in inputs.items():
+        for name, (n_tokens, soft_clip, is_vector) in inputs.items():
             x = rows.inputs[name]
+            if is_vector:
+                dense[name] = x.reshape(rows.n_rows, -1)
+                continue
             if n_tokens:
                 one_hot[name] = _one_hot(x, n_tokens)
                 continue
@@ -138,7 +144,10 @@ class _Ridge:
         tokens = sparse.hstack(
             [sparse.csr_array((rows.n_rows, 0)), *one_hot.values()], format="csr"
         )
-        design, blocks = _Design(np.hstack(list(dense.values())), tokens), dense | one_hot
+        design, blocks = (
+            _Design(np.hstack(list(dense.values()), dtype=np.float32), tokens),
+            dense | one_hot,
+        )
         self._first_rows = cache(design.first_rows)
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))
@@ -152,7 +161,11 @@ class _Ridge:
         parts = {k: (v / self._scales.get(k, 1)).astype(np.float32) for k, v in parts.items()}
         slopes = {name: parts.pop(name) for name in self._means}
         soft_clips = {name: self._inputs[name].soft_clip for name in slopes}
-        return LinearModel(self._constant, parts.pop("")[0], self._means, slopes, soft_clips, parts)
+        projections = {k: parts.pop(k) for k, kind in self._inputs.items() if kind.is_vector}
+        bias = parts.pop("")[0]
+        return LinearModel(
+            self._constant, bias, self._means, slopes, soft_clips, parts, projections
+        )
 
 
 class LinearFit(NamedTuple):

@@ -14,6 +14,7 @@ from .._network.groups.numbers import numerical_branch
 from .._network.groups.times import temporal_branches
 from .._network.layers.base import Layer
 from .._network.layers.categorical import TextTokens, TokenVectors
+from .._network.layers.fold_mean import FoldMean
 from .._network.layers.temporal import DatedTemporal, Temporal
 from .._utils.reference import with_shared_text
 from ._module import ConstantsModule, LayerModule
@@ -104,6 +105,20 @@ class DatedEmbedder(TemporalEmbedder):
             for name in self._layer.weights():
                 state_dict.setdefault(prefix + name, torch.zeros_like(getattr(self, name)))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class FoldMeanEmbedder(LayerModule):
+    """The embedder of a cross-fitted pipeline whose folds cannot be merged. It holds them all, and
+    takes and gives what one of them would."""
+
+    def __init__(self, layer: FoldMean) -> None:
+        super().__init__(layer)
+        self.n_features, self.trend = layer.n_columns, layer.trend
+        self.n_waves = getattr(layer.members[0], "n_waves", None)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        embedded = super().forward(*inputs)
+        return embedded if self.n_waves is None else embedded[:, 0]
 
 
 _MODULES: dict[type, type[LayerModule]] = {
@@ -249,6 +264,8 @@ def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tupl
 
 
 def _module_for(layer: Layer) -> LayerModule:
+    if isinstance(layer, FoldMean):
+        return FoldMeanEmbedder(layer)
     known = _MODULES.get(type(layer))
     return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
 

@@ -92,7 +92,9 @@ def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
     model.set_params(loss=loss, quantile=0.7).fit(rows, y, groups=groups)
     is_held = np.isin(groups, trained[0][0].validation.chunk.groups)
-    model.fit(rows, np.where(is_held, y[::-1], y), groups=groups)
+    # Shuffled, since all folds share the target's mean and scale.
+    y[is_held] = y[is_held][::-1]
+    model.fit(rows, y, groups=groups)
     (_, first), (_, second), _, (_, first_again), (_, second_again), _ = trained
     for name, weight in first.weights.items():
         assert_same(first_again.weights[name], weight, 0)

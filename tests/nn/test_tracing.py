@@ -51,7 +51,8 @@ def test_a_state_dict_carries_edges_frequencies_and_order():
 
 @pytest.mark.parametrize("name", ["piecewise", "sinusoidal"])
 def test_a_state_dict_of_parameters_alone_still_loads(name):
-    trained, module = small(config=name).fit(X, Y), small(config=name, max_epochs=0).fit(X).module_
+    trained = small(config=name, n_folds=1).fit(X, Y)
+    module = small(config=name, max_epochs=0).fit(X).module_
     state = trained.module_.state_dict()
     constants = ("order", "edges", "last_bin", "first_row", "frequencies", "ends", "heard")
     parameters = {name: value for name, value in state.items() if not name.endswith(constants)}
@@ -63,7 +64,7 @@ def test_a_state_dict_of_parameters_alone_still_loads(name):
 
 
 def test_a_time_branch_without_a_curve_loads_into_one_that_has():
-    pipe = small().fit(X[["when"]], Y)
+    pipe = small(n_folds=1).fit(X[["when"]], Y)
     [dated], times = pipe.module_.temporal, pipe.to_tensors(X[["when"]])[2]
     plain = nn.TemporalEmbedder(dated.n_waves)
     dated.load_state_dict(plain.state_dict())

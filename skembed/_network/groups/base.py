@@ -73,11 +73,12 @@ class Cells(NamedTuple):
 
 
 class LinearInput(NamedTuple):
-    """How the linear model takes one input: as ``n_tokens`` tokens, or if that is 0, as numbers
-    whose scaler had this ``soft_clip``."""
+    """How the linear model takes one input: as ``n_tokens`` tokens, as vectors that have no gaps
+    and need no scaling, or else as numbers whose scaler had this ``soft_clip``."""
 
     n_tokens: int = 0
     soft_clip: float = 0.0
+    is_vector: bool = False
 
 
 class LinearWeight(NamedTuple):

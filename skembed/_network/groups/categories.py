@@ -167,7 +167,8 @@ class Categories(ClaimingGroup):
                 yield j, tokens == token
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {"tokens": LinearInput(len(self.vocabulary.owners))}
+        text = {"ngrams": LinearInput(is_vector=True)} if self.ngram_encoders else {}
+        return {"tokens": LinearInput(len(self.vocabulary.owners)), **text}
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         columns = np.full(len(self.vocabulary.columns), -1)
