@@ -1,6 +1,6 @@
-"""The time of a default ``TabEmbedPipeline`` fit, in turns with that of another checkout.
+"""The time of a default ``fit_transform`` and ``transform``, divided by that of another checkout.
 
-    git worktree add ../released 5bf0967
+    git worktree add ../released 7210170
     python benchmarks/fitting.py --data DIR --against ../released
 
 ``ONEDNN_MAX_CPU_ISA=AVX2`` turns bfloat16 off.
@@ -16,19 +16,20 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 FIT = """
-import pathlib, sys, time, torch, skembed, tables
+import pathlib, sys, time, timeit, torch, skembed, tables
 task = tables.load(pathlib.Path(sys.argv[1]), sys.argv[2])
 kind = "regression" if task.is_regression else "classification"
 pipe = skembed.TabEmbedPipeline(categorical=task.coded, task=kind, random_state=0)
 skembed.TabEmbedPipeline(max_epochs=1).fit([[0.0], [1.0]], [0.0, 1.0])  # loads what it needs
 start = time.perf_counter()
-pipe.fit(task.X_train, task.y_train)
-print(time.perf_counter() - start, len(pipe.history_))
+pipe.fit_transform(task.X_train, task.y_train)
+seconds = time.perf_counter() - start
+print(seconds, min(timeit.repeat(lambda: pipe.transform(task.X_train), number=1, repeat=7)))
 """
 
 
 def time_fit(checkout: Path, data: Path, table: str) -> list[float]:
-    """Seconds and epochs."""
+    """The seconds of ``fit_transform``, and of ``transform``."""
     command = [sys.executable, "-c", FIT, str(data.resolve()), table]
     environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
     printed = subprocess.check_output(command, cwd=HERE, env=environment)
@@ -42,13 +43,13 @@ def main() -> None:
     tables = ["california_housing", "adult", "churn", "wine_quality", "magic", "bike_sharing"]
     parser.add_argument("--tables", nargs="+", default=tables)
     args = parser.parse_args()
-    print("| table | s | epochs | other, s | epochs | ratio |\n|---|--:|--:|--:|--:|--:|")
+    print("| table | fit_transform, s | transform, s | ratios |\n|---|--:|--:|--:|")
     ratios = []
     for table in args.tables:
         ours, theirs = (time_fit(root, args.data, table) for root in (HERE.parent, args.against))
-        ratios.append(theirs[0] / ours[0])
-        print(f"| {table} |", *(f"{x:.3g} |" for x in (*ours, *theirs, ratios[-1])))
-    print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.2f}")
+        ratios.append(np.divide(ours, theirs))
+        print(f"| {table} | {ours[0]:.3g} | {ours[1]:.3g} | {ratios[-1].round(2)} |", flush=True)
+    print("Geometric means:", np.exp(np.log(ratios).mean(axis=0)).round(2))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ ESTIMATORS = [
     TemporalFeaturizer(periods=[0.5], order=[2]),
     small(),
     small(output="row"),
+    small(n_folds=1),
     small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02),
     *(
         small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02, loss=loss, quantile=0.5)
@@ -53,11 +54,15 @@ X, Y = mixed_table()
 def expected_failures(estimator):
     if not isinstance(estimator, tuple(LEARNERS)):
         return {}
-    return {
+    failures = {
         "check_sample_weight_equivalence_on_dense_data": (
             "Training on shuffled batches cannot equate a weight with repeated rows."
         )
     }
+    if hasattr(estimator, "transform") and estimator.n_folds != 1:
+        names = "check_transformer_general", "check_transformer_data_not_an_array"
+        failures |= dict.fromkeys(names, "A cross-fitted fit_transform differs from transform.")
+    return failures
 
 
 # The checks' random tables set off our advice about short time spans and empty rows.

@@ -24,7 +24,8 @@ _LATEST_SHARE = 0.15
 # A share of the loss that is too small to matter, however sure it is.
 _NEGLIGIBLE = 0.002
 _OFFSET_ROWS = (0, 0.3, 1, 3, 10, 30)
-_SHAPE_ROWS = (math.inf, 80, 20, 5, 1)
+# The first stands unless another is clearly better, since a few large series make the scores noisy.
+_SHAPE_ROWS = (5, 20, 1, 80, math.inf)
 # The candidates are compared on a coarser grid, which is far quicker to smooth.
 MAX_CELLS = 48
 
@@ -89,7 +90,7 @@ def _best_shrinkage(grid: Grid, losses: Callable[[Shrinkage], np.ndarray]) -> Ca
     best = Shrinkage()
     if grid.series is None:
         return simplest([best])
-    best = lowest([best._replace(shape_rows=n) for n in _SHAPE_ROWS])
+    best = simplest([best._replace(shape_rows=n) for n in _SHAPE_ROWS]).shrinkage
     best = lowest([best._replace(offset_rows=n) for n in _OFFSET_ROWS])
     spared = lowest([Shrinkage(n, best.shape_rows, spares_traits=True) for n in _OFFSET_ROWS])
     return simplest([spared, best])
