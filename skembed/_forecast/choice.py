@@ -2,12 +2,13 @@
 
 A candidate is scored by the squared error of its level plus a linear model of the other columns.
 Two kinds of row are held out, for the two uses of a model: each row once at random within its
-series, and then the latest rows all together.
+series, and then the latest rows, which are forecast from a few points in time.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from .panel import Grid
 from .smoothing import Smoothing
 
 _N_FOLDS = 3
-_LATEST_SHARE = 0.15
+# As shares of the rows. With a single forecast, one turn of the target would decide everything.
+_FORECAST_STARTS = (0.85, 0.9, 0.95)
 # A share of the loss that is too small to matter, however sure it is.
 _NEGLIGIBLE = 0.002
 _OFFSET_ROWS = (0, 0.3, 1, 3, 10, 30)
@@ -38,12 +40,16 @@ class Candidate(NamedTuple):
     losses: np.ndarray
 
 
-def _held_masks(rows: Observations, seed: int) -> list[np.ndarray]:
-    """Masks of held-out rows, each of which leaves some rows to fit."""
+def _splits(rows: Observations, seed: int) -> list[tuple[Observations, Observations]]:
+    """Pairs of rows to fit and rows to score."""
     folds = np.random.default_rng(seed).permutation(len(rows)) % _N_FOLDS
-    latest = rows.cells > np.quantile(rows.cells, 1 - _LATEST_SHARE)
-    masks = [*(folds == k for k in range(_N_FOLDS)), latest]
-    return [mask for mask in masks if mask.any() and not mask.all()]
+    masks = [(folds != k, folds == k) for k in range(_N_FOLDS)]
+    for start, stop in pairwise(np.quantile(rows.cells, [*_FORECAST_STARTS, 1], method="lower")):
+        masks.append((rows.cells <= start, (rows.cells > start) & (rows.cells <= stop)))
+    if not any(held.any() for _, held in masks[_N_FOLDS:]):
+        # The last time has more than that share of the rows.
+        masks.append((rows.cells < rows.cells.max(), rows.cells == rows.cells.max()))
+    return [(rows[fit], rows[held]) for fit, held in masks if fit.any() and held.any()]
 
 
 def _held_losses(training: Observations, held: Observations, curves: Curves) -> np.ndarray:
@@ -57,11 +63,10 @@ def _held_losses(training: Observations, held: Observations, curves: Curves) -> 
 
 
 def _scorer(
-    rows: Observations, grid: Grid, zeros: list[float], masks: Sequence[np.ndarray]
+    splits: Sequence[tuple[Observations, Observations]], grid: Grid, zeros: list[float]
 ) -> Callable[[Shrinkage], np.ndarray]:
     """The function that gives the held-out losses of a shrinkage."""
     smoothings: dict[tuple[str, int], Smoothing] = {}
-    splits = [(rows[~mask], rows[mask]) for mask in masks]
     panels = [Panel(grid, Sums.of(fit, grid), fit, zeros, smoothings) for fit, _ in splits]
 
     @cache
@@ -108,12 +113,12 @@ def choose_level(
         rows = observer.sample(grid, data)
         if len(np.unique(rows.cells)) < 2:
             return (grid, Shrinkage()) if grid.series and len(rows) else None
-        masks = _held_masks(rows, seed)
+        splits = _splits(rows, seed)
         if grid.series is None:
             shape = 1, grid.n_cells, len(zeros)
             flat = Curves(np.zeros(shape), np.ones(shape))
-            losses = np.concatenate([_held_losses(rows[~m], rows[m], flat) for m in masks])
+            losses = np.concatenate([_held_losses(*split, flat) for split in splits])
             candidates.append(Candidate(None, Shrinkage(), losses))
-        candidates.append(_best_shrinkage(grid, _scorer(rows, grid, zeros, masks)))
+        candidates.append(_best_shrinkage(grid, _scorer(splits, grid, zeros)))
     chosen = _simplest(candidates)
     return None if chosen.grid is None else (chosen.grid, chosen.shrinkage)

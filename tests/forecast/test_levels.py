@@ -211,4 +211,5 @@ def test_a_date_does_no_clear_harm(shape, level, drift, is_counter, kept, has_cl
             return log_loss(y[is_held], model.predict_proba(table[is_held]))
         return root_mean_squared_error(y[is_held], model.predict(table[is_held]))
 
-    assert loss(X) < 1.1 * loss(X.drop(columns="day"))
+    # The constant is for classes that are nearly certain, whose log loss is small and noisy.
+    assert loss(X) < 1.1 * loss(X.drop(columns="day")) + 0.02
