@@ -11,13 +11,14 @@ from sklearn.utils import Tags
 from ._data.dataset import Dataset
 from ._data.holdout import Splitter
 from ._data.memory import LoadedData
-from ._data.target import ClassCodes, find_classes
+from ._data.target import ClassCodes, count_targets, find_classes
 from ._ensemble.model import Output
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
 from ._network.encoder import encode_table
 from ._network.tasks.base import Reconstruction, Task
 from ._network.tasks.classification import LogLoss
+from ._network.tasks.multilabel import MultiLabel
 from ._network.tasks.regression import SquaredError
 from ._persistence.state import public
 from ._utils import rules
@@ -155,6 +156,8 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     def _choose_task(self, data: Dataset) -> Task:
         if not data.has_target:
             return Reconstruction()
+        if self.task == "classification" and (n_columns := count_targets(data.sampled())) > 1:
+            return MultiLabel(n_columns)
         classes = find_classes(data.sampled(), self.task)
         if classes is not None and not isinstance(data, LoadedData):
             # The sample may lack some.

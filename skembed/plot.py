@@ -51,7 +51,10 @@ def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None
         raise ValueError(f"Column {name!r} was all missing at fit, so there is nothing to draw.")
     stages = trace(model, j, span)
     if stages is None:
-        raise ValueError(f"Column {name!r} is categorical. Use plot_categories.")
+        raise ValueError(
+            f"Column {name!r} is {model.schema.columns[j].role}. Use plot_categories for "
+            "categories; this plot is for numbers and times."
+        )
 
     panels = [("Input", stages.scaled_name, stages.scaled)]
     if stages.basis is not None:

@@ -7,20 +7,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from ._data.chunks import Chunk
 from ._data.class_weights import CLASS_WEIGHT, class_weigher
 from ._data.dataset import Dataset
 from ._data.holdout import Splitter
-from ._data.target import ClassCodes
+from ._data.target import ClassCodes, count_targets
 from ._ensemble.model import FittedModel
 from ._estimator import fitted_state, with_fit
 from ._learner.estimator import Learner
 from ._learner.scoring import SCORING, Scoring, ValidationScorer
 from ._network.tasks.base import Task
 from ._network.tasks.classification import LogLoss
+from ._network.tasks.multilabel import MultiLabel
 from ._network.tasks.regression import LOSSES, Pinball
 from ._persistence.state import public
 from ._utils import rules
@@ -115,8 +116,7 @@ class _Predictor(Learner):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. To "
                 "learn without one, use TabEmbedPipeline."
             )
-        shape = np.asarray(y).shape
-        is_column = shape[1:] == (1,) or (len(shape) == 2 and is_classifier(self))
+        is_column = (y.shape if hasattr(y, "shape") else np.asarray(y).shape)[1:] == (1,)
         if is_column and not self.__sklearn_tags__().target_tags.multi_output:
             return column_or_1d(y, warn=True)
         return y
@@ -268,6 +268,8 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 class TabEmbedClassifier(ClassifierMixin, _Predictor):
     """Predict a class from a raw table.
 
+    For several labels a row, pass ``y`` as a matrix of 0 and 1 with a column for each label.
+
     Parameters
     ----------
     {embedding_config}
@@ -279,7 +281,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted classes. With several labels a row, the positions of ``y``'s columns.
     {trained}
     {columns_in}
 
@@ -359,17 +361,24 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
         self.class_weight = class_weight
 
     def _choose_task(self, data: Dataset) -> Task:
+        if (n_columns := count_targets(data.sampled())) > 1:
+            return MultiLabel(n_columns)
         return LogLoss(ClassCodes.fit(data.distinct_targets()))
 
     def _weigher(self, task: Task, data: Dataset) -> Callable[[Chunk], np.ndarray] | None:
-        assert isinstance(task, LogLoss)
         if self.class_weight is None:
             return None
+        if not isinstance(task, LogLoss):
+            raise ValueError(
+                "class_weight needs one class a row, but y has several labels. Leave it out, or "
+                "pass sample_weight to fit."
+            )
         return class_weigher(self.class_weight, task.coding, data)
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:
-        assert isinstance(fitted.spec.task, LogLoss)
-        return super()._fitted_attributes(fitted) | {"classes_": fitted.spec.task.coding.classes}
+        task = fitted.supervised
+        classes = task.coding.classes if isinstance(task, LogLoss) else np.arange(task.n_outputs)
+        return super()._fitted_attributes(fitted) | {"classes_": classes}
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """Probabilities of shape (n_rows, n_classes), in the order of ``classes_``."""
@@ -377,5 +386,10 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
         return model.infer(table, "predictions")
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The most probable class of each row."""
+        """The most probable class of each row. With several labels a row, a matrix of 0 and 1."""
         return self._decide(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

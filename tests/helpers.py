@@ -124,6 +124,8 @@ def job_titles(n=400, seed=0):
 
 def feed(column, kind):
     """A column for an ONNX input, as docs/production.md says."""
+    if kind == "tensor(float)":
+        return np.array(np.broadcast_arrays(*column), np.float32)
     if column.dtype.kind == "M":
         column = (column - pd.Timestamp("1970", tz=column.dt.tz and "UTC")).dt.total_seconds()
     if kind == "tensor(string)":
@@ -131,3 +133,30 @@ def feed(column, kind):
     if kind == "tensor(int64)":
         return column.to_numpy(np.int64)
     return pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+
+
+CODES = [f"{i * 40_503 % 65_536:04x}" for i in range(200)]
+GRADES = [f"g{i * 7 % 30}" for i in range(30)]
+
+
+def tagged(n=3000, seed=0):
+    """Lists of one to six codes, and the sum of their effects."""
+    effects = dict(zip(CODES, np.random.default_rng(0).normal(size=200), strict=True))
+    rng = np.random.default_rng(seed + 1)
+    cells = [rng.choice(CODES, rng.integers(1, 7), replace=False).tolist() for _ in range(n)]
+    return pd.Series(cells), np.array([sum(map(effects.get, cell)) for cell in cells])
+
+
+def every_kind(n=300, seed=0):
+    rng, (tags, y) = np.random.default_rng(seed), tagged(n, seed)
+    vectors, ranks = rng.normal(size=(n, 5)), rng.integers(30, size=n)
+    X = pd.DataFrame(
+        {
+            "tags": tags.mask(np.arange(n) == 3),
+            "size": np.where(np.arange(n) % 10, rng.integers(99, size=n).astype(str), "Varies"),
+            "joined": tags.str.join("; ").mask(np.arange(n) == 4),
+            "vector": pd.Series(list(vectors)).mask(np.arange(n) == 5),
+            "grade": pd.Categorical.from_codes(ranks, GRADES, ordered=True),
+        }
+    )
+    return X, y + vectors[:, 0] + ranks / 10

@@ -10,6 +10,7 @@ from helpers import (
     PREPROCESSORS,
     TYPES,
     assert_same,
+    every_kind,
     feed,
     fit,
     fitted,
@@ -259,3 +260,29 @@ def test_folds_share_one_graph_which_takes_no_rows_too(backbone):
     if backbone == "mlp":
         products = (sum(n.op_type == "MatMul" for n in to_onnx(m).graph.node) for m in (one, three))
         assert len(set(products)) == 1
+
+
+@pytest.mark.parametrize("name", ["columns", "row", "regressor"])
+def test_vectors_ranks_and_separated_text(name):
+    (X, y), (later, _) = every_kind(), every_kind(60, seed=1)
+    X, later = (
+        t.assign(listed=t["tags"].map(str)).drop(columns=["tags", "size"]) for t in (X, later)
+    )
+    later.loc[0, "joined"], later.loc[1, "joined"] = "", "new;" + later["joined"][2]
+    assert_exports(make(name, n_folds=2).fit(X, y), later)
+
+
+def test_lists_of_tags_are_refused_and_odd_texts_warned_of():
+    X, y = every_kind()
+    with pytest.raises(ValueError, match=r"'tags' holds lists of any length.*str\.join"):
+        to_onnx(make("regressor").fit(X[["tags"]], y))
+    model = make("regressor").fit(X[["size"]], y)
+    with pytest.warns(UserWarning, match="'size' as numbers.*'Varies' must be fed as NaN"):
+        assert_exports(model, X[["size"]][1:10])
+
+
+def test_several_labels():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3))).add_prefix("x")
+    model = make("classifier").fit(x, x > 0)
+    assert_exports(model, x)
+    assert_same(exported(model)(x)["label"], model.predict(x), 0)

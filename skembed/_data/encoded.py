@@ -42,6 +42,12 @@ class Encoded(Generic[Array]):
         return Encoded({name: function(a) for name, a in self.inputs.items()}, target, weights)
 
 
+def widened(x: np.ndarray, width: int) -> np.ndarray:
+    """An input padded with zeros to at least this width. Lists of tags are only as wide as the
+    longest that was read with them."""
+    return x if x.shape[1] >= width else np.pad(x, [(0, 0), (0, width - x.shape[1])])
+
+
 def concatenate(pieces: list[Encoded[np.ndarray]]) -> Encoded[np.ndarray]:
     def join(parts: list[np.ndarray | None]) -> np.ndarray | None:
         present = [part for part in parts if part is not None]
@@ -49,8 +55,9 @@ def concatenate(pieces: list[Encoded[np.ndarray]]) -> Encoded[np.ndarray]:
 
     if len(pieces) == 1:
         return pieces[0]
+    widths = {name: max(p.inputs[name].shape[1] for p in pieces) for name in pieces[0].inputs}
     return Encoded(
-        {name: np.concatenate([p.inputs[name] for p in pieces]) for name in pieces[0].inputs},
+        {k: np.concatenate([widened(p.inputs[k], n) for p in pieces]) for k, n in widths.items()},
         join([piece.target for piece in pieces]),
         join([piece.weights for piece in pieces]),
     )

@@ -25,6 +25,10 @@ def target_of(chunk: Chunk) -> Target:
     return chunk.target
 
 
+def count_targets(source: Source) -> int:
+    return source.reduce(lambda chunk: len(target_of(chunk).names), max)
+
+
 def find_classes(source: Source, task: str) -> np.ndarray | None:
     """The sorted classes, or None if the task is regression."""
 

@@ -49,9 +49,9 @@ def _with_additive_effects(
     """
     embedding, changed = fold.network.embedding, {}
     branches = [
-        (branch, branch.layer)
+        (branch, layer)
         for branch in embedding.branches
-        if isinstance(branch.layer, Piecewise) and branch.layer.activation == "identity"
+        if isinstance(layer := branch.layer.core, Piecewise) and layer.activation == "identity"
     ]
     width = embedding.width + sum(layer.n_features * layer.n_bins for _, layer in branches)
     if not branches or rows.n_rows * width > _MAX_RIDGE_CELLS:
@@ -63,7 +63,8 @@ def _with_additive_effects(
     target = target @ np.linalg.svd(target, full_matrices=False)[2][:n_effects].T
     target /= max(np.sqrt(target.var(axis=0).sum()), 1e-12)
     ramps = [
-        centred_ramps(layer, *branch.arguments(rows.inputs, False)) for branch, layer in branches
+        centred_ramps(layer, *branch.arguments(rows.inputs, False)[:3])
+        for branch, layer in branches
     ]
     design = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
     design.append(_EMBEDDING_LEAD * bound.columns(rows.inputs))

@@ -1,10 +1,13 @@
 """Each column's additive effect on the target, as weights of that column's embedding layer."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 
 from .._data.encoded import Encoded
 from .._network.embedding import Branch
-from .._network.layers.base import Weight
+from .._network.layers.categorical import TextTokens
 from .._network.layers.numerical import Piecewise
 from .._utils.ops import NUMPY
 from .._utils.ridge import ridge
@@ -20,7 +23,7 @@ Effects = dict[str, dict[str, np.ndarray]]
 
 def has_curves(branch: Branch) -> bool:
     """Whether the branch can draw any line and any piecewise-linear curve of each column."""
-    layer = branch.layer
+    layer = branch.layer.core
     return isinstance(layer, Piecewise) and (layer.activation, layer.version) == ("identity", "B")
 
 
@@ -48,11 +51,11 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray])
             effects[branch.name] = {"slope": slopes.copy(), "bias": bias, "unknown": gaps}
         elif name in linear.effects:
             effects[branch.name] = {"weight": linear.effects[name].copy()}
-        for name in set(branch.inputs) & linear.projections.keys():
-            shape = branch.layer.with_width(len(linear.bias)).weights()["projection"]
-            assert isinstance(shape, Weight)
-            slopes = linear.projections[name].reshape(shape.shape)
-            effects.setdefault(branch.name, {})["projection"] = slopes
+        if not (own := effects.get(branch.name)):
+            continue
+        own |= {k: x for k, x in (linear.projections | linear.bags).items() if k in branch.inputs}
+        if isinstance(text := branch.layer.core, TextTokens):
+            own["projection"] = own.pop("ngrams").reshape(text.n_text, text.d_ngrams, -1)
     _add_curves(effects, fold, linear, rows)
     return effects
 
@@ -61,11 +64,11 @@ def _add_curves(
     effects: Effects, fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]
 ) -> None:
     branches = fold.network.embedding.branches
-    curves = [(b, b.layer) for b in branches if has_curves(b) and isinstance(b.layer, Piecewise)]
+    curves = [(b, cast(Piecewise, b.layer.core)) for b in branches if has_curves(b)]
     n_ramps = sum(len(edges) - 1 for _, layer in curves for edges in layer.bin_edges)
     if not 0 < n_ramps <= min(_MAX_RIDGE_WIDTH, _MAX_RIDGE_CELLS // rows.n_rows):
         return
-    ramps = [centred_ramps(layer, *b.arguments(rows.inputs, False)) for b, layer in curves]
+    ramps = [centred_ramps(layer, *b.arguments(rows.inputs, False)[:3]) for b, layer in curves]
     blocks = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
     # The categories are fitted again too, since a curve that was missed has blurred their effects.
     tokens, n_tokens = rows.inputs.get("tokens"), len(linear.effects.get("tokens", ()))
@@ -75,6 +78,9 @@ def _add_curves(
         blocks.append(one_hot - one_hot.mean(axis=0))
 
     assert rows.target is not None and rows.weights is not None
+    # Only as much of the linear model as the embedding can show.
+    shown = {k: x for k, x in linear.effects.items() if any(k in b.inputs for b in branches)}
+    linear = replace(linear, effects=shown, soft_clips=dict.fromkeys(linear.soft_clips, 0))
     outputs = linear.constant + linear.terms(NUMPY, rows.inputs)
     design = np.hstack(blocks)
     slopes, varies = np.zeros((design.shape[1], outputs.shape[1])), design.any(axis=0)

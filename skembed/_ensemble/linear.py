@@ -43,6 +43,8 @@ class LinearModel:
     effects: dict[str, np.ndarray]
     # For each input of vectors: the slopes of a row's numbers, of shape (n_numbers, n_outputs).
     projections: dict[str, np.ndarray] = field(default_factory=dict)
+    # For each input of tokens that 0 pads: their effects.
+    bags: dict[str, np.ndarray] = field(default_factory=dict)
 
     def terms(self, ops: Ops[Array], inputs: Mapping[str, Array]) -> Array:
         """What the linear model adds to the constant, of shape (n_rows, n_outputs)."""
@@ -54,6 +56,8 @@ class LinearModel:
             total = ops.affine(
                 ops.reshape(inputs[name], -1, len(slopes)), ops.constant(slopes), total
             )
+        for name, effects in self.bags.items():
+            total = total + ops.bag_sums(ops.constant(effects), inputs[name])
         for name, effects in self.effects.items():
             found = ops.take(ops.constant(effects), ops.reshape(inputs[name], -1))
             by_cell = ops.reshape(found, -1, inputs[name].shape[1], len(self.bias))
@@ -87,10 +91,9 @@ def side_by_side(models: Sequence[LinearModel], input_names: Collection[str]) ->
 
     for k, model in enumerate(models):
         keys = own_entries({name: name for name in input_names}, fold_suffix(k))
-        for name, effects in model.effects.items():
-            block_of(joint.effects, keys[name], effects, k)
-        for name, slopes in model.projections.items():
-            block_of(joint.projections, keys[name], slopes, k)
+        for kind in ("effects", "projections", "bags"):
+            for name, own in getattr(model, kind).items():
+                block_of(getattr(joint, kind), keys[name], own, k)
         for name, slopes in model.slopes.items():
             joint.soft_clips[keys[name]] = model.soft_clips[name]
             # All folds' numbers are centred alike. The bias and the gaps' slopes make up for it.

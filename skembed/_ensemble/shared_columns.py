@@ -48,7 +48,7 @@ def shared_columns(
             each = [embedding_weights(some, branch) for some in weights]
             if not branch.positions:
                 each = [_zeros(wide)] * len(folds)
-            elif not branch.layer.has_fixed_coordinates:
+            elif not branch.layer.core.has_fixed_coordinates:
                 d, width = branch.layer.d_embedding, wide.layer.d_embedding
                 leading = [
                     _leading_weights(fold, own, found.get(branch.name, {}), directions, width)

@@ -63,10 +63,15 @@ def _held_losses(training: Observations, held: Observations, curves: Curves) -> 
 
 
 def _scorer(
-    splits: Sequence[tuple[Observations, Observations]], grid: Grid, zeros: list[float]
+    rows: Observations,
+    splits: Sequence[tuple[Observations, Observations]],
+    grid: Grid,
+    zeros: list[float],
 ) -> Callable[[Shrinkage], np.ndarray]:
     """The function that gives the held-out losses of a shrinkage."""
     smoothings: dict[tuple[str, int], Smoothing] = {}
+    # The few sizes of the smoothing come from all rows, since a split's can be far off by chance.
+    Panel(grid, Sums.of(rows, grid), rows, zeros, smoothings).curves(Shrinkage(shape_rows=1))
     panels = [Panel(grid, Sums.of(fit, grid), fit, zeros, smoothings) for fit, _ in splits]
 
     @cache
@@ -119,6 +124,6 @@ def choose_level(
             flat = Curves(np.zeros(shape), np.ones(shape))
             losses = np.concatenate([_held_losses(*split, flat) for split in splits])
             candidates.append(Candidate(None, Shrinkage(), losses))
-        candidates.append(_best_shrinkage(grid, _scorer(splits, grid, zeros)))
+        candidates.append(_best_shrinkage(grid, _scorer(rows, splits, grid, zeros)))
     chosen = _simplest(candidates)
     return None if chosen.grid is None else (chosen.grid, chosen.shrinkage)

@@ -9,11 +9,11 @@ import numpy as np
 from .._data.chunks import Chunk
 from .._network.groups.base import FitContext
 from .._network.readers import Reader, TableReader
-from .._table import CATEGORICAL, NUMERICAL
+from .._table import CATEGORICAL, NUMERICAL, Key
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from ..preprocessing.temporal._timeline import Timeline
-from ..preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary, counted
+from ..preprocessing.vocabulary._tokens import Vocabulary
 from .series import SeriesIndex, propose_keys
 
 _MIN_CELLS = 16
@@ -72,7 +72,7 @@ class Grid:
         elapsed, wall = reader.seconds(self.position, self.timeline.fourier)
         keys = [reader.numbers(self.keys[1])] if self.keys[1] else []
         if self.vocabulary is not None:
-            tokens = reader.tokens(self.keys[0], self.vocabulary, quiet=True)
+            tokens = reader.tokens(self.keys[0], self.vocabulary, quiet=self.keys[0])
             keys.insert(0, reader.ops.cast(tokens, np.float64))
         columns = {"elapsed": elapsed, "wall": wall}
         return columns | {"keys": reader.ops.concat(keys, 1)} if keys else columns
@@ -106,14 +106,14 @@ def _with_key_columns(
         for role in (CATEGORICAL, NUMERICAL)
     )
 
-    def tokens(j: int) -> ColumnTokens:
+    def categories(j: int) -> list[Key]:
         known = (
             [*earlier.vocabulary.columns[j].categories] if earlier and earlier.vocabulary else []
         )
-        values = [*known, *context.counts[j]["values"]] if j in categorical else []
-        return ColumnTokens(*counted(values, [0] * len(values)), 0.0, has_value_token=False)
+        return [*known, *context.counts[j]["values"]]
 
-    vocabulary = Vocabulary(tuple(map(tokens, range(len(context.schema))))) if categorical else None
+    listed = {j: categories(j) for j in categorical}
+    vocabulary = Vocabulary.listing(listed, len(context.schema)) if listed else None
     return replace(plain, keys=(categorical, numerical), vocabulary=vocabulary)
 
 

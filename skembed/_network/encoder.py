@@ -8,6 +8,7 @@ from typing import Generic, Protocol
 
 import numpy as np
 
+from .._data.encoded import widened
 from .._table import Table
 from .._utils.ops import Array, Ops
 from .._utils.parallel import map_blocks
@@ -64,11 +65,14 @@ def encode_table(
 
     def encode(encoder: Encoder[np.ndarray], part: slice, rows: slice) -> None:
         for name, block in encoder.inputs(rows).items():
-            inputs[name][part][rows] = block
+            inputs[name][part][rows] = widened(block, inputs[name].shape[1])
 
     for part, chunk in table.chunks(chunk_width(groups)):
         encoder = Encoder.of(groups, TableReader(chunk, quiet))
-        for name, first in () if inputs else encoder.inputs(slice(1)).items():
+        for name, first in encoder.inputs(slice(1)).items():
+            if name in inputs:
+                inputs[name] = widened(inputs[name], first.shape[1])
+                continue
             # Bin numbers are small, and a table has many.
             dtype = np.int32 if name.startswith("bins") else first.dtype
             inputs[name] = np.empty((table.n_rows, *first.shape[1:]), dtype)

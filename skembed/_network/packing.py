@@ -146,10 +146,10 @@ class PackedNetwork:
         means = {}
         for branch in self.branches:
             for k, own in enumerate(branch.folds[:1] if branch.joint else branch.folds):
-                if isinstance(own.layer, Piecewise):
+                if isinstance(layer := own.layer.core, Piecewise):
                     suffix = "" if branch.joint else fold_suffix(k)
                     names = f"{branch.prefix}.weight{suffix}", f"{branch.prefix}.bias{suffix}"
-                    means[names] = own.layer.ramp_means()
+                    means[names] = layer.ramp_means()
         return means
 
     def constants(self) -> dict[str, np.ndarray]:

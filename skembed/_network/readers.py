@@ -10,6 +10,7 @@ from .._table import Table
 from .._utils.ops import NUMPY, Array, Ops
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
+from ..preprocessing.vocabulary._tags import TagVocabulary
 from ..preprocessing.vocabulary._text import NgramEncoder
 from ..preprocessing.vocabulary._tokens import Vocabulary
 
@@ -31,14 +32,27 @@ class Reader(Protocol[Array]):
         positions: Sequence[int],
         vocabulary: Vocabulary,
         *,
-        quiet: bool = False,
+        quiet: Collection[int] = (),
         text: Collection[int] = (),
     ) -> Array:
-        """int64 of shape (n_rows, len(positions)). Unseen values give a warning, unless ``quiet``;
-        they are expected in the ``text`` columns."""
+        """int64 of shape (n_rows, len(positions)). Unseen values give a warning, except in the
+        ``quiet`` columns; they are expected in the ``text`` columns."""
 
     def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> Array:
         """The encoded n-grams of a text column: float32 of shape (n_rows, D_NGRAMS)."""
+
+    def tags(self, position: int, vocabulary: TagVocabulary) -> Array:
+        """The tokens of each cell's tags, padded with zeros: integers of shape (n_rows, any)."""
+
+    def has_list(self, position: int) -> Array:
+        """A mask of the cells that are no gaps, in a column of lists."""
+
+    def vectors(self, position: int, length: int) -> Array:
+        """float32 of shape (n_rows, length), with NaN for gaps."""
+
+    def odd_texts(self, position: int, texts: Sequence[str]) -> Array:
+        """Which of these texts each cell of a numerical column is, counted from 1, and 0 for none:
+        integers of shape (n_rows, 1)."""
 
     def seconds(self, position: int, fourier: FourierFeatures) -> tuple[Array, Array]:
         """A time column as elapsed seconds, and as seconds on its fitted wall clock."""
@@ -64,19 +78,35 @@ class TableReader:
         positions: Sequence[int],
         vocabulary: Vocabulary,
         *,
-        quiet: bool = False,
+        quiet: Collection[int] = (),
         text: Collection[int] = (),
     ) -> np.ndarray:
         tokens = np.empty((self.table.n_rows, len(positions)), dtype=np.int64)
         for i, j in enumerate(positions):
             tokens[:, i] = vocabulary.tokens(
-                self.table, j, quiet=quiet or self.quiet, is_text=j in text
+                self.table, j, quiet=self.quiet or j in quiet, is_text=j in text
             )
         return tokens
 
     def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> np.ndarray:
         codes, keys = self.table.categories(position)
+        if not self.quiet:
+            encoder.warn_of_long_texts(self.table.names[position], keys)
         return encoder.encode(keys)[codes]
+
+    def tags(self, position: int, vocabulary: TagVocabulary) -> np.ndarray:
+        return vocabulary.tokens(self.table, position, quiet=self.quiet)
+
+    def has_list(self, position: int) -> np.ndarray:
+        return self.table.has_list(position)
+
+    def vectors(self, position: int, length: int) -> np.ndarray:
+        return self.table.vectors(position, length)
+
+    def odd_texts(self, position: int, texts: Sequence[str]) -> np.ndarray:
+        codes, keys = self.table.categories(position)
+        tokens = {text: token for token, text in enumerate(texts, 1)}
+        return np.array([tokens.get(str(key).strip(), 0) for key in keys], np.int32)[codes, None]
 
     def seconds(self, position: int, fourier: FourierFeatures) -> tuple[np.ndarray, np.ndarray]:
         if position not in self._seconds:

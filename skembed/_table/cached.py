@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import FEW_CELLS, Column, Markers, distinct
+from .lists import holds_lists
 from .number_format import NumberFormat
 from .numbers import to_numbers
 from .table import Table
@@ -114,7 +115,8 @@ class CachedTable(Table):
     def comparable(self, j: int) -> Column:
         column = self._whole_column(j)
         # Numbers compare quickly as they are, and a few cells get a code each, equal or not.
-        if column.cells.dtype.kind not in "OUT" or len(column.cells) <= FEW_CELLS:
+        is_plain = column.cells.dtype.kind not in "OUT" or len(column.cells) <= FEW_CELLS
+        if is_plain or holds_lists(column.cells):
             return super().comparable(j)
         return self._own_rows(column.distinct(column.cells, self.names[j])[0])
 

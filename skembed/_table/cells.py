@@ -56,7 +56,8 @@ def category_key(value: object, name: str = "") -> Key:
 def _nested_cell(value: object, name: str) -> TypeError:
     return TypeError(
         f"Column {name!r} holds the {type(value).__name__} {value!r:.60}, but each cell of the "
-        "argument must be a string, a number, a bool or a time. Expand the column or drop it."
+        "argument must be a string, a number, a bool or a time, unless the column held flat lists "
+        "at the fit of an estimator that takes them. Expand the column or drop it."
     )
 
 

@@ -1,8 +1,9 @@
 """pandas and polars frames, Arrow tables, arrays, dicts and lists of rows, as one ``Table``."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -15,10 +16,17 @@ from .dicts import as_dicts, cells_by_key, keys_of
 from .table import Table
 
 
-def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: bool = False) -> Table:
+def read_table(
+    X: object,
+    keys: Sequence[str] | None = None,
+    *,
+    roles_known: bool = False,
+    list_keys: Collection[str] = (),
+) -> Table:
     """Wrap ``X`` without copying it.
 
     Dicts are read by ``keys``, which are empty after a fit without names, and None before a fit.
+    A lone dict may hold lists only under ``list_keys``.
     With ``roles_known``, dtypes no longer matter, so a frame of a few rows is unpacked by a
     single call, which is much quicker than visiting its columns.
     """
@@ -31,7 +39,7 @@ def read_table(X: object, keys: Sequence[str] | None = None, *, roles_known: boo
         table = _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
         table.index = X.index
         return table
-    if (dicts := as_dicts(X)) is not None:
+    if (dicts := as_dicts(X, list_keys)) is not None:
         names = list(keys_of(dicts) if keys is None else keys)
         return Table(cells_by_key(dicts, names), len(dicts), names, list(names))
     if type(X).__module__.startswith("dask"):
@@ -87,6 +95,9 @@ def _as_array(X: object) -> np.ndarray:
         rows = [row for row in X if isinstance(row, list | tuple | np.ndarray)]
         if len({len(row) for row in rows}) > 1:
             raise ValueError("The rows of X differ in length. Fill the gaps with None.")
+        if len(rows) == len(X) and rows and len(rows[0]) and np.iterable(rows[0][0]):
+            # Nor must it unpack the cells that hold lists.
+            X = np.fromiter(chain.from_iterable(rows), object).reshape(len(rows), -1)
         X = np.array(X, dtype=object)
     is_ready = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiubOmM"
     return np.asarray(X if is_ready else check_array(X, dtype=None, ensure_all_finite=False))
@@ -114,7 +125,13 @@ def _from_narwhals(series: "nw.Series[Any]") -> Column:
     )
     if is_exact or dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.String):
         return series.to_numpy()
-    cells = np.fromiter(series.to_list(), dtype=object, count=len(series))
-    if dtype in (nw.Categorical, nw.Enum):
+    # Vectors stay arrays, since Python's floats take several times the memory.
+    is_vector = isinstance(dtype, nw.List | nw.Array) and dtype.inner in (nw.Float32, nw.Float64)
+    cells = np.fromiter(series.to_numpy() if is_vector else series.to_list(), object, len(series))
+    if isinstance(dtype, nw.Enum):
+        return pd.Categorical(cells, dtype.categories, ordered=True)
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():
+        return series.to_pandas().array
+    if dtype == nw.Categorical:
         return pd.Categorical.from_codes(*pd.factorize(cells))
     return cells

@@ -1,18 +1,22 @@
 """A dict, or a list of dicts, as rows that are matched by key."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from .._utils.types import Row
 
 
-def as_dicts(X: object) -> Sequence[Row] | None:
+def as_dicts(X: object, list_keys: Collection[str]) -> Sequence[Row] | None:
     """The rows of ``X``, if they are dicts."""
     # One kind of sparse matrix is a dict too.
     if isinstance(X, Mapping) and not hasattr(X, "shape"):
         for key, value in X.items():
-            if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+            if (
+                key not in list_keys
+                and isinstance(value, Iterable)
+                and not isinstance(value, str | bytes)
+            ):
                 raise TypeError(
                     f"A dict is one row, but its key {key!r} holds a {type(value).__name__}. "
                     "For a dict of columns, pass pd.DataFrame(X)."

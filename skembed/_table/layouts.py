@@ -11,7 +11,8 @@ import pandas as pd
 from .cells import ISO_DATE
 
 _CLOCK = re.compile(
-    r"\d{1,2}:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[ap]m)?"
+    r"\d{1,2}(?:(?P<minutes>:\d\d)|(?= ?[ap]m))"
+    r"(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[ap]m)?"
     r"(?P<offset> ?(Z|[+-]\d\d:?\d\d))?$",
     re.IGNORECASE,
 )
@@ -74,8 +75,8 @@ def _candidates(text: str) -> list[str]:
     clock = _CLOCK.search(text)
     if clock is None:
         return list(_date_layouts(text))
-    layout = ("%I:%M" if clock["half"] else "%H:%M") + ":%S" * bool(clock["seconds"])
-    layout += ".%f" * bool(clock["fraction"])
+    layout = ("%I" if clock["half"] else "%H") + ":%M" * bool(clock["minutes"])
+    layout += ":%S" * bool(clock["seconds"]) + ".%f" * bool(clock["fraction"])
     for name, directive in (("half", "%p"), ("offset", "%z")):
         layout += " " * clock[name].startswith(" ") + directive if clock[name] else ""
     date = text[: clock.start()]
@@ -120,8 +121,11 @@ def _other_meanings(layout: str, months: pd.DatetimeIndex) -> list[str]:
     """In words, what else texts may mean that fit the layout of a month and a year."""
     years = months.year % 100
     if "%y" in layout and "%q" not in layout and 1 <= years.min() <= years.max() <= 31:
-        is_like_days = years.min() <= 7 and years.max() >= 28
-        if is_like_days or layout.startswith("%y") or months.month.nunique() == 1:
+        # Days reach the end of a month, or at least are many within a run of a few months.
+        n_months = months.month.nunique()
+        is_short_run = np.ptp(months.month) + 1 == n_months < 12 and years.nunique() >= 7
+        is_like_days = years.max() >= 28 or is_short_run
+        if is_like_days or layout.startswith("%y") or n_months == 1:
             return ["a day of a month, with no year"]
     if layout.startswith("%Y") and "%m" in layout and (months.month == years + 1).all():
         return ["a season that spans two years"]

@@ -4,9 +4,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
+import pandas as pd
+
+from .._utils.messages import warn
 from .._utils.records import stored_as
 from .cells import parse_number
 
@@ -27,6 +31,9 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹", "USD", "GBP")
+_MULTIPLIERS = {"k": 1e3, "thousand": 1e3, "mn": 1e6, "million": 1e6, "bn": 1e9, "billion": 1e9}
+# pandas reads more than this, but some of it wrongly: to it, "1,5h" is 15 hours.
+_DURATION = re.compile(r"-?(\d+(\.\d+)? ?[A-Za-z]+,? *)+")
 
 
 def _unit(cell: re.Match[str]) -> str | None:
@@ -34,6 +41,8 @@ def _unit(cell: re.Match[str]) -> str | None:
     prefix, suffix = cell["prefix"] or "", cell["suffix"] or ""
     is_glued = suffix[:1].isalpha() and not cell["space"]
     if is_glued and (re.fullmatch(r"[A-Z]|.*\d", suffix) or re.match(r"0\d", cell["digits"])):
+        return None
+    if suffix.lower().replace(".", "") in ("am", "pm"):
         return None
     # 1 day, 2 days.
     return prefix + (suffix.removesuffix("s") if len(suffix) > 3 else suffix)
@@ -44,6 +53,22 @@ def _unit(cell: re.Match[str]) -> str | None:
 class NumberFormat:
     unit: str
     decimal_mark: str
+    # What a number that shows the unit is multiplied by, such as 1000 for "k".
+    multiplier: float = 1.0
+    # Whether the fit met bare texts such as 12.345 whose point separates thousands.
+    has_bare_thousands: bool = True
+    # Texts that recurred at fit and are no numbers. They count as missing without a warning.
+    odd_texts: tuple[str, ...] = ()
+
+    @property
+    def example(self) -> str:
+        return f"1{self.decimal_mark}5 {self.unit}".strip()
+
+    def is_ambiguous(self, text: str) -> bool:
+        """Whether ``text`` is a plain number too, but another than in this format."""
+        if self.decimal_mark == "." or (plain := parse_number(text)) is None:
+            return False
+        return self.parse(text) not in (None, plain)
 
     def parse(self, text: str) -> float | None:
         """The number, if ``text`` has this format, with or without the unit."""
@@ -55,7 +80,30 @@ class NumberFormat:
         digits = re.sub(rf"[^\d{self.decimal_mark}]", "", cell["digits"]).replace(",", ".")
         is_negative = cell["bracket"] or (cell["sign"] + cell["inner_sign"]).strip("+")
         number = float(digits + (cell["exponent"] or ""))
+        number *= self.multiplier if cell["suffix"] else 1
         return None if math.isinf(number) else -number if is_negative else number
+
+
+@stored_as("duration_format")
+@dataclass(frozen=True)
+class DurationFormat(NumberFormat):
+    """Durations such as ``2h 50m``, as seconds."""
+
+    unit: str = "s"
+    decimal_mark: str = "."
+
+    @property
+    def example(self) -> str:
+        return "2h 50m"
+
+    def parse(self, text: str) -> float | None:
+        if not _DURATION.fullmatch(text.strip()) or re.search(r"\d ?M\b", text):
+            return None
+        # These are the spellings that every supported version of pandas takes.
+        text = re.sub(r"(hr|min|sec)s", r"\1", text.lower())
+        text = re.sub(r"(?<![a-z])[dw](?![a-z])", lambda unit: unit[0].upper(), text)
+        duration = pd.to_timedelta(text, errors="coerce")
+        return None if pd.isna(duration) else duration.total_seconds()
 
 
 class Readings(NamedTuple):
@@ -67,6 +115,16 @@ class Readings(NamedTuple):
     odd: list[str]
     # Whether every text shows the unit.
     is_marked: bool
+    # A text whose point was taken for a decimal point, though it could separate thousands.
+    doubtful: str | None = None
+
+    def warn_of_doubt(self, name: str) -> None:
+        if self.doubtful is not None:
+            warn(
+                f"Column {name!r} holds {self.doubtful!r}, which is read as "
+                f"{self.number_formats[0].parse(self.doubtful):g}. If its points separate "
+                "thousands, remove them: column.str.replace('.', '')."
+            )
 
     @property
     def only(self) -> NumberFormat | None:
@@ -88,26 +146,34 @@ class Readings(NamedTuple):
         )
 
 
-def read_as_numbers(texts: Sequence[str]) -> Readings | None:
-    """The readings of some stripped texts. None unless most are numbers that share one unit, or
-    have no unit."""
-    units = [cell and _unit(cell) for cell in map(_CELL.fullmatch, texts)]
-    unit = next((unit for unit, _ in Counter(filter(None, units)).most_common(1)), "")
-    unit = unit if units.count(unit) >= units.count("") else ""
-    parsed = {(n := NumberFormat(unit, mark)): list(map(n.parse, texts)) for mark in ".,"}
-    n_odd = min(numbers.count(None) for numbers in parsed.values())
-    if n_odd >= len(texts) / 2:
+def read_as_numbers(texts: Sequence[str], counts: Sequence[int] | None = None) -> Readings | None:
+    """The readings of some stripped texts, each of which may occur several times. None unless most
+    are numbers that share one unit, or have no unit."""
+    counts = [1] * len(texts) if counts is None else counts
+    units: Counter[str | None] = Counter()
+    for cell, count in zip(map(_CELL.fullmatch, texts), counts, strict=True):
+        units[_unit(cell) if cell else None] += count
+    unit = next((unit for unit, _ in units.most_common() if unit), "")
+    unit = unit if units[unit] >= units[""] else ""
+    multiplier = _MULTIPLIERS.get(re.sub(_CURRENCY, "", unit), 1.0)
+    parsed = {
+        (n := NumberFormat(unit, mark, multiplier)): list(map(n.parse, texts)) for mark in ".,"
+    }
+    n_odd = {n: sum(compress(counts, (x is None for x in xs))) for n, xs in parsed.items()}
+    if min(n_odd.values()) >= sum(counts) / 2:
         return None
-    best = [
-        number_format for number_format, numbers in parsed.items() if numbers.count(None) == n_odd
-    ]
-    if best[1:] and (parsed[best[0]] == parsed[best[1]] or unit in _POINT_CURRENCIES):
+    best, doubtful = [n for n in parsed if n_odd[n] == min(n_odd.values())], None
+    if best[1:] and parsed[best[0]] == parsed[best[1]]:
         best = best[:1]
+    elif best[1:] and unit in _POINT_CURRENCIES:
+        pairs = zip(texts, *parsed.values(), strict=True)
+        best, doubtful = best[:1], next((t for t, a, b in pairs if a != b and "." in t), None)
     elif best[1:] and unit == "%":
         # Nobody means thousands of per cent.
         best = [best[any("," in text for text in texts)]]
     odd = [text for text, number in zip(texts, parsed[best[0]], strict=True) if number is None]
-    return Readings(best, odd, bool(unit) and units.count(unit) == len(texts))
+    best = [replace(n, has_bare_thousands=any(map(n.is_ambiguous, texts))) for n in best]
+    return Readings(best, odd, bool(unit) and units[unit] == sum(counts), doubtful)
 
 
 def required_number_format(name: str, texts: Sequence[str]) -> NumberFormat | None:
@@ -121,4 +187,6 @@ def required_number_format(name: str, texts: Sequence[str]) -> NumberFormat | No
         raise ValueError(
             f"Column {name!r} is numerical but holds {holds!r}: {readings.advice(name, texts)}."
         )
+    if readings is not None:
+        readings.warn_of_doubt(name)
     return readings and readings.only

@@ -52,15 +52,24 @@ def to_numbers(
 
 def _parsed_by(number_format: NumberFormat, keys: list[Key], name: str) -> list[Key]:
     parsed: list[Key] = [number_format.parse(key) if isinstance(key, str) else key for key in keys]
-    for key, number in zip(keys, parsed, strict=True):
-        if number is None and key is not None and str(key).strip():
-            example = f"1{number_format.decimal_mark}5 {number_format.unit}".strip()
-            warn(
-                f"Column {name!r} holds {key!r}, which is not written like its numbers at fit "
-                f"({example!r}), and counts as missing. Write it so, pass a plain number, or list "
-                "it in missing_values."
-            )
-            break
+    known, odd, ambiguous = {"", *number_format.odd_texts}, [], []
+    for i, key in enumerate(keys):
+        if isinstance(key, str) and parsed[i] is None and key.strip() not in known:
+            odd.append(key)
+        elif isinstance(key, str) and not number_format.has_bare_thousands:
+            ambiguous += [key] * number_format.is_ambiguous(key)
+    for text in odd[:1]:
+        warn(
+            f"Column {name!r} holds {text!r}, which is not written like its numbers at fit "
+            f"({number_format.example!r}), and counts as missing. Write it so, pass a plain "
+            "number, or list it in missing_values."
+        )
+    for text in ambiguous[:1]:
+        warn(
+            f"Column {name!r} had decimal commas at fit, so {text!r} is read as "
+            f"{number_format.parse(text):g}. If its point is a decimal point, write a comma, or "
+            "pass a number in place of text."
+        )
     return parsed
 
 

@@ -9,12 +9,14 @@ import pandas as pd
 from .._utils.types import ColumnList
 from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, parse_number
 from .layouts import describe_readings, fitting_layouts, readings
+from .lists import are_vectors, holds_lists, list_cells
 from .number_format import read_as_numbers
 from .numbers import plain_numbers
 from .table import Table, find_column
 from .times import TimeFormat
 
 NUMERICAL, CATEGORICAL, TIME = "numerical", "categorical", "time"
+TAGS, VECTOR = "tags", "vector"
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
@@ -41,12 +43,17 @@ def declared_roles(names: list[str], **columns: ColumnList | None) -> list[str |
     return [roles.get(j) for j in range(len(names))]
 
 
-def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
-    """The role of a column and any warning about it.
+def infer_role(table: Table, j: int, declared: str | None) -> tuple[str | None, str | None]:
+    """The role of a column, which may have been ``declared``, and any warning about it.
 
     A column that is all missing may get any role, or None.
     """
     column, name = table.column(j), table.names[j]
+    if declared != TIME and holds_lists(column):
+        roles = {CATEGORICAL: TAGS, NUMERICAL: VECTOR}
+        return (roles[declared], None) if declared else _role_of_lists(table, j)
+    if declared:
+        return declared, None
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORICAL, None
     if column.dtype.kind in "fium" or j in table.number_formats:
@@ -76,6 +83,22 @@ def infer_role(table: Table, j: int) -> tuple[str | None, str | None]:
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     inspected = [i for i in present[:_VALUES_INSPECTED] if not isinstance(keys[i], bool)]
     return CATEGORICAL, _lookalike(name, [str(keys[i]) for i in inspected], counts[inspected])
+
+
+def _role_of_lists(table: Table, j: int) -> tuple[str | None, str | None]:
+    name = table.names[j]
+    cells = list_cells(table.column(j), name, table.markers_of(j))
+    if (is_vector := are_vectors(cells)) is not False:
+        return is_vector and VECTOR, None
+    first, *rest = (cell for cell in cells if cell is not None and len(cell))
+    is_even = len(rest) > 1 and all(len(cell) == len(first) for cell in rest)
+    if is_even and all(isinstance(x, NUMBERS) for x in first):
+        return TAGS, (
+            f"Column {name!r} is treated as tags, since it holds whole numbers such as "
+            f"{first!r:.60}, though all of its lists have one length. If they are vectors, list "
+            "the column in numerical=. To keep it as it is, list it in categorical=."
+        )
+    return TAGS, None
 
 
 def _kind(cell_type: type) -> str:

@@ -14,6 +14,7 @@ from .._utils.types import MissingValues
 from .cells import FEW_CELLS, NO_MARKERS, Key, Markers, category_key
 from .containers import read_table
 from .number_format import NumberFormat
+from .roles import TAGS, VECTOR
 from .table import Table, find_column
 
 
@@ -114,6 +115,10 @@ class Schema:
         return {column.position for column in self.columns if column.is_duration}
 
     @cached_property
+    def _list_names(self) -> set[str]:
+        return {c.name for c in self.columns if c.role in (TAGS, VECTOR) or c.is_blank}
+
+    @cached_property
     def _labels(self) -> list[str]:
         return [column.label for column in self.columns if column.label is not None]
 
@@ -167,7 +172,12 @@ class Schema:
 
     def wrap(self, X: object, owner: str, *, roles_known: bool = False) -> Table:
         """``X`` as a table that has these columns; ``owner`` is named if it has not."""
-        table = read_table(X, self.names if self.is_named else (), roles_known=roles_known)
+        table = read_table(
+            X,
+            self.names if self.is_named else (),
+            roles_known=roles_known,
+            list_keys=self._list_names,
+        )
         self.check(table, owner)
         for j in table.durations() ^ self._durations:
             self._warn_of_durations(self.view(table), j)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import DURATIONS, FEW_CELLS, NO_MARKERS, Column, Key, Markers, distinct
+from .lists import checksums, holds_lists, list_cells, to_tags, to_vectors
 from .number_format import NumberFormat
 from .numbers import plain_numbers, refuse_infinite, to_numbers
 from .times import TimeFormat, Times, to_times
@@ -154,8 +155,10 @@ class Table:
     def comparable(self, j: int) -> Column:
         """An array whose entries are equal wherever the cells of column ``j`` are."""
         column = self.column(j)
+        if holds_lists(column):
+            return checksums(column)
         if column.dtype == object:
-            self.distinct(j)  # It refuses cells that hold lists.
+            self.distinct(j)  # It refuses cells that hold dicts.
         return column
 
     def categories(self, j: int) -> tuple[np.ndarray, list[Key]]:
@@ -166,9 +169,31 @@ class Table:
 
     def texts(self, j: int) -> tuple[list[str], bool]:
         """A column's distinct texts, stripped, and whether all of its cells are text or missing."""
+        if holds_lists(self.column(j)):
+            return [], False
         keys = [key for key in self.categories(j)[1] if key is not None]
         texts = [key.strip() for key in keys if isinstance(key, str)]
         return list(dict.fromkeys(filter(None, texts))), len(texts) == len(keys)
+
+    def order(self, j: int) -> list[Key]:
+        """The categories that an ordered categorical column declares, from the lowest; none for
+        any other column."""
+        dtype = self.column(j).dtype
+        if not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
+            return []
+        keys = self.markers_of(j).keys(list(dtype.categories), self.names[j])
+        return [key for key in keys if key is not None]
+
+    def tags(self, j: int) -> list[list[Key] | None]:
+        return to_tags(self.column(j), self.names[j], self.markers_of(j))
+
+    def vectors(self, j: int, length: int | None = None) -> np.ndarray:
+        return to_vectors(self.column(j), self.names[j], self.markers_of(j), length)
+
+    def has_list(self, j: int) -> np.ndarray:
+        """Which cells of a column of lists are no gaps."""
+        cells = list_cells(self.column(j), self.names[j], self.markers_of(j))
+        return np.array([cell is not None for cell in cells], bool)
 
     @property
     def is_numeric(self) -> bool:

@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from .._utils.types import TargetLike
 from .cells import NO_MARKERS
@@ -41,6 +42,18 @@ class Target:
         _refuse_gaps(numbers, self.names)
         return numbers
 
+    def indicators(self) -> np.ndarray:
+        """Several labels a row, as float32 zeros and ones of shape (n_rows, n_labels)."""
+        values = self.values.reshape(len(self.values), -1)
+        is_one = values == 1
+        for row, j in np.argwhere(~is_one & (values != 0))[:1]:
+            raise ValueError(
+                "y should be a 1d array of classes, or a matrix of 0 and 1 for several labels a "
+                f"row, but its column {self.names[j]!r} holds {values[row].tolist()[j]!r}. Use "
+                "sklearn's MultiLabelBinarizer, or fit one estimator for each column."
+            )
+        return np.asarray(is_one, np.float32)
+
     def labels(self) -> np.ndarray:
         """One class label a row."""
         if len(self.names) > 1:
@@ -61,6 +74,7 @@ class Target:
 
 def read_target(y: TargetLike, n_rows: int) -> Target:
     """Check ``y`` against a table of ``n_rows`` rows."""
+    y = y.toarray() if sparse.issparse(y) else y  # type: ignore[union-attr]
     wrapped: object = nw.from_native(y, allow_series=True, eager_only=True, pass_through=True)
     values = wrapped.to_numpy() if isinstance(wrapped, nw.Series | nw.DataFrame) else np.asarray(y)
     dtypes = [wrapped.dtype] if isinstance(wrapped, nw.Series) else []
@@ -90,14 +104,19 @@ def read_target(y: TargetLike, n_rows: int) -> Target:
     is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
     kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
     kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
-    return Target(values, names, kind, list(map(_number_format, values.reshape(n_rows, -1).T)))
+    return Target(
+        values, names, kind, list(map(_number_format, values.reshape(n_rows, -1).T, names))
+    )
 
 
-def _number_format(column: np.ndarray) -> NumberFormat | None:
+def _number_format(column: np.ndarray, name: str) -> NumberFormat | None:
     if column.dtype.kind not in "OU" or not re.search(r"\d", str(column[0])):
         return None
     readings = read_as_numbers([str(cell).strip() for cell in pd.unique(column)])
-    return readings.only if readings and readings.is_marked else None
+    if not (readings and readings.is_marked):
+        return None
+    readings.warn_of_doubt(name)
+    return readings.only
 
 
 def _refuse_gaps(values: np.ndarray, names: list[str]) -> None:

@@ -17,7 +17,7 @@ from .._ensemble.linear import Blend, LinearModel, number_features
 from .._forecast.level import add_level
 from .._network.groups.base import LinearInput
 from .._network.tasks.base import Objective, Supervised, Task
-from .._utils.ops import NUMPY
+from .._utils.ops import NUMPY, token_counts
 from .._utils.parallel import serial_blas
 
 # Of the sum of squared coefficients, beside the summed loss: tried in turn while they help.
@@ -107,11 +107,6 @@ def best_constant(loss: Loss, n_rows: int, n_outputs: int) -> np.ndarray:
     return _minimise(loss, ones, np.zeros(1), np.zeros((1, n_outputs)), 0)[0].astype(np.float32)
 
 
-def _one_hot(tokens: np.ndarray, n_tokens: int) -> sparse.csr_array:
-    starts = np.arange(0, tokens.size + 1, tokens.shape[1])
-    return sparse.csr_array((np.ones(tokens.size), tokens.ravel(), starts), (len(tokens), n_tokens))
-
-
 class _Ridge:
     """Ridge fits on the leading rows of one design."""
 
@@ -125,13 +120,13 @@ class _Ridge:
         self._objective, self._constant, self._rows = objective, constant, rows
         self._inputs, self._means, self._scales = inputs, {}, {}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
-        for name, (n_tokens, soft_clip, is_vector) in inputs.items():
+        for name, (kind, n_tokens, soft_clip) in inputs.items():
             x = rows.inputs[name]
-            if is_vector:
+            if kind == "vector":
                 dense[name] = x.reshape(rows.n_rows, -1)
                 continue
-            if n_tokens:
-                one_hot[name] = _one_hot(x, n_tokens)
+            if kind != "numbers":
+                one_hot[name] = token_counts(x, n_tokens, x >= (kind == "bag")).astype(np.float64)
                 continue
             n_present = np.maximum((~np.isnan(x)).sum(axis=0), 1)
             means = (np.nansum(x, axis=0, dtype=np.float64) / n_present).astype(np.float32)
@@ -161,10 +156,12 @@ class _Ridge:
         parts = {k: (v / self._scales.get(k, 1)).astype(np.float32) for k, v in parts.items()}
         slopes = {name: parts.pop(name) for name in self._means}
         soft_clips = {name: self._inputs[name].soft_clip for name in slopes}
-        projections = {k: parts.pop(k) for k, kind in self._inputs.items() if kind.is_vector}
-        bias = parts.pop("")[0]
+        tokens, vectors, bags = (
+            {name: parts[name] for name, given in self._inputs.items() if given.kind == kind}
+            for kind in ("tokens", "vector", "bag")
+        )
         return LinearModel(
-            self._constant, bias, self._means, slopes, soft_clips, parts, projections
+            self._constant, parts[""][0], self._means, slopes, soft_clips, tokens, vectors, bags
         )
 
 
@@ -197,7 +194,9 @@ def fit_linear_model(
         found = ridge.solve(training.n_rows, penalty, found)
         if time.monotonic() > deadline:
             return None
-        terms = ridge.model(found).terms(NUMPY, held.inputs)
+        terms = ridge.model(found).terms(NUMPY, held.inputs) + np.zeros(
+            (held.n_rows, 1), np.float32
+        )
         tried.append(
             (float(held_loss(torch.as_tensor(constant + terms)[None])), penalty, found, terms)
         )

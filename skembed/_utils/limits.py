@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 MAX_BINS = 65_535
 MAX_HARMONICS = 10_000
 MAX_WIDTH = 8_192
+MAX_TAGS = 2_000
+MAX_VECTOR_LENGTH = 32_768
 # Below this many bytes, the limits are not even looked up.
 _HARMLESS = 2**26
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from .optional import kernels_for
 
@@ -57,6 +58,10 @@ class Ops(Generic[Array]):
     def take(self, x: Array, indices: Array, axis: int = 0) -> Array:
         """Entries along an axis, by a vector of indices that are in range."""
         return self.xp.take(x, indices, axis=axis)
+
+    def bag_sums(self, table: Array, tokens: Array) -> Array:
+        """For each row of ``tokens``, the sum of their rows of ``table``. Token 0 adds nothing."""
+        raise NotImplementedError
 
     def cumsum(self, x: Array, axis: int) -> Array:
         return self.xp.cumulative_sum(x, axis=axis)
@@ -215,6 +220,13 @@ class Ops(Generic[Array]):
         """In training, move a running statistic towards ``value``."""
 
 
+def token_counts(tokens: np.ndarray, n_tokens: int, is_counted: np.ndarray) -> sparse.csr_array:
+    """How often each row has each token, in the places that ``is_counted`` marks."""
+    counted, starts = tokens[is_counted], np.r_[0, is_counted.sum(axis=1).cumsum()]
+    ones = np.ones(len(counted), np.float32)
+    return sparse.csr_array((ones, counted, starts), (len(tokens), n_tokens))
+
+
 class NumpyOps(Ops[np.ndarray]):
     xp = np
 
@@ -238,6 +250,9 @@ class NumpyOps(Ops[np.ndarray]):
 
     def take(self, x: np.ndarray, indices: np.ndarray, axis: int = 0) -> np.ndarray:
         return x.take(indices, axis, mode="clip")
+
+    def bag_sums(self, table: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        return np.asarray(token_counts(tokens, len(table), tokens > 0) @ table)
 
     def cumsum(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.cumsum(axis)

@@ -18,9 +18,10 @@ _SHARED = {
         Scales the numbers before they are embedded; bins are placed on the raw values.
         ``"auto"`` is ``"power"`` under the sinusoidal type and ``"robust"`` otherwise.
     numerical, categorical, time : list, optional
-        Names or positions of columns whose role should not be inferred.
+        Names or positions of columns whose role should not be inferred. If the cells hold lists,
+        ``categorical`` declares them to be tags, and ``numerical`` vectors.
     text : "auto", list or None, default="auto"
-        The categorical columns that are also encoded as n-grams of their first 300 characters.
+        The categorical columns that are also encoded as character n-grams.
         ``"auto"`` takes those that hold many different strings made of words.
     missing_values : list or dict, optional
         Further values that mean missing, for all columns or by column.

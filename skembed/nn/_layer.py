@@ -12,6 +12,7 @@ from .._network.embedding import BoundEmbedding, Branch, Embedding
 from .._network.groups.categories import categorical_branch
 from .._network.groups.numbers import numerical_branch
 from .._network.groups.times import temporal_branches
+from .._network.layers.addends import WithAddends
 from .._network.layers.base import Layer
 from .._network.layers.categorical import TextTokens, TokenVectors
 from .._network.layers.fold_mean import FoldMean
@@ -241,7 +242,7 @@ class EmbedderLayer(ConstantsModule):
         ``numbers`` is (n_rows, n_numerical), with NaN for gaps; ``tokens`` is (n_rows,
         n_categorical); ``times`` holds the time columns' features side by side; ``located`` is
         the bins and fractions, for a piecewise embedder, then the inputs of ``by_column``'s
-        embedders and the ngrams of text columns.
+        embedders, the ngrams of text columns, and the inputs of tags, vectors and ranks.
         """
         embedding, inputs = self._bind(numbers, tokens, times, *located)
         return embedding.columns(inputs)
@@ -266,6 +267,10 @@ def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tupl
 def _module_for(layer: Layer) -> LayerModule:
     if isinstance(layer, FoldMean):
         return FoldMeanEmbedder(layer)
+    if isinstance(layer, WithAddends):
+        module = LayerModule(layer)
+        vars(module)["n_features"] = layer.n_columns
+        return module
     known = _MODULES.get(type(layer))
     return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
 

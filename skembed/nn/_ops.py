@@ -72,6 +72,14 @@ class TorchOps(Ops[Tensor]):
     def take(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         return x.index_select(axis, indices)
 
+    def bag_sums(self, table: Tensor, tokens: Tensor) -> Tensor:
+        if not (tokens.is_cpu and _is_eager()):
+            return (table[tokens] * (tokens > 0)[..., None]).sum(dim=1)
+        # Most places are padding, which is skipped where the shapes are free to vary.
+        rows, places = tokens.nonzero(as_tuple=True)
+        vectors = table.index_select(0, tokens[rows, places])
+        return table.new_zeros((len(tokens), table.shape[1])).index_add(0, rows, vectors)
+
     def pair_lookup(self, first: Tensor, second: Tensor) -> Callable[[Tensor], Sequence[Tensor]]:
         # One lookup for both, since its backward pass costs more than all the rest.
         table = torch.cat([first, second], dim=2).flatten(0, 1)

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from .._estimator import fitted_state
 from .._learner.estimator import Learner
 from .._network.encoder import Encoder
-from .._table import CATEGORICAL, TIME, TimeFormat
+from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
 from .._utils.messages import warn
 from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
@@ -41,6 +41,8 @@ def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
         if column.role == CATEGORICAL:
             columns.append(reader.tokens([j], fitted.vocabulary))
             continue
+        if column.role in (TAGS, VECTOR):
+            columns.append(reader.has_list(j))
         values = reader.posix(j, TimeFormat(), None) if column.role == TIME else reader.number(j)
         token = ndonnx.full_like(values, fitted.vocabulary.offsets[j], dtype=ndonnx.int64)
         columns.append(reader.ops.fill(token, ndonnx.isnan(values), j)[:, None])
@@ -76,7 +78,8 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
 
     - numbers are float64, with NaN for a gap;
     - categories are strings, or float64 if all are numbers or bools (int64 if that would round);
-    - times are float64 POSIX time, in the column's ``unit``.
+    - times are float64 POSIX time, in the column's ``unit``;
+    - vectors are float32 of shape (n_rows, length), with NaN for a gap.
 
     Its outputs are ``features`` for a transformer, ``prediction`` for the regressor, and ``label``
     and ``probabilities`` for the classifier. An output gets a ``_`` added if a column has its name.

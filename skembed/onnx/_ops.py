@@ -22,6 +22,11 @@ class OnnxOps(Ops[ndonnx.Array]):
         # ndonnx's own product guards against empty matrices, with a large graph that builds slowly.
         return ndonnx.asarray(opset.matmul(a.unwrap_spox(), b.unwrap_spox()))
 
+    def bag_sums(self, table: ndonnx.Array, tokens: ndonnx.Array) -> ndonnx.Array:
+        padded = ndonnx.concat([ndonnx.zeros_like(table[:1, :]), table[1:, :]], axis=0)
+        vectors = ndonnx.asarray(opset.gather(padded.unwrap_spox(), tokens.unwrap_spox()))
+        return ndonnx.sum(vectors, axis=1)
+
     def rsqrt(self, x: ndonnx.Array) -> ndonnx.Array:
         # ONNX Runtime's optimiser breaks some graphs that hold a * (1 / b).
         return x**-0.5

@@ -6,10 +6,13 @@ from dataclasses import replace
 
 import ndonnx
 import numpy as np
+import spox.opset.ai.onnx.v21 as opset
 
 from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
+from .._utils.messages import warn
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
+from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary
 from ..preprocessing.vocabulary._text import NgramEncoder
 from ..preprocessing.vocabulary._tokens import Vocabulary
 from ._ops import OnnxOps
@@ -61,7 +64,7 @@ class GraphReader:
         positions: Sequence[int],
         vocabulary: Vocabulary,
         *,
-        quiet: bool = False,
+        quiet: Collection[int] = (),
         text: Collection[int] = (),
     ) -> ndonnx.Array:
         columns = [self._look_up(j, vocabulary.lookups[j], j)[:, None] for j in positions]
@@ -75,6 +78,43 @@ class GraphReader:
         rows = self._look_up(position, {key: i for i, key in enumerate(keys)}, len(keys))
         self.n_known_texts[self._schema.names[position]] = len(keys)
         return self.ops.take(self.ops.constant(encoder.encode([*keys, None])), rows)
+
+    def tags(self, position: int, vocabulary: TagVocabulary) -> ndonnx.Array:
+        assert vocabulary.separator and vocabulary.paddings
+        before, after = vocabulary.paddings
+        tokens = {
+            start + str(tag) + end: token
+            for tag, token in [("", 0), *vocabulary.lookup.items()]
+            for start in before
+            for end in after
+        }
+        gaps = dict.fromkeys(["[UNK]", *map(str, self._schema.columns[position].markers)], 1)
+        cells = self._input(position, ndonnx.utf8)
+        is_gap = ndonnx.extensions.static_map(cells, gaps, 0) == 1
+        pieces, _ = opset.string_split(cells.unwrap_spox(), delimiter=vocabulary.separator)
+        found = ndonnx.extensions.static_map(ndonnx.asarray(pieces), tokens, UNKNOWN_TAG)
+        return ndonnx.where(is_gap[:, None], 0, found)
+
+    def has_list(self, position: int) -> ndonnx.Array:
+        raise ValueError(
+            f"The estimator cannot be exported: column {self._schema.names[position]!r} holds "
+            "lists of any length, which an ONNX input cannot. Join each list into one text, as "
+            "column.str.join(';') does, and fit again."
+        )
+
+    def vectors(self, position: int, length: int) -> ndonnx.Array:
+        if position not in self._inputs:
+            self._inputs[position] = ndonnx.argument(shape=("rows", length), dtype=ndonnx.float32)
+        return self._inputs[position]
+
+    def odd_texts(self, position: int, texts: Sequence[str]) -> ndonnx.Array:
+        warn(
+            f"An ONNX graph takes column {self._schema.names[position]!r} as numbers. Its cells "
+            f"such as {texts[0]!r} must be fed as NaN, and count as missing, unlike in the "
+            "estimator. For answers that always agree, list them in missing_values.",
+            UserWarning,
+        )
+        return ndonnx.zeros_like(self.number(position), dtype=ndonnx.int64)[:, None]
 
     def _look_up(self, j: int, lookup: dict[Key, int], unknown: int) -> ndonnx.Array:
         """The entry of ``lookup`` for each cell of column ``j``, or ``unknown``. A marker of

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -191,11 +192,10 @@ def test_what_is_not_a_table(name):
         output(estimator, pl.from_pandas(X).lazy())
     with pytest.raises(ValueError, match="differ in length"):
         output(estimator, [[1, 2], [3]])
-    for cell in ([1, 2], {"a": 1}):
-        nested = X.assign(**{X.columns[0]: [cell] * len(X)})
-        for call in (lambda X: output(estimator, X), lambda X: fit(make(name), X)):
-            with pytest.raises(TypeError, match=f"'{X.columns[0]}' holds the"):
-                call(nested)
+    lists, dicts = (X.assign(**{X.columns[0]: [cell] * len(X)}) for cell in ([1, 2], {"a": 1}))
+    for call in (partial(output, estimator, lists), partial(fit, make(name), dicts)):
+        with pytest.raises(TypeError, match=f"'{X.columns[0]}' holds the"):
+            call()
 
 
 def test_identifiers_warn_and_are_not_stored():

@@ -106,3 +106,62 @@ def test_a_target_that_only_might_be_numbers_is_warned_of():
         small(TabEmbedClassifier).fit(x, [f"{v + 0.5}%" for v in x[:, 0]])
     with pytest.warns(InputWarning, match="'0.5'.*50 classes"):
         small().fit(x, [f"{v + 0.5}" for v in x[:, 0]])
+
+
+def numbers_of(cells, later=None):
+    """What a pipeline reads from a column of these cells."""
+    pipe = small(config="identity", scaler=None, max_epochs=0).fit(pd.DataFrame({"c": cells}))
+    assert pipe.describe_columns()["role"]["c"] == "numerical"
+    return pipe.transform(pd.DataFrame({"c": later or cells}))[:, 0].tolist()
+
+
+@pytest.mark.parametrize("odd", ["#DIV/0!", "1133 - 1384"])
+@pytest.mark.parametrize("write", [str, float, "${:,}".format])
+def test_a_few_odd_cells_leave_a_column_numerical(odd, write):
+    cells = [write(n + 0.5) for n in range(995, 1003)]
+    with pytest.warns(
+        UserWarning, match=f"'c' is read as numbers, but 2 of its 10 .*{odd}"
+    ) as said:
+        assert numbers_of([odd, odd, *cells], cells) == [n + 0.5 for n in range(995, 1003)]
+    assert len(said) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like numbers")
+@pytest.mark.parametrize("cells", [[*"1234567", "a", "b", "c"], ["01067", *"23456789", "SW1"]])
+def test_more_odd_cells_or_leading_zeros_leave_it_categorical(cells):
+    described = small(max_epochs=0).fit(pd.DataFrame({"c": cells * 2})).describe_columns()
+    assert described["role"]["c"] == "categorical"
+
+
+def test_written_durations_are_seconds():
+    cells = ["2h 50m", "19h", "45m", "1d 2H", "3 hrs 5 mins", "1.5h"]
+    assert numbers_of(cells) == [10_200, 68_400, 2700, 93_600, 11_100, 5400]
+    assert numbers_of(cells, [pd.Timedelta(minutes=2), "30s"]) == [120, 30]
+    assert numbers_of(["45m", "30m"]) == [45, 30]
+    with pytest.warns(UserWarning, match="'c' holds '1,5h'.*'2h 50m'"):
+        numbers_of(cells, ["1,5h"])
+
+
+def test_a_point_that_may_separate_thousands_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"'c' holds '\$12.990', which is read as 12.99.*remove"):
+        numbers_of(["$990", "$12.990"])
+    assert numbers_of(["$990", "$12,990", "$1.50"]) == [990, 12_990, 1.5]
+    with pytest.warns(
+        UserWarning, match="'c' had decimal commas at fit, so '12.345' is read as 12345"
+    ):
+        numbers_of(["12,34 €", "5,5 €"], ["12.345"])
+
+
+def test_a_suffix_that_changes_the_number_is_no_unit():
+    assert numbers_of(["$5k", "$1.5k"], ["$5k", "5000", 7000]) == [5000, 5000, 7000]
+    hours = pd.DataFrame({"c": [f"{hour}pm" for hour in (12, *range(1, 12))]})
+    pipe = small(max_epochs=0).fit(hours)
+    assert pipe.describe_columns()["role"]["c"] == "time"
+    assert (np.diff(pipe.transform(hours)[:, -1]) > 0).all()
+
+
+@pytest.mark.parametrize("last", [30, 20])
+def test_a_month_and_a_day_is_not_taken_for_a_month_and_a_year(last):
+    cells = [f"{month} {day}" for month in ("Mar", "Apr", "May") for day in range(10, last + 1)]
+    with pytest.warns(UserWarning, match="'Mar 10' can be read as .*%y.* or a day of a month"):
+        small(max_epochs=0).fit(pd.DataFrame({"c": cells * 2}))

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from ..embedding import Embedding
 from .base import ClaimingGroup, ColumnGroup, FitContext
 from .categories import Categories
+from .lists import Tags, Vectors
 from .numbers import Numbers
 from .times import Times
 
 __all__ = ["GROUPS", "Categories", "ColumnGroup", "Times", "embedding_of", "fit_groups"]
 
 # The groups of a new fit, in the order of their weights and of their parts.
-GROUPS: list[type[ClaimingGroup]] = [Numbers, Categories, Times]
+GROUPS: list[type[ClaimingGroup]] = [Numbers, Categories, Times, Tags, Vectors]
 
 
 def fit_groups(context: FitContext) -> tuple[ColumnGroup, ...]:

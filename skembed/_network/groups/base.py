@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 N_POINTS = 600
+# The width of a category beside the numerical types that have no d_embedding.
+_DEFAULT_WIDTH = 16
 # A column has moved if more than this share of a further fit's cells lies beyond its range.
 MOVED_SHARE = 0.01
 # The two ends of a plot's axis: numbers, or anything that pandas reads as a time.
@@ -52,6 +54,15 @@ class FitContext:
     # Gives each row's day, or NaN if it has none. It is set once the time columns are fitted.
     days: Callable[[Chunk], np.ndarray] = lambda chunk: np.full(chunk.table.n_rows, np.nan)
 
+    @property
+    def token_width(self) -> int:
+        """The width of a column that is neither a number nor a time."""
+        return int(getattr(self.config.num, "d_embedding", _DEFAULT_WIDTH))
+
+    @property
+    def category_limits(self) -> tuple[float, int | None]:
+        return self.vocabulary.min_frequency, self.vocabulary.max_categories
+
 
 class NamedPreprocessor(NamedTuple):
     name: str
@@ -73,12 +84,13 @@ class Cells(NamedTuple):
 
 
 class LinearInput(NamedTuple):
-    """How the linear model takes one input: as ``n_tokens`` tokens, as vectors that have no gaps
-    and need no scaling, or else as numbers whose scaler had this ``soft_clip``."""
+    """How the linear model takes one input."""
 
+    # Numbers may have gaps and are scaled, unlike a vector. A bag is tokens that 0 pads.
+    kind: Literal["numbers", "vector", "tokens", "bag"]
     n_tokens: int = 0
+    # That of the numbers' scaler.
     soft_clip: float = 0.0
-    is_vector: bool = False
 
 
 class LinearWeight(NamedTuple):

@@ -11,10 +11,11 @@ import numpy as np
 from ..._estimator import fitted_state
 from ..._table import CATEGORICAL
 from ..._utils.messages import warn
-from ..._utils.ops import Array
+from ..._utils.ops import NUMPY, Array
 from ..._utils.records import stored_as
 from ...preprocessing import FeatureVocabulary
 from ...preprocessing.vocabulary._counts import ColumnCounts
+from ...preprocessing.vocabulary._tags import find_separator
 from ...preprocessing.vocabulary._text import D_NGRAMS, NgramEncoder, is_text
 from ...preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary
 from ..embedding import Branch, ServedEmbedding
@@ -30,14 +31,11 @@ from .base import (
     Lookup,
     NamedPreprocessor,
 )
+from .features import RARE_COUNT, Feature, Features, RankFeature, TagFeature
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# The width of a category beside the numerical types that have no d_embedding.
-_DEFAULT_WIDTH = 16
-# A category seen this many times is swapped for [UNK] half of the time.
-_RARE_COUNT = 2
 # Reconstruction tells this many of a column's most frequent categories apart.
 _MAX_CLASSES = 32
 _N_REGRESSORS = 8
@@ -66,10 +64,20 @@ def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -
         )
 
 
+def _feature_of(context: FitContext, j: int) -> Feature | None:
+    """The rank of an ordered column, or the tags of one whose text is a list."""
+    orders = context.data.gather(lambda chunk: context.schema.view(chunk.table).order(j))
+    if len(order := max(orders, key=len)) > 2:
+        return RankFeature.of(j, order, len(context.schema))
+    separator = find_separator(context.counts[j]["values"])
+    return None if separator is None else TagFeature.fit(context, j, separator)
+
+
 @stored_as("categories")
 @dataclass(frozen=True)
 class Categories(ClaimingGroup):
-    """The categorical columns. Its inputs are ``tokens``, and ``ngrams`` if any hold text."""
+    """The categorical columns. Its inputs are ``tokens``, ``ngrams`` if any hold text, and
+    those of its features."""
 
     positions: tuple[int, ...]
     # It has tokens for every column of the table, of which the group takes its own.
@@ -77,6 +85,7 @@ class Categories(ClaimingGroup):
     d_embedding: int
     # For each text column, by position and in that order.
     ngram_encoders: dict[int, NgramEncoder] = field(default_factory=dict)
+    features: tuple[Feature, ...] = ()
 
     @classmethod
     def claims(cls, context: FitContext) -> tuple[int, ...]:
@@ -84,16 +93,23 @@ class Categories(ClaimingGroup):
 
     @classmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
-        width = int(getattr(context.config.num, "d_embedding", _DEFAULT_WIDTH))
         columns, encoders = fitted_state(context.vocabulary).vocabulary.columns, {}
+        features = {j: feature for j in positions if (feature := _feature_of(context, j))}
         for j in positions:
-            counts, named = context.counts[j], context.text
+            counts, named, name = context.counts[j], context.text, context.schema.names[j]
             if is_text(counts["values"], counts["n_present"]) if named is None else j in named:
                 encoder = NgramEncoder.fit(counts["values"], context.seed)
+                encoder.warn_of_long_texts(name, counts["values"])
                 encoders[j] = _with_rare_values(encoder, counts, columns[j])
-            else:
-                _warn_of_identifiers(context.schema.names[j], counts, columns[j].unseen_share)
-        return cls(positions, context.vocabulary, width, encoders)
+            elif j not in features:
+                _warn_of_identifiers(name, counts, columns[j].unseen_share)
+        return cls(
+            positions, context.vocabulary, context.token_width, encoders, tuple(features.values())
+        )
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features(self.features, self.positions)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -116,9 +132,10 @@ class Categories(ClaimingGroup):
             j: _with_rare_values(encoder, context.counts[j], vocabulary.columns[j])
             for j, encoder in self.ngram_encoders.items()
         }
-        [lookup] = self.lookups()
+        name = self.lookups()[0].weight
+        features, changed = self._features.extended(context, weights, "categorical")
         group = replace(self, preprocessor=context.vocabulary, ngram_encoders=ngram_encoders)
-        return group, {lookup.weight: weights[lookup.weight][rows]}
+        return replace(group, features=features), changed | {name: weights[name][rows]}
 
     def resized(self, factor: float) -> Self:
         return replace(self, d_embedding=int(self.d_embedding * factor))
@@ -130,21 +147,22 @@ class Categories(ClaimingGroup):
         return len(self.positions) / 8 + len(self.ngram_encoders) * D_NGRAMS / 8
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
-        columns = {
-            "tokens": reader.tokens(self.positions, self.vocabulary, text=self.ngram_encoders)
-        }
+        # A feature gives its own warnings about values that it does not know.
+        quiet, text = [feature.position for feature in self.features], self.ngram_encoders
+        columns = {"tokens": reader.tokens(self.positions, self.vocabulary, quiet=quiet, text=text)}
         if ngrams := [
             reader.ngrams(*pair, self.vocabulary) for pair in self.ngram_encoders.items()
         ]:
             columns["ngrams"] = reader.ops.concat([x[:, None, :] for x in ngrams], 1)
-        return columns
+        return columns | self._features.read(reader)
 
     def branches(self) -> list[Branch]:
         layer = TokenVectors(len(self.vocabulary.owners), self.d_embedding)
         if text := list(self.ngram_encoders):
             places = (text.index(j) if j in text else len(text) for j in self.positions)
             layer = TextTokens(layer.n_tokens, self.d_embedding, tuple(places), len(text), D_NGRAMS)
-        return [categorical_branch(layer, self.positions)] if self.positions else []
+        branch = self._features.added_to(categorical_branch(layer, self.positions))
+        return [branch] if self.positions else []
 
     def backbone_branches(self) -> list[Branch]:
         layer = Projection(len(self.ngram_encoders), D_NGRAMS, _D_BACKBONE_TEXT)
@@ -167,8 +185,9 @@ class Categories(ClaimingGroup):
                 yield j, tokens == token
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        text = {"ngrams": LinearInput(is_vector=True)} if self.ngram_encoders else {}
-        return {"tokens": LinearInput(len(self.vocabulary.owners)), **text}
+        inputs = {"tokens": LinearInput("tokens", len(self.vocabulary.owners))}
+        text = {"ngrams": LinearInput("vector")} if self.ngram_encoders else {}
+        return inputs | text | self._features.linear_inputs()
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         columns = np.full(len(self.vocabulary.columns), -1)
@@ -176,15 +195,19 @@ class Categories(ClaimingGroup):
         weights = {"weight": LinearWeight(columns[self.vocabulary.owners], takes_shift=True)}
         if text := list(self.ngram_encoders):
             weights["projection"] = LinearWeight(columns[text], takes_shift=False)
-        return weights
+        return weights | self._features.linear_weights()
 
     def vectors(self, served: ServedEmbedding, j: int) -> np.ndarray:
         """The vector of each category of the column at position ``j``, and then of its [UNK]."""
         tokens = np.append(np.arange(*self.vocabulary.offsets[j : j + 2]), j)
         weights = served.weights.under("categorical")
         vectors = weights["weight"][tokens]
+        keys = [*self.vocabulary.columns[j].categories, None]
+        for feature in (f for f in self.features if f.position == j):
+            addend = self._features.addend(feature)
+            vectors += addend.apply(NUMPY, weights[addend.name], feature.of_categories(keys))
         if j in self.ngram_encoders:
-            ngrams = self.ngram_encoders[j].encode([*self.vocabulary.columns[j].categories, None])
+            ngrams = self.ngram_encoders[j].encode(keys)
             vectors += ngrams @ weights["projection"][list(self.ngram_encoders).index(j)]
         offset = served.bound.offset
         return vectors if offset is None else vectors + offset
@@ -199,13 +222,14 @@ class Categories(ClaimingGroup):
                 :, [self.positions.index(j) for j in self.ngram_encoders], None
             ]
             masked["ngrams"] = inputs["ngrams"].masked_fill(is_text_masked, 0)
-        return masked
+        return masked | self._features.mask(inputs, is_masked)
 
     def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
         """A masked text keeps its n-grams, as a text that is new does."""
         counts = draws.new_tensor(self.vocabulary.counts)
-        rarity = (_RARE_COUNT / (_RARE_COUNT + counts))[inputs["tokens"]]
-        return {"tokens": self._unknown(inputs["tokens"], draws < rarity)}
+        rarity = (RARE_COUNT / (RARE_COUNT + counts))[inputs["tokens"]]
+        tokens = self._unknown(inputs["tokens"], draws < rarity)
+        return {"tokens": tokens} | self._features.mask_rare(inputs, draws)
 
     def cells(self) -> Cells:
         owners = self.vocabulary.owners
@@ -223,4 +247,5 @@ class Categories(ClaimingGroup):
         return Cells(np.arange(len(self.positions)), of, int(classes.max()) + 1)
 
     def lookups(self) -> list[Lookup]:
-        return [Lookup("embedding.categorical.weight", "tokens", self.vocabulary.owners)]
+        own = Lookup("embedding.categorical.weight", "tokens", self.vocabulary.owners)
+        return [own, *self._features.lookups("categorical")]

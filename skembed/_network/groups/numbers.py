@@ -47,6 +47,7 @@ from .base import (
     Stages,
 )
 from .exact_values import find_exact_values
+from .features import Feature, Features, OddTextFeature
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -91,6 +92,7 @@ class Numbers(ClaimingGroup):
     layer: NumericalLayer
     # Ends the names of its branches and inputs.
     suffix: str = ""
+    features: tuple[Feature, ...] = ()
 
     @classmethod
     def claims(cls, context: FitContext) -> tuple[int, ...]:
@@ -146,9 +148,15 @@ class Numbers(ClaimingGroup):
             lambda chunk: moments_of(chunk.table.numbers()), merge_moments
         )
         extent = np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]])
-        group = cls(positions, scaler, binner, extent, layer, suffix=context.suffix)
+        formats = {j: schema.columns[j].number_format for j in positions}
+        odd = tuple(OddTextFeature(j, f.odd_texts) for j, f in formats.items() if f and f.odd_texts)
+        group = cls(positions, scaler, binner, extent, layer, context.suffix, odd)
         # Tree bins use the target, so they wait for each fold's training rows.
         return group if group._has_tree_bins else group._binned_on(data, schema)
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features(self.features, self.positions)
 
     @property
     def _has_tree_bins(self) -> bool:
@@ -245,7 +253,8 @@ class Numbers(ClaimingGroup):
         if not isinstance(self.layer, Linear | Piecewise) or self.layer.activation != "identity":
             return {}
         columns = np.arange(len(self.positions))
-        return {k: LinearWeight(columns, k in ("bias", "unknown")) for k in self.layer.weights()}
+        own = {k: LinearWeight(columns, k in ("bias", "unknown")) for k in self.layer.weights()}
+        return own | self._features.linear_weights()
 
     @property
     def is_bounded(self) -> bool:  # type: ignore[override]
@@ -257,7 +266,8 @@ class Numbers(ClaimingGroup):
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         raw = reader.numbers(self.positions)
-        return {"raw": raw, "prepared": reader.prepared(raw, self.positions, self.scaler)}
+        columns = {"raw": raw, "prepared": reader.prepared(raw, self.positions, self.scaler)}
+        return columns | self._features.read(reader)
 
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
         inputs = {"numbers": ops.cast(self.scaler.scale(ops, columns["prepared"]), np.float32)}
@@ -267,7 +277,7 @@ class Numbers(ClaimingGroup):
                 "bins": bins,
                 "fractions": ops.cast(fractions, np.float32),
             }
-        return self._named(inputs)
+        return self._named(inputs) | {f.name: columns[f.name] for f in self.features}
 
     def _named(self, entries: Mapping[str, Item]) -> dict[str, Item]:
         return {name + self.suffix: entry for name, entry in entries.items()}
@@ -276,7 +286,7 @@ class Numbers(ClaimingGroup):
         return inputs["numbers" + self.suffix]
 
     def branches(self) -> list[Branch]:
-        return [numerical_branch(self.layer, self.positions, self.suffix)]
+        return [self._features.added_to(numerical_branch(self.layer, self.positions, self.suffix))]
 
     def describe(self) -> dict[str, list[int]]:
         return {} if self.bins is None else {"n_bins": self.bins.counts.tolist()}
@@ -288,7 +298,8 @@ class Numbers(ClaimingGroup):
                 yield j, np.nan_to_num(column).clip(-5, 5) ** power
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return self._named({"numbers": LinearInput(soft_clip=self.scaler.soft_clip)})
+        own = self._named({"numbers": LinearInput("numbers", soft_clip=self.scaler.soft_clip)})
+        return own | self._features.linear_inputs()
 
     def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages:
         """The stages of the ``i``-th column, with the other numerical columns held at their
@@ -303,7 +314,8 @@ class Numbers(ClaimingGroup):
         prepared = TableReader(read_table(numbers)).prepared(
             numbers, range(len(centre)), self.scaler
         )
-        inputs = self.encode(NUMPY, {"raw": numbers, "prepared": prepared})
+        no_odd_text = {f.name: np.zeros((len(raw), 1), np.int32) for f in self.features}
+        inputs = self.encode(NUMPY, {"raw": numbers, "prepared": prepared} | no_odd_text)
         [branch] = self.branches()
         embedding = served.bound.part(branch, inputs)[:, i]
         stages = Stages(raw, self._numbers(inputs)[:, i], "scaled value", embedding, edges=edges)
@@ -317,7 +329,8 @@ class Numbers(ClaimingGroup):
         return stages
 
     def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
-        return self._named({"numbers": self._numbers(inputs).masked_fill(is_masked, math.nan)})
+        own = self._named({"numbers": self._numbers(inputs).masked_fill(is_masked, math.nan)})
+        return own | self._features.mask(inputs, is_masked)
 
     def cells(self) -> Cells:
         columns = np.arange(len(self.positions))

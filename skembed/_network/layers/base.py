@@ -103,6 +103,11 @@ class Layer(ABC):
     # Whether each coordinate means the same in every fold, so that folds need no alignment.
     has_fixed_coordinates = False
 
+    @property
+    def core(self) -> "Layer":
+        """The layer without any addends."""
+        return self
+
     @abstractmethod
     def weights(self) -> Declared: ...
 

@@ -44,7 +44,12 @@ class Projection(Layer):
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         maps = weights["projection"]
         no_bias = ops.xp.zeros_like(maps[:, :1, :])
-        return lambda x: ops.permute(ops.affine(ops.permute(x, 1, 0, 2), maps, no_bias), 1, 0, 2)
+
+        def forward(x: Array) -> Array:
+            by_column = ops.permute(ops.reshape(x, -1, self.n_columns, self.d_input), 1, 0, 2)
+            return ops.permute(ops.affine(by_column, maps, no_bias), 1, 0, 2)
+
+        return forward
 
 
 @dataclass(frozen=True)

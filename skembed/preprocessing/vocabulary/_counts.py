@@ -11,7 +11,8 @@ from ..._data.chunks import Chunk, Selection, Source
 from ..._table import (
     CATEGORICAL,
     NUMERICAL,
-    TIME,
+    TAGS,
+    VECTOR,
     Key,
     Schema,
     Table,
@@ -50,8 +51,43 @@ def _most_frequent(counts: np.ndarray, minimum: float, limit: int | None) -> np.
     return np.sort(ranked[counts[ranked] >= minimum])
 
 
+def frequent_tokens(
+    values: np.ndarray, counts: np.ndarray, n_cells: int, min_frequency: float, limit: int | None
+) -> ColumnTokens:
+    """The tokens of a column in whose ``n_cells`` these ``values`` were counted."""
+    minimum = min_frequency * (1 if isinstance(min_frequency, Integral) else n_cells * (1 - 1e-12))
+    kept = _most_frequent(counts, minimum, limit)
+    # Good and Turing: a new cell lacks a token about as often as a training cell would, had it
+    # been left out.
+    n_covered = counts[kept][counts[kept] - 1 >= minimum].sum()
+    unseen_share = float(counts.sum() - n_covered) / max(n_cells, 1)
+    return ColumnTokens(values[kept], counts[kept], unseen_share, has_value_token=False)
+
+
+def extended_tokens(
+    old: ColumnTokens,
+    values: np.ndarray,
+    counts: np.ndarray,
+    n_cells: int,
+    min_frequency: float,
+    limit: int | None,
+) -> ColumnTokens:
+    """The ``old`` tokens, and after them the new ones among the ``frequent_tokens``."""
+    new = frequent_tokens(values, counts, n_cells, min_frequency, limit)
+    before = dict(zip(old.categories, old.counts, strict=True))
+    now = dict(zip(values, counts, strict=True))
+    both, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
+    each = np.array([[side.get(v, 0) for v in both] for side in (before, now)], np.int64)
+    kept = np.sort(np.lexsort(-each)[:limit])
+    return replace(
+        old, categories=both[kept], counts=each.max(axis=0)[kept], unseen_share=new.unseen_share
+    )
+
+
 def present_cells(table: Table, j: int, role: str | None, is_declared: bool) -> np.ndarray:
-    """Which cells of a numerical or time column hold a value."""
+    """Which cells hold a value, in a column that is not categorical."""
+    if role in (TAGS, VECTOR):
+        return table.has_list(j)
     if role == NUMERICAL or table.column(j).dtype.kind in "fiu":
         return ~np.isnan(table.numbers([j])[:, 0])
     if not is_declared or table.column(j).dtype.kind == "M":
@@ -80,14 +116,14 @@ class CategoryCounter:
         return [self._summarise_column(chunk.table, j) for j in range(len(self.schema))]
 
     def _summarise_column(self, table: Table, j: int) -> ColumnCounts:
-        known = self.schema.columns[j].role or self.declared[j]
-        role, warning = (known, None) if known else infer_role(table, j)
+        known = self.schema.columns[j].role
+        role, warning = (known, None) if known else infer_role(table, j, self.declared[j])
         values, counts = counted([], [])
         if role == CATEGORICAL:
             codes, keys = table.categories(j)
             cells = np.bincount(codes % len(keys), minlength=len(keys))
             values, counts = counted(keys, cells.tolist())
-        has_value_token = role in (NUMERICAL, TIME)
+        has_value_token = role not in (CATEGORICAL, None)
         present = (
             present_cells(table, j, role, bool(self.declared[j])) if has_value_token else counts
         )
@@ -143,33 +179,24 @@ class CategoryCounter:
         def extended(old: ColumnTokens, column: ColumnCounts) -> ColumnTokens:
             if old.has_value_token or not column["n_present"]:
                 return old
-            new, before = self._tokens(column), dict(zip(old.categories, old.counts, strict=True))
-            values, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
-            now = dict(zip(column["values"], column["counts"], strict=True))
-            counts = np.array(
-                [[side.get(v, 0) for v in values] for side in (before, now)], np.int64
-            )
-            kept = np.sort(np.lexsort(-counts)[: self.max_categories])
-            return replace(
-                old,
-                categories=values[kept],
-                counts=counts.max(axis=0)[kept],
-                unseen_share=new.unseen_share,
+            return extended_tokens(
+                old, column["values"], column["counts"], column["n_rows"], *self._limits
             )
 
         return Vocabulary(tuple(map(extended, vocabulary.columns, summary)))
 
+    @property
+    def _limits(self) -> tuple[float, int | None]:
+        return self.min_frequency, self.max_categories
+
     def _tokens(self, column: ColumnCounts) -> ColumnTokens:
-        is_count = isinstance(self.min_frequency, Integral)
-        minimum = self.min_frequency * (1 if is_count else column["n_rows"] * (1 - 1e-12))
-        kept = _most_frequent(column["counts"], minimum, self.max_categories)
-        counts = column["counts"][kept]
-        # Good and Turing: a new cell lacks a token about as often as a training cell would,
-        # had it been left out.
-        n_covered = counts[counts - 1 >= minimum].sum()
-        return ColumnTokens(
-            column["values"][kept],
-            counts,
-            float(column["n_present"] - n_covered) / column["n_rows"],
-            column["role"] in (NUMERICAL, TIME),
+        tokens = frequent_tokens(
+            column["values"], column["counts"], column["n_rows"], *self._limits
+        )
+        # Values that were too rare even to be counted are unseen too.
+        n_uncounted = column["n_present"] - column["counts"].sum()
+        return replace(
+            tokens,
+            unseen_share=tokens.unseen_share + float(n_uncounted) / column["n_rows"],
+            has_value_token=column["role"] not in (CATEGORICAL, None),
         )

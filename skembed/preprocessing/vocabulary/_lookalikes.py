@@ -82,7 +82,12 @@ class FittedCategories(Protocol):
 
 
 def warn_of_unseen(
-    name: str, unseen: dict[Key, int], n_rows: int, column: FittedCategories, is_text: bool
+    name: str,
+    unseen: dict[Key, int],
+    n_rows: int,
+    column: FittedCategories,
+    is_text: bool,
+    unit: str = "row",
 ) -> None:
     """At transform: warn if more cells than expected hold values that have no token."""
     unseen = {key: count for key, count in unseen.items() if normalise(key)}
@@ -109,5 +114,5 @@ def warn_of_unseen(
     effect = "known by their character n-grams alone" if is_text else "treated as missing"
     warn(
         f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
-        f"{n_rows} row(s), such as {example!r}, and they are {effect}. {cause}."
+        f"{n_rows} {unit}(s), such as {example!r}, and they are {effect}. {cause}."
     )

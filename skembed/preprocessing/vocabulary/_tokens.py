@@ -1,6 +1,6 @@
 """The fitted tokens of a table's columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -30,7 +30,7 @@ class ColumnTokens:
     counts: np.ndarray
     # The share of new cells that can be expected to have no token.
     unseen_share: float
-    # True for a numerical or time column, which has one token for all of its values.
+    # True for a column that is not categorical, which has one token for all of its values.
     has_value_token: bool
 
     @cached_property
@@ -48,6 +48,14 @@ class Vocabulary:
     """Token j is column j's [UNK]. Its others run from ``offsets[j]`` up to ``offsets[j + 1]``."""
 
     columns: tuple[ColumnTokens, ...]
+
+    @classmethod
+    def listing(cls, categories: Mapping[int, Iterable[Key]], n_columns: int) -> "Vocabulary":
+        """A vocabulary with these categories, by the column's position, and no others."""
+        each = (list(categories.get(j, ())) for j in range(n_columns))
+        return cls(
+            tuple(ColumnTokens(*counted(keys, [0] * len(keys)), 0.0, False) for keys in each)
+        )
 
     @cached_property
     def offsets(self) -> np.ndarray:

@@ -49,8 +49,8 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
     """Give each cell an integer token, from one vocabulary for the whole table.
 
     Tokens 0 ... n_columns - 1 are each column's ``[UNK]``, for missing, unseen and too rare
-    values. Then come, column by column, one ``[num]`` token for a numerical or time column, or
-    the column's categories in order of first appearance.
+    values. Then come, column by column, a categorical column's categories in order of first
+    appearance, or one ``[num]`` token for any other column.
 
     Parameters
     ----------

@@ -1,0 +1,85 @@
+"""Adds to some columns' vectors what else is known of their cells, such as their tags."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..._utils.ops import Array, Ops
+from .base import Declared, Layer, Weights, normal
+
+
+class Addend(NamedTuple):
+    """A linear map of one further input, whose result is added to one column's vector."""
+
+    # That of the input, and of the weight, which has shape (size, d_embedding).
+    name: str
+    # The column's index among those of the layer.
+    column: int
+    size: int
+    # If so, the input lists tokens, whose vectors are summed. Otherwise it has ``size`` numbers.
+    is_bag: bool
+
+    def apply(self, ops: Ops[Array], weight: Array, x: Array) -> Array:
+        if self.is_bag:
+            return ops.bag_sums(weight, x)
+        return ops.affine(x, weight, ops.xp.zeros_like(weight[0, :]))
+
+
+@dataclass(frozen=True)
+class WithAddends(Layer):
+    """A layer and its addends. It takes that layer's inputs and then one for each addend, and
+    gives (n_rows, n_columns, d_embedding)."""
+
+    inner: Layer
+    n_columns: int
+    # At most one for each column.
+    addends: tuple[Addend, ...]
+
+    @property
+    def core(self) -> Layer:
+        return self.inner
+
+    @property
+    def d_embedding(self) -> int:  # type: ignore[override]
+        return self.inner.d_embedding
+
+    @property
+    def d_widest(self) -> int:
+        return self.inner.d_widest
+
+    @property
+    def is_separable(self) -> bool:  # type: ignore[override]
+        return self.inner.is_separable
+
+    def with_width(self, d_embedding: int) -> Self:
+        return replace(self, inner=self.inner.with_width(d_embedding))
+
+    def weights(self) -> Declared:
+        own = {a.name: normal(a.size, self.d_embedding, spread=0.03) for a in self.addends}
+        return self.inner.weights() | own
+
+    def constants(self) -> dict[str, np.ndarray]:
+        places = np.full(self.n_columns, len(self.addends), np.int64)
+        places[[addend.column for addend in self.addends]] = np.arange(len(self.addends))
+        return self.inner.constants() | {"addend_places": places}
+
+    def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
+        return self.inner.offset(ops, weights)
+
+    def output_gains(self) -> dict[str, float]:
+        gains = self.inner.output_gains()
+        return dict.fromkeys(self.weights(), max(gains.values())) if gains else {}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        embed, n = self.inner.bind(ops, weights), len(self.addends)
+
+        def forward(*inputs: Array) -> Array:
+            pairs = zip(self.addends, inputs[-n:], strict=True)
+            added = [a.apply(ops, weights[a.name], x)[:, None, :] for a, x in pairs]
+            added.append(ops.xp.zeros_like(added[0]))
+            plain = ops.reshape(embed(*inputs[:-n]), -1, self.n_columns, self.d_embedding)
+            return plain + ops.take(ops.concat(added, 1), weights["addend_places"], 1)
+
+        return forward

@@ -1,0 +1,128 @@
+"""The vocabulary of a column of tags, and the finding of text that is a list of tags."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, repeat
+from typing import Self
+
+import numpy as np
+
+from ..._table import Key, Table
+from ..._table.lists import TAG_PADDING, split_tags
+from ..._utils.limits import allocate
+from ..._utils.records import stored_as
+from ._lookalikes import warn_of_unseen
+from ._tokens import ColumnTokens
+
+# Token 0 pads a short list. The known tags follow this one.
+UNKNOWN_TAG = 1
+_SEPARATORS = ",;|\t\n/+:"
+_N_INSPECTED, _MIN_LISTS = 5000, 10
+# Beyond this many words on average, a cell is prose.
+_MAX_WORDS = 20
+_MAX_PADDINGS = 4
+
+
+def _n_recurring(texts: Sequence[str], separator: str) -> int:
+    """How many tags of these distinct texts are in another too; 0 if they are no lists of tags."""
+    cells = [set(split_tags(text, separator) or ()) for text in texts]
+    lists = [cell for cell in cells if len(cell) > 1]
+    if len(lists) < max(_MIN_LISTS, len(cells) / 20):
+        return 0
+    counts = Counter(chain.from_iterable(cells))
+    # A piece that nearly every cell has, as in "customer 17", says nothing.
+    found = [n for cell in lists for tag in cell if (n := counts[tag]) <= 0.9 * len(cells)]
+    n_recurring = sum(n > 1 for n in found)
+    return n_recurring if n_recurring > len(found) / 3 else 0
+
+
+def find_separator(keys: np.ndarray) -> str | None:
+    """The character at which a column's distinct values split into tags that recur, if any."""
+    texts = [key for key in keys[:: len(keys) // _N_INSPECTED + 1] if isinstance(key, str)]
+    joined = "".join(texts)
+    scores = {s: _n_recurring(texts, s) for s in _SEPARATORS if s in joined}
+    if any(scores.values()):
+        return max(scores, key=scores.__getitem__)
+    # Spaces come last, since a tag may have them.
+    return (
+        " "
+        if 0 < joined.count(" ") < _MAX_WORDS * len(texts) and _n_recurring(texts, " ")
+        else None
+    )
+
+
+def common_paddings(keys: np.ndarray, separator: str) -> tuple[list[str], list[str]]:
+    """The commonest padding before a tag and after one, such as a space or a bracket."""
+    pieces = [p for key in keys[:_N_INSPECTED] for p in str(key).split(separator)]
+    pieces = [piece for piece in pieces if piece.strip(TAG_PADDING)]
+    before = Counter(p.removesuffix(p.lstrip(TAG_PADDING)) for p in pieces)
+    after = Counter(p.removeprefix(p.rstrip(TAG_PADDING)) for p in pieces)
+    first, second = (
+        sorted({"", " ", *dict(side.most_common(_MAX_PADDINGS))}) for side in (before, after)
+    )
+    return first, second
+
+
+def read_tags(
+    table: Table, j: int, separator: str | None
+) -> tuple[np.ndarray, list[list[Key] | None]]:
+    """A column as codes into a list of cells, each a list of tags or None for a gap."""
+    if separator is None:
+        return np.arange(table.n_rows), table.tags(j)
+    codes, keys = table.categories(j)
+    return codes % len(keys), [split_tags(key, separator) for key in keys]
+
+
+def count_tags(table: Table, j: int, separator: str | None) -> Counter[Key]:
+    codes, cells = read_tags(table, j, separator)
+    return Counter(chain.from_iterable(cells[code] or () for code in codes.tolist()))
+
+
+@stored_as("tag_vocabulary")
+@dataclass(frozen=True)
+class TagVocabulary:
+    """The tags of one column that have a token."""
+
+    known: ColumnTokens
+    # None if the cells are lists, and not text.
+    separator: str | None = None
+    # An ONNX graph cannot strip text, so it looks each tag up with these before it and after it.
+    paddings: tuple[list[str], list[str]] | None = None
+
+    @property
+    def n_tokens(self) -> int:
+        return UNKNOWN_TAG + 1 + len(self.known.categories)
+
+    @cached_property
+    def lookup(self) -> dict[Key, int]:
+        return {key: token for token, key in enumerate(self.known.categories, UNKNOWN_TAG + 1)}
+
+    def with_tags(self, known: ColumnTokens) -> tuple[Self, np.ndarray]:
+        """The vocabulary of other tags, and for each of its tokens the one that it had here."""
+        earlier = [0, UNKNOWN_TAG, *map(self.lookup.get, known.categories, repeat(UNKNOWN_TAG))]
+        return replace(self, known=known), np.array(earlier)
+
+    def encode(self, cells: Sequence[list[Key] | None]) -> np.ndarray:
+        """Each cell's tokens, padded with zeros to the length of the longest cell."""
+        lengths = np.array([len(cell or ()) for cell in cells])
+        tokens = allocate((len(cells), max(lengths.max(), 1)), np.int32, None)
+        tokens[:] = 0
+        tags = chain.from_iterable(filter(None, cells))
+        tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = np.fromiter(
+            map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32
+        )
+        # Sorted, so that not even rounding depends on the tags' order.
+        return -np.sort(-tokens, axis=1)
+
+    def tokens(self, table: Table, j: int, *, quiet: bool) -> np.ndarray:
+        """The tokens of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
+        codes, cells = read_tags(table, j, self.separator)
+        tokens = self.encode(cells)[codes]
+        if not quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
+            tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
+            unseen = Counter(tag for tag in tags if tag not in self.lookup)
+            n_tags = int(np.count_nonzero(tokens))
+            warn_of_unseen(table.names[j], unseen, n_tags, self.known, is_text=False, unit="tag")
+        return tokens
