@@ -72,6 +72,8 @@ SUITES = {
     "small": (["catboost", "cv-linear"], [*OURS, "skembed-columns", "untrained"]),
     "ids": (["one-hot-ridge"], OURS),
     "counts": (["boosting"], ["skembed"]),
+    "tags": (["catboost", "skrub"], ["skembed"]),
+    "messy": (["catboost", "skrub"], ["skembed"]),
     "text": (["skrub"], ["skembed", "skembed-no-text"]),
 }
 OBJECTIVES = {"poisson": {"loss": "poisson"}, "0.9": {"loss": "quantile", "quantile": 0.9}}

@@ -131,7 +131,7 @@ def _from_narwhals(series: "nw.Series[Any]") -> Column:
     if isinstance(dtype, nw.Enum):
         return pd.Categorical(cells, dtype.categories, ordered=True)
     if dtype == nw.Categorical and series.implementation.is_pyarrow():
-        return series.to_pandas().array
+        return series.to_native().to_pandas().array
     if dtype == nw.Categorical:
         return pd.Categorical.from_codes(*pd.factorize(cells))
     return cells

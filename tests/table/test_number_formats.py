@@ -129,7 +129,7 @@ def test_a_few_odd_cells_leave_a_column_numerical(odd, write):
 @pytest.mark.filterwarnings("ignore:.*looks like numbers")
 @pytest.mark.parametrize("cells", [[*"1234567", "a", "b", "c"], ["01067", *"23456789", "SW1"]])
 def test_more_odd_cells_or_leading_zeros_leave_it_categorical(cells):
-    described = small(max_epochs=0).fit(pd.DataFrame({"c": cells * 2})).describe_columns()
+    described = small(max_epochs=0).fit(pd.DataFrame({"c": cells * 3})).describe_columns()
     assert described["role"]["c"] == "categorical"
 
 
