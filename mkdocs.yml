@@ -9,6 +9,7 @@ nav:
   - Time and forecasts: time.md
   - Training: training.md
   - Choosing and searching: choosing.md
+  - Explaining a model: explaining.md
   - Production: production.md
   - Larger than memory: dask.md
   - Coming from elsewhere: switching.md

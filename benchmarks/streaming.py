@@ -1,6 +1,6 @@
-"""Stream the flights table, repeated, through skembed.dask on two workers of 2 GB each.
+"""Stream the flights table, repeated, through skembed.dask on workers of one thread and 3 GB.
 
-python benchmarks/streaming.py --data DIR [--rows 2000000 | --accuracy]
+python benchmarks/streaming.py --data DIR [--rows 2000000] [--workers 1] [--accuracy]
 
 Run each size in a process of its own, so that one's memory does not count for the next.
 """
@@ -19,11 +19,11 @@ from pathlib import Path
 import dask.dataframe as dd
 import psutil
 from dask.distributed import Client
+from sklearn.base import clone
 from tables import Task, load
 
 import skembed.dask
-from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline
-from skembed._data import partitions
+from skembed import TabEmbedClassifier, TabEmbedPipeline
 
 ROWS_PER_FILE = 66_000
 
@@ -50,57 +50,65 @@ def measured(name: str, n_rows: int, client: Client) -> Iterator[None]:
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    start = time.perf_counter()
+    start, cpu_before = time.perf_counter(), [sum(p.cpu_times()[:2]) for p in processes]
     yield
+    cpu = [sum(p.cpu_times()[:2]) - before for p, before in zip(processes, cpu_before, strict=True)]
     rate = n_rows / (time.perf_counter() - start)
     stop.set()
     watcher.join()
     print(
         f"{name}: {n_rows:,} rows, {rate:,.0f} a second; peak MB: client {peaks[0] / 1e6:.0f}, "
-        f"largest worker {max(peaks[1:]) / 1e6:.0f}",
+        f"largest worker {max(peaks[1:]) / 1e6:.0f}; client's share of the CPU time "
+        f"{cpu[0] / sum(cpu):.0%}",
         flush=True,
     )
 
 
-def throughput(task: Task, frame: dd.DataFrame, client: Client) -> None:
+def throughput(task: Task, frame: dd.DataFrame, client: Client, n_epochs: int) -> None:
     X, n_rows = frame.drop(columns="target"), len(frame)
-    # A small network, so that the stream is measured more than the matrix products.
-    small = {"backbone": MLPBackbone(d_hidden=64, n_members=1), "batch_size": 2048}
-    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=1, random_state=0, **small)
-    with measured("fit", n_rows, client):
+    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=n_epochs, random_state=0)
+    # Every process loads torch and Numba's kernels first.
+    skembed.dask.fit(
+        clone(pipe).set_params(max_epochs=1), X.partitions[:2], frame["target"].partitions[:2]
+    )
+    with measured("fit", n_rows * n_epochs, client):
         skembed.dask.fit(pipe, X, frame["target"])
     with measured("transform", n_rows, client):
         embedded = skembed.dask.transform(pipe, X)
         assert embedded.map_partitions(lambda part: len(part)).sum().compute() == n_rows
 
 
-def accuracy(task: Task, frame: dd.DataFrame) -> None:
+def accuracy(task: Task, folder: str) -> None:
     model = TabEmbedClassifier(categorical=task.coded, random_state=0)
-    in_memory = task.loss(model.fit(task.X_train, task.y_train))
-    # flights would fit the training buffer whole; a quarter of it makes this a true stream.
-    partitions._BUFFER_CELLS = task.X_train.size // 4
-    streamed = task.loss(skembed.dask.fit(model, frame.drop(columns="target"), frame["target"]))
-    print(f"log loss in memory {in_memory:.4f}, streamed {streamed:.4f}")
+    by_target = task.with_rows(task.y_train.argsort(kind="stable").to_numpy())
+    for name, rows in {"on the cluster": task, "sorted by the target": by_target}.items():
+        frame = write_parquet(rows, folder, 1)
+        skembed.dask.fit(model, frame.drop(columns="target"), frame["target"])
+        print(f"log loss {name}: {task.loss(model):.4f}", flush=True)
+    for n_folds in (1, "auto"):
+        loss = task.loss(model.set_params(n_folds=n_folds).fit(task.X_train, task.y_train))
+        print(f"log loss in memory, with n_folds={n_folds}: {loss:.4f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--accuracy", action="store_true", help="compare test losses instead")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", message="Column ")
     task = load(args.data, "flights")
-    cluster = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "2GB", "host": "127.0.0.1"}
+    cluster = {"n_workers": args.workers, "threads_per_worker": 1, "memory_limit": "3GB"}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Client(**cluster, dashboard_address=None) as client,
+        Client(**cluster, host="127.0.0.1", dashboard_address=None) as client,
     ):
-        frame = write_parquet(task, folder, 1 if args.accuracy else args.rows)
         if args.accuracy:
-            accuracy(task, frame)
+            accuracy(task, folder)
         else:
-            throughput(task, frame, client)
+            throughput(task, write_parquet(task, folder, args.rows), client, args.epochs)
 
 
 if __name__ == "__main__":

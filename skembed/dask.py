@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from ._data.first_pass import by_name
 from ._data.partitions import Partitions
@@ -36,12 +37,17 @@ def _check(estimator: object, X: object, method: str) -> None:
 
 
 def fit(
-    estimator: Estimator, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None = None
+    estimator: Estimator,
+    X: dd.DataFrame,
+    y: dd.Series | dd.DataFrame | None = None,
+    *,
+    sample_weight: dd.Series | None = None,
 ) -> Estimator:
     """Fit a skembed estimator in place, and return it.
 
-    The workers summarise and encode the partitions. A network is trained in this process, on a
-    stream of shuffled pieces of them.
+    The workers summarise and encode the partitions. Under a ``distributed.Client`` they also
+    train the network, if they have torch. Otherwise it is trained in this process, on a stream of
+    shuffled pieces of the table.
 
     Parameters
     ----------
@@ -49,11 +55,17 @@ def fit(
     X : dask.dataframe.DataFrame
     y : dask.dataframe.Series or DataFrame, optional
         Partitioned as ``X`` is; a column of the same frame, for instance.
+    sample_weight : dask.dataframe.Series, optional
+        Partitioned as ``X`` is. It weights the loss of an estimator that trains.
     """
     _check(estimator, X, "fit")
     if y is None and get_tags(estimator).target_tags.required:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but y is None.")
-    return estimator._fit_dataset(lambda uses_y: Partitions.of(X, y if uses_y else None))
+    if sample_weight is not None and not has_fit_parameter(estimator, "sample_weight"):
+        raise TypeError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
+    return estimator._fit_dataset(
+        lambda uses_y: Partitions.of(X, y if uses_y else None, sample_weight)
+    )
 
 
 def transform(estimator: BaseEstimator, X: dd.DataFrame) -> dd.DataFrame:

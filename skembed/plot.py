@@ -16,8 +16,16 @@ from ._ensemble.model import best_epoch
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
 from ._network.groups.base import Span
+from ._utils.types import TableLike
+from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
-__all__ = ["plot_categories", "plot_embedding", "plot_history"]
+__all__ = [
+    "plot_categories",
+    "plot_embedding",
+    "plot_explanation",
+    "plot_history",
+    "plot_importances",
+]
 
 _MAX_WAVES = 6
 _MAX_LABEL_LENGTH = 30
@@ -168,4 +176,85 @@ def plot_history(pipe: Learner, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="epoch", ylabel=model.spec.task.loss_name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
+    return ax
+
+
+def _draw_bars(values: np.ndarray, labels: list[str], max_columns: int, ax: Axes | None) -> Axes:
+    """Horizontal bars, with the longest on top. Those beyond ``max_columns`` are summed in one."""
+    shown, rest = np.split(np.argsort(-np.abs(values), kind="stable"), [max_columns])
+    widths, labels = [*values[shown]], [labels[j] for j in shown]
+    if len(rest):
+        widths, labels = [*widths, values[rest].sum()], [*labels, f"{len(rest)} other columns"]
+    ax = ax or plt.subplots(figsize=(6, 1.2 + 0.28 * len(widths)), layout="constrained")[1]
+    places = -np.arange(len(widths))
+    ax.barh(places, widths, color=["C0" if width >= 0 else "C3" for width in widths])
+    ax.set_yticks(places, labels, **_PLAIN)
+    return ax
+
+
+def plot_importances(pipe: Learner, *, max_columns: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw ``feature_importances_`` as bars, with the most important column on top.
+
+    Parameters
+    ----------
+    pipe : fitted TabEmbedPipeline, TabEmbedRegressor or TabEmbedClassifier
+    max_columns : int, default=20
+        Draw this many columns, and one more bar for the sum of the others.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    ax = _draw_bars(pipe.feature_importances_, fitted_state(pipe).schema.names, max_columns, ax)
+    ax.set_xlabel("share of the rise in the held-out loss")
+    return ax
+
+
+def plot_explanation(
+    pipe: TabEmbedRegressor | TabEmbedClassifier,
+    X: TableLike,
+    *,
+    output: int | None = None,
+    max_columns: int = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each column's contribution to the prediction for one row.
+
+    Parameters
+    ----------
+    pipe : fitted TabEmbedRegressor or TabEmbedClassifier
+    X : dict, or table of one row
+    output : int, optional
+        If ``explain`` has a last axis, the position on it to draw. By default the largest
+        prediction, such as the most probable class.
+    max_columns : int, default=20
+        Draw this many columns, and one more bar for the sum of the others.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    table = fitted_state(pipe).schema.read(X, type(pipe).__name__)
+    if table.n_rows != 1:
+        raise ValueError(f"plot_explanation draws one row, but X has {table.n_rows}. Pass X[:1].")
+    values, classes = (
+        pipe.explain(X)[0].reshape(table.n_columns + 1, -1),
+        getattr(pipe, "classes_", None),
+    )
+    output = int(values.sum(axis=0).argmax()) if output is None else output
+    *contributions, baseline = values[:, output]
+    subject = "prediction" + f" {output}" * (values.shape[1] > 1)
+    if classes is not None:
+        subject = f"probability of {classes[output if values.shape[1] > 1 else -1]}"
+    labels = [
+        f"{name} = {str(table.column(j)[0])[:_MAX_LABEL_LENGTH]}"
+        for j, name in enumerate(table.names)
+    ]
+    ax = _draw_bars(np.array(contributions), labels, max_columns, ax)
+    ax.set_xlabel("contribution")
+    ax.set_title(
+        f"{subject}: {values[:, output].sum():.4g}, from a baseline of {baseline:.4g}", **_PLAIN
+    )
     return ax

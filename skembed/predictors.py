@@ -16,6 +16,7 @@ from ._data.dataset import Dataset
 from ._data.holdout import Splitter
 from ._data.target import ClassCodes, count_targets
 from ._ensemble.model import FittedModel
+from ._ensemble.shapley import shapley_values
 from ._estimator import fitted_state, with_fit
 from ._learner.estimator import Learner
 from ._learner.scoring import SCORING, Scoring, ValidationScorer
@@ -124,6 +125,30 @@ class _Predictor(Learner):
     def _decide(self, X: TableLike) -> np.ndarray:
         model, table = self._read(X)
         return model.decide(table)
+
+    def explain(self, X: TableLike) -> np.ndarray:
+        """Each input column's contribution to each row's prediction, and then the baseline.
+
+        The contributions are Shapley values, in which a column that is left out takes its mean
+        embedding over the training rows. They are exact for up to nine columns, and estimated from
+        fixed orders of the columns beyond that.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns + 1) or (n_rows, n_columns + 1, n_outputs)
+            A row sums to ``predict``, or for a classifier to ``predict_proba``. There is a last
+            axis for several outputs or more than two classes; with two, it is the second class
+            that is explained.
+        """
+        model, table = self._read(X)
+        if model.folds[0].means is None:
+            raise AttributeError(
+                f"This {type(self).__name__} cannot explain, since it was stored by a release of "
+                "skembed that did not record its columns' means. Fit it again."
+            )
+        values = shapley_values(model, table)
+        is_binary = isinstance(model.supervised, LogLoss) and values.shape[2] == 2
+        return values[..., -1] if is_binary or values.shape[2] == 1 else values
 
 
 @public

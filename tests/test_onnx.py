@@ -34,7 +34,6 @@ from skembed import (
     TabEmbedPipeline,
     TemporalFeaturizer,
 )
-from skembed._ensemble.fold import BoundFolds
 from skembed._estimator import fitted_state
 from skembed._network.encoder import encode_table
 from skembed._utils.ops import ACTIVATIONS
@@ -70,12 +69,10 @@ def assert_exports(estimator, X, tolerance=1e-4):
         assert_same(answer, expected[rows], tolerance)
 
 
-def in_torch(estimator, X):
-    """The first fold in torch, and its inputs."""
-    model = fitted_state(estimator)
-    inputs = encode_table(model.spec.encodings, model.schema.read(X, ""))
-    network = BoundFolds(TorchOps(), model.folds[:1], model.blend)
-    return network, {name: torch.tensor(array) for name, array in inputs.items()}
+def row_in_torch(model, table):
+    program = model.program(TorchOps(), "row")
+    each = (encode_table([encoding], table) for encoding in program.encodings)
+    return program.function([{k: torch.tensor(x) for k, x in inputs.items()} for inputs in each])
 
 
 CELLS = {
@@ -120,10 +117,9 @@ def test_three_back_ends_agree(name, tables, data):
     X, new = tables
     assert_exports(fit(estimator, X), new)
 
-    network, inputs = in_torch(estimator, new)
     model = fitted_state(estimator)
-    served = model.infer(model.schema.read(new, ""), "row")
-    assert_same(network.row(inputs, model.row_softening), served, 1e-4)
+    table = model.schema.read(new, "")
+    assert_same(row_in_torch(model, table), model.infer(table, "row"), 1e-4)
     if isinstance(estimator, TabEmbedPipeline):
         columns = estimator.set_params(output="columns").transform(new)
         assert_same(estimator.module_(*estimator.to_tensors(new)).detach(), columns, 1e-4)
@@ -234,8 +230,10 @@ def test_fitted_text_is_exact_and_new_text_is_warned_of():
     with pytest.warns(UserWarning, match=r"cannot make n-grams.*\['title'\]"):
         run = exported(pipe)
     assert_same(run(X)["features"], pipe.transform(X), 1e-4)
-    new = run(X[:1].assign(title="Chief Cook"))["features"]
+    new = run(X[:1].assign(title=""))["features"]
     assert_same(new, pipe.transform(X[:1].assign(title=None)), 1e-4)
+    new = X[:1].assign(title="Chief Cook")
+    assert not np.allclose(run(new)["features"], pipe.transform(new), atol=1e-3)
 
 
 @pytest.mark.slow

@@ -68,6 +68,7 @@ TRAINING = COLUMNS | {
     "class_weight": [{True: 5}],
     "scoring": [lambda model, X, y: next(FALLING), {"max_epochs": 6, "validation": "last"}],
     "text": [["city"]],
+    "series": [["city"]],
 }
 # These leave the result alone; the tests in training/ check what they do.
 ELSEWHERE = {"verbose", "device", "n_jobs"}

@@ -7,7 +7,13 @@ import pytest
 from helpers import TYPES, assert_same, mixed_table, small
 
 from skembed import TabEmbedClassifier
-from skembed.plot import plot_categories, plot_embedding, plot_history
+from skembed.plot import (
+    plot_categories,
+    plot_embedding,
+    plot_explanation,
+    plot_history,
+    plot_importances,
+)
 
 X, Y = mixed_table()
 
@@ -78,3 +84,26 @@ def test_history():
 def test_the_wrong_kind_of_column():
     with pytest.raises(ValueError, match="plot_categories"):
         plot_embedding(small().fit(X, Y), "city")
+
+
+def bars(ax):
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    return dict(zip(labels, (bar.get_width() for bar in ax.patches), strict=True))
+
+
+def test_importances():
+    pipe = small().fit(X, Y)
+    shares = pd.Series(pipe.feature_importances_, X.columns).sort_values(ascending=False)
+    shown = bars(plot_importances(pipe, max_columns=2))
+    assert list(shown) == [*shares.index[:2], "4 other columns"]
+    assert_same(list(shown.values()), [*shares[:2], shares[2:].sum()])
+
+
+def test_explanation():
+    model, row = small(TabEmbedClassifier).fit(X, Y.round().clip(0, 2).astype(int)), X[1:2]
+    ax = plot_explanation(model, row)
+    [best], city = model.predict(row), row["city"].item()
+    assert bars(ax)[f"city = {city}"] == pytest.approx(model.explain(row)[0, 0, best])
+    assert ax.get_title().startswith(f"probability of {best}: {model.predict_proba(row).max():.4g}")
+    with pytest.raises(ValueError, match="one row, but X has 2"):
+        plot_explanation(model, X[:2])

@@ -16,6 +16,29 @@ class Sampled(Protocol):
         """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
 
 
+class Rounds(Protocol):
+    """Training rows that stay on a cluster's workers. Leaving its context frees them."""
+
+    n_workers: int
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *error: object) -> None: ...
+
+    def epoch(
+        self,
+        work: Callable[[Summary, Encoded[np.ndarray], int, int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        state: Callable[[], Summary],
+        round_rows: int,
+    ) -> Iterator[Summary]:
+        """Go through all rows in rounds, and yield each round's merged results.
+
+        In a round, each worker calls ``work(state(), rows, seed, its number of threads)`` on about
+        ``round_rows`` of its rows. ``work`` must be the same in every epoch.
+        """
+
+
 class Dataset(Source, Sampled, Protocol):
     """Rows that a network can be trained on. Only ``reduce`` and an epoch read all of them."""
 
@@ -48,8 +71,9 @@ class Dataset(Source, Sampled, Protocol):
         encode: Callable[[Chunk], Encoded[np.ndarray]],
         seed: int,
         encoded_sample: list[Encoded[np.ndarray]],
-    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
-        """A function whose every call yields all rows, encoded, in well-mixed chunks.
+    ) -> Callable[[], Iterator[Encoded[np.ndarray]]] | Rounds:
+        """A function whose every call yields all rows, encoded, in well-mixed chunks. If a
+        cluster's workers can train, the rows stay with them, as ``Rounds``.
 
         ``encoded_sample`` is the result of ``gather(encode)``.
         """

@@ -1,7 +1,6 @@
 """The first pass over a Dask DataFrame: its partitions' lengths, a sample, and its targets."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import dask
 import dask.dataframe as dd
@@ -9,10 +8,11 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
-Item = TypeVar("Item")
+from .cluster import compute, merged_in_pairs
+
 Targets: TypeAlias = pd.Series | pd.DataFrame | None
-# One partition's X and y.
-Pair = tuple[pd.DataFrame, Targets]
+# One partition's X, y and sample_weight.
+Frames = tuple[pd.DataFrame, Targets, Targets]
 
 # Samples and validation sets hold about this many rows.
 SAMPLE_ROWS = 50_000
@@ -23,15 +23,17 @@ class SampledRows(NamedTuple):
     """The rows of one partition that are in the sample."""
 
     partition: int
-    pair: Pair
+    frames: Frames
     positions: np.ndarray
     # The sample is the rows with the lowest of these random numbers.
     draws: np.ndarray
 
     def below(self, limit: float) -> "SampledRows":
-        (X, y), rows = self.pair, np.flatnonzero(self.draws <= limit)
-        pair = X.take(rows), None if y is None else y.take(rows)
-        return SampledRows(self.partition, pair, self.positions[rows], self.draws[rows])
+        (X, *others), rows = self.frames, np.flatnonzero(self.draws <= limit)
+        y, weights = (None if other is None else other.take(rows) for other in others)
+        return SampledRows(
+            self.partition, (X.take(rows), y, weights), self.positions[rows], self.draws[rows]
+        )
 
 
 class FirstPass(NamedTuple):
@@ -54,39 +56,44 @@ def by_name(partition: pd.DataFrame, columns: pd.Index) -> pd.DataFrame:
     return partition[columns]
 
 
-def _pair(X: pd.DataFrame, y: Targets = None, *, columns: list[list[object]]) -> Pair:
-    if y is not None and not X.index.equals(y.index):
-        raise ValueError("X and y differ in their rows. Take both from the same Dask DataFrame.")
+def _together(
+    X: pd.DataFrame, *others: Targets, names: list[str], columns: list[list[object]]
+) -> Frames:
+    given = dict(zip(names, others, strict=True))
+    for name, other in given.items():
+        if other is not None and not X.index.equals(other.index):
+            raise ValueError(
+                f"X and {name} differ in their rows. Take both from the same Dask DataFrame."
+            )
+    y = given.get("y")
     y = by_name(y, pd.Index(columns[1])) if isinstance(y, pd.DataFrame) else y
-    return by_name(X, pd.Index(columns[0])), y
+    return by_name(X, pd.Index(columns[0])), y, given.get("sample_weight")
 
 
-def pairs_of(X: dd.DataFrame, y: dd.Series | dd.DataFrame | None) -> list[Delayed]:
+def partition_tasks(
+    X: dd.DataFrame, y: dd.Series | dd.DataFrame | None, sample_weight: dd.Series | None
+) -> list[Delayed]:
+    """For each partition, a task that gives its ``Frames``."""
     if y is not None and not isinstance(y, dd.Series | dd.DataFrame):
         raise TypeError(f"y must be a Dask Series or DataFrame, got {type(y).__name__}.")
-    if y is not None and y.npartitions != X.npartitions:
-        raise ValueError(
-            f"X has {X.npartitions} partitions but y has {y.npartitions}. Take both from the "
-            "same Dask DataFrame."
-        )
-    frames = [X] if y is None else [X, y]
+    if sample_weight is not None and not isinstance(sample_weight, dd.Series):
+        raise TypeError(f"sample_weight must be a Dask Series, got {type(sample_weight).__name__}.")
+    others = {k: x for k, x in {"y": y, "sample_weight": sample_weight}.items() if x is not None}
+    for name, other in others.items():
+        if other.npartitions != X.npartitions:
+            raise ValueError(
+                f"X has {X.npartitions} partitions but {name} has {other.npartitions}. Take both "
+                "from the same Dask DataFrame."
+            )
+    frames = [X, *others.values()]
     columns = [list(frame.columns) for frame in frames if isinstance(frame, dd.DataFrame)]
-    paired = dd.map_partitions(
-        _pair, *frames, columns=columns, meta=pd.Series(dtype=object), enforce_metadata=False,
-        align_dataframes=False,
+    joined = dd.map_partitions(
+        _together, *frames, names=list(others), columns=columns, meta=pd.Series(dtype=object),
+        enforce_metadata=False, align_dataframes=False,
     )  # fmt: skip
     # Simplified together, X and y share one read of just their columns. A full optimisation could
     # fuse their partitions differently.
-    return paired.simplify().to_delayed(optimize_graph=False)
-
-
-def merged_in_pairs(tasks: list[Delayed], merge: Callable[[Item, Item], Item]) -> Delayed:
-    """Merge the tasks' results in a balanced tree that keeps their order."""
-    shared = dask.delayed(merge, traverse=False)
-    while len(tasks) > 1:
-        merged = [shared(*pair) for pair in zip(tasks[::2], tasks[1::2], strict=False)]
-        tasks = merged + tasks[2 * len(merged) :]
-    return tasks[0]
+    return joined.simplify().to_delayed(optimize_graph=False)
 
 
 def _bounded(found: FirstPass) -> FirstPass:
@@ -99,9 +106,11 @@ def _bounded(found: FirstPass) -> FirstPass:
     return FirstPass(lengths, [d for d in sample if len(d.draws)], targets if is_few else None)
 
 
-def _read_partition(pair: Pair, index: int) -> FirstPass:
-    X, y = pair
-    drawn = SampledRows(index, pair, np.arange(len(X)), np.random.default_rng(index).random(len(X)))
+def _read_partition(frames: Frames, index: int) -> FirstPass:
+    X, y, _ = frames
+    drawn = SampledRows(
+        index, frames, np.arange(len(X)), np.random.default_rng(index).random(len(X))
+    )
     return _bounded(
         FirstPass([len(X)], [drawn], [y.drop_duplicates()] if y is not None and len(y) else [])
     )
@@ -112,6 +121,8 @@ def _merge(a: FirstPass, b: FirstPass) -> FirstPass:
     return _bounded(FirstPass(a.lengths + b.lengths, a.sample + b.sample, targets))
 
 
-def run_first_pass(pairs: list[Delayed]) -> FirstPass:
-    tasks = [dask.delayed(_read_partition)(pair, index) for index, pair in enumerate(pairs)]
-    return FirstPass(*merged_in_pairs(tasks, _merge).compute())
+def run_first_pass(partitions: list[Delayed]) -> FirstPass:
+    tasks = [
+        dask.delayed(_read_partition)(frames, index) for index, frames in enumerate(partitions)
+    ]
+    return FirstPass(*compute(merged_in_pairs(tasks, dask.delayed(_merge)))[0])

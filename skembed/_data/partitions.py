@@ -13,9 +13,10 @@ from dask.delayed import Delayed
 
 from .._table import Table, read_table
 from .chunks import Chunk, ChunkList, Source, Summary
-from .dataset import Folds, Split
+from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
+from .dataset import Folds, Rounds, Split
 from .encoded import Encoded, concatenate
-from .first_pass import SAMPLE_ROWS, Pair, merged_in_pairs, pairs_of, run_first_pass
+from .first_pass import SAMPLE_ROWS, Frames, partition_tasks, run_first_pass
 from .holdout import Holdout, spread_evenly
 
 # Training holds a buffer of about this many cells, from several partitions, so that sorted data
@@ -26,6 +27,9 @@ _CELL_WIDTH = 4
 # Where a row's partition explains more than this share of its target's variance, a buffer mixes
 # so many partitions, though each is then read several times an epoch.
 _SORTED_SHARE, _MIXED_PARTITIONS = 0.25, 8
+# A worker's buffer has at least so many pieces, so that all workers get about as many rows.
+_EVEN_PIECES = 6
+_MIN_WORKER_ROWS = 500
 
 # Picks rows of a chunk, given their positions in the whole table.
 RowFilter = Callable[[Chunk, np.ndarray], np.ndarray]
@@ -41,23 +45,22 @@ class _Reading:
     def only(self, row_filter: RowFilter) -> Self:
         return replace(self, filters=(*self.filters, row_filter))
 
-    def chunk(self, pair: Pair, positions: np.ndarray) -> Chunk | None:
-        chunk = Chunk.of(read_table(pair[0]), pair[1]).weighted_by(self.weigh)
+    def chunk(self, frames: Frames, positions: np.ndarray) -> Chunk | None:
+        X, y, weights = frames
+        if weights is not None and (weights == 0).all():
+            return None
+        chunk = Chunk.of(read_table(X), y, weights).weighted_by(self.weigh)
         masks = [choose(chunk, positions) for choose in self.filters]
         masks += [] if chunk.weights is None else [chunk.weights > 0]
         chunk = chunk.rows(np.flatnonzero(np.all(masks, axis=0))) if masks else chunk
         return chunk if chunk.table.n_rows else None
 
-    def apply(self, function: Callable[[Chunk], Summary], pair: Pair, start: int) -> list[Summary]:
+    def apply(
+        self, function: Callable[[Chunk], Summary], frames: Frames, start: int
+    ) -> list[Summary]:
         """A list of the result, which is empty if no row counts."""
-        chunk = self.chunk(pair, start + np.arange(len(pair[0])))
+        chunk = self.chunk(frames, start + np.arange(len(frames[0])))
         return [] if chunk is None else [function(chunk)]
-
-
-def _merge_present(
-    merge: Callable[[Summary, Summary], Summary], first: list[Summary], second: list[Summary]
-) -> list[Summary]:
-    return [merge(first[0], second[0])] if first and second else first or second
 
 
 def _flat(results: list[list[Summary]]) -> list[Summary]:
@@ -82,7 +85,7 @@ def _is_sorted(targets: list[np.ndarray | None]) -> bool:
 
 
 class _Partition(NamedTuple):
-    pair: Delayed
+    frames: Delayed
     # Its first row's position in the whole table.
     start: int
     length: int
@@ -95,7 +98,8 @@ class _Pending(ChunkList):
     tasks: tuple[Delayed, ...] = ()
 
     def load_beside(self, task: Delayed | None) -> Summary:  # type: ignore[type-var]
-        result, *loaded = dask.compute(task, *self.tasks)
+        found = compute(*self.tasks, *([] if task is None else [task]))
+        loaded, result = found[: len(self.tasks)], found[-1]
         self.chunks, self.tasks = self.chunks + _flat(loaded), ()
         return result
 
@@ -114,7 +118,7 @@ class Partitions:
     # Those that have rows.
     parts: list[_Partition]
     # Pieces of the partitions, with their rows' positions.
-    sample: list[tuple[Pair, np.ndarray]]
+    sample: list[tuple[Frames, np.ndarray]]
     targets: list[Chunk] | None
     reading: _Reading = _Reading()
     # The validation rows, if these are the training rows.
@@ -125,16 +129,24 @@ class Partitions:
         return read_table(X._meta_nonempty)
 
     @classmethod
-    def of(cls, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None) -> Self:
-        header, pairs = cls.header_of(X), pairs_of(X, y)
-        lengths, drawn, distinct = run_first_pass(pairs)
+    def of(
+        cls, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None, sample_weight: dd.Series | None
+    ) -> Self:
+        header, partitions = cls.header_of(X), partition_tasks(X, y, sample_weight)
+        lengths, drawn, distinct = run_first_pass(partitions)
         if not sum(lengths):
             raise ValueError("Found a table with 0 sample(s), while a minimum of 1 is required.")
         starts = (np.cumsum(lengths) - lengths).tolist()
-        parts = [part for part in map(_Partition, pairs, starts, lengths) if part.length]
-        sample = [(some.pair, starts[some.partition] + some.positions) for some in drawn]
+        parts = [part for part in map(_Partition, partitions, starts, lengths) if part.length]
+        sample = [(some.frames, starts[some.partition] + some.positions) for some in drawn]
         targets = distinct and [Chunk.of(read_table(np.zeros((len(t), 1))), t) for t in distinct]
-        return cls(header, y is not None, parts, sample, targets)
+        rows = cls(header, y is not None, parts, sample, targets)
+        if not rows.n_rows:
+            raise ValueError(
+                "Every sample_weight in a sample of the table is zero. Drop the rows whose weight "
+                "is zero: X[weights > 0]."
+            )
+        return rows
 
     @property
     def _length(self) -> int:
@@ -162,12 +174,13 @@ class Partitions:
 
     def _tasks(self, function: Callable[[Chunk], object], reading: _Reading) -> list[Delayed]:
         shared = dask.delayed(partial(reading.apply, function), traverse=False)
-        return [shared(part.pair, part.start) for part in self.parts]
+        return [shared(part.frames, part.start) for part in self.parts]
 
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        task = merged_in_pairs(self._tasks(summarise, self.reading), partial(_merge_present, merge))
+        shared = dask.delayed(partial(merge_present, merge), traverse=False)
+        task = merged_in_pairs(self._tasks(summarise, self.reading), shared)
         found: list[Summary] = (self.held or _Pending([])).load_beside(task)
         return found[0]
 
@@ -202,31 +215,46 @@ class Partitions:
         encode: Callable[[Chunk], Encoded[np.ndarray]],
         seed: int,
         encoded_sample: list[Encoded[np.ndarray]],
-    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
+    ) -> Callable[[], Iterator[Encoded[np.ndarray]]] | Rounds:
         def load(tasks: list[Delayed]) -> Encoded[np.ndarray] | None:
-            present: list[Encoded[np.ndarray]] = _flat(dask.compute(*tasks))
+            present: list[Encoded[np.ndarray]] = _flat(compute(*tasks))
             return concatenate(present) if present else None
 
-        width = encoded_sample[0].width
-        buffer_rows = max(_BUFFER_CELLS // max(self.header.n_columns, width // _CELL_WIDTH), 1)
-        if self._length <= buffer_rows:
+        n_workers = min(count_training_workers(), math.ceil(self._length / _MIN_WORKER_ROWS))
+        width = max(self.header.n_columns, encoded_sample[0].width // _CELL_WIDTH)
+        n_buffers = math.ceil(self._length / max(_BUFFER_CELLS // width, 1))
+        if n_workers:
+            n_buffers = n_workers * math.ceil(n_buffers / n_workers)
+        elif n_buffers == 1:
             encoded = [load(self._tasks(encode, self.reading))]
             return lambda: filter(None, encoded)
-        # A partition is read once an epoch, unless it would fill too much of the buffer.
-        n_buffers = math.ceil(self._length / buffer_rows)
-        is_sorted = _is_sorted([rows.target for rows in encoded_sample])
-        longest = max(part.length for part in self.parts) * (_MIXED_PARTITIONS if is_sorted else 1)
-        n_stripes = min(math.ceil(longest / buffer_rows), n_buffers)
+
+        n_mixed = _EVEN_PIECES if n_workers > 1 else 1
+        n_mixed = _MIXED_PARTITIONS if _is_sorted([r.target for r in encoded_sample]) else n_mixed
+        draw = self._buffers(encode, n_buffers, n_mixed, np.random.default_rng(seed))
+        if n_workers:
+            return ClusterRounds(draw, self.n_rows, n_workers, seed)
+        return lambda: filter(None, map(load, draw()))
+
+    def _buffers(
+        self,
+        encode: Callable[[Chunk], object],
+        n_buffers: int,
+        n_mixed: int,
+        rng: np.random.Generator,
+    ) -> Callable[[], list[list[Delayed]]]:
+        """A function that deals pieces from all along the table into buffers.
+
+        A piece is a partition, or a stripe of one that would fill over 1 / ``n_mixed`` of a buffer.
+        """
+        longest = max(part.length for part in self.parts)
+        n_stripes = min(math.ceil(longest * n_mixed * n_buffers / self._length), n_buffers)
         stripes = (self.reading.only(partial(_in_stripe, i, n_stripes)) for i in range(n_stripes))
         by_stripe = [self._tasks(encode, reading) for reading in stripes]
         pieces = [task for of_partition in zip(*by_stripe, strict=True) for task in of_partition]
-        rng = np.random.default_rng(seed)
 
-        def epoch() -> Iterator[Encoded[np.ndarray]]:
+        def draw() -> list[list[Delayed]]:
             buffer_of = spread_evenly(len(pieces), n_buffers, rng)
-            buffers = (
-                [pieces[i] for i in np.flatnonzero(buffer_of == b)] for b in range(n_buffers)
-            )
-            return filter(None, map(load, buffers))
+            return [[pieces[i] for i in np.flatnonzero(buffer_of == b)] for b in range(n_buffers)]
 
-        return epoch
+        return draw

@@ -18,6 +18,17 @@ from .pack import Pack
 from .spec import ModelSpec
 
 
+@stored_as("column_means")
+@dataclass(frozen=True)
+class ColumnMeans:
+    """Means over a fold's training rows, which stand in for a column that is left out."""
+
+    # Of the backbone's input.
+    embedded: np.ndarray
+    # Of each column's term in the linear model, as (n_columns, n_outputs); empty without one.
+    linear: np.ndarray
+
+
 @stored_as("fold")
 @dataclass(frozen=True)
 class Fold:
@@ -26,6 +37,8 @@ class Fold:
     # The network's, and those of ``_row_weights``.
     weights: dict[str, np.ndarray]
     linear: LinearModel | None = None
+    # None without a target, and in a model that was stored before fits recorded this.
+    means: ColumnMeans | None = None
 
     def __post_init__(self) -> None:
         expected = {name: weight.shape for name, weight in self.network.stored().items()}

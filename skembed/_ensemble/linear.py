@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._network.packing import fold_suffix, own_entries
-from .._utils.ops import Array, Ops
+from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 
 
@@ -63,6 +63,19 @@ class LinearModel:
             by_cell = ops.reshape(found, -1, inputs[name].shape[1], len(self.bias))
             total = total + ops.xp.sum(by_cell, axis=1)
         return total
+
+    def terms_by_column(self, name: str, x: np.ndarray, n_columns: int) -> np.ndarray:
+        """What one input adds, as (n_rows, n_columns, n_outputs)."""
+        if name in self.effects:
+            return np.asarray(self.effects[name][x])
+        if name in self.bags:
+            return NUMPY.bag_sums(self.bags[name], x)[:, None]
+        if name in self.projections:
+            slopes = self.projections[name].reshape(n_columns, -1, len(self.bias))
+            return np.asarray((x.reshape(len(x), n_columns, 1, -1) @ slopes)[:, :, 0])
+        features = number_features(NUMPY, x, self.means[name], self.soft_clips[name])
+        terms = features[..., None] * self.slopes[name]
+        return np.asarray(terms[:, :n_columns] + terms[:, n_columns:])
 
 
 def number_features(ops: Ops[Array], numbers: Array, means: np.ndarray, soft_clip: float) -> Array:

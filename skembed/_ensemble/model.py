@@ -69,6 +69,8 @@ class FittedModel:
     row_softening: float | None = None
     # Weights of the embedding that ``transform`` uses in place of those that feed the backbone.
     output_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    # None without a target or held-out rows, and in a model that was stored without them.
+    importances: np.ndarray | None = None
     # Only a cross-fitted pipeline has these.
     shared_columns: ColumnVectors | None = None
     shared_row: RowVectors | None = None
@@ -151,7 +153,7 @@ class FittedModel:
         if output == "columns":
             return (self.columns.embedding.width,)
         if output == "row":
-            return (self.full_width_fold.network.d_hidden,)
+            return (self.shared_row.width if self.shared_row else self.network.d_hidden,)
         return (self.network.n_outputs,)
 
     def empty_output(self, n_rows: int, output: Output) -> np.ndarray:

@@ -5,8 +5,8 @@ different sizes. So the level of each series is smoothed beforehand, and the net
 is left, in units of that series' own spread.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -24,7 +24,7 @@ from .panel import Grid
 @dataclass(frozen=True)
 class Level:
     """The level and spread of the target in each series over time. It gives the inputs ``centre``
-    and ``spread``, both of shape (n_rows, n_outputs)."""
+    and ``spread``, both of shape (n_rows, n_outputs), and each row's ``series`` and ``cell``."""
 
     grid: Grid
     # Both of (n_series, n_cells + 1, n_outputs). The last entry is the mean, for a missing time.
@@ -65,6 +65,10 @@ class Level:
 
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
         series, cells = self.grid.place(ops, columns)
+        return self.at(ops, series, cells) | {"series": series[:, None], "cell": cells[:, None]}
+
+    def at(self, ops: Ops[Array], series: Array, cells: Array) -> dict[str, Array]:
+        """The ``centre`` and ``spread`` at some places on the grid."""
         n_cells = self.grid.n_cells
         cells = ops.fill(cells, ops.gaps(cells), n_cells)
         left = ops.clip(ops.xp.floor(cells), 0, n_cells - 1)
@@ -76,6 +80,23 @@ class Level:
             return low + (high - low) * ops.cast(along, np.float32)
 
         return {"centre": at_rows(self.centres), "spread": at_rows(self.spreads)}
+
+    def knowing(self, positions: Collection[int]) -> Self:
+        """The level if only the keys at these ``positions`` were known: for each series, the mean
+        of all that agree with it in those."""
+        if self.grid.series is None:
+            return self
+        is_known = [j in positions for j in self.grid.keys[0] + self.grid.keys[1]]
+        keys = self.grid.series.keys() * is_known
+        _, alike, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+
+        def averaged(curves: np.ndarray) -> np.ndarray:
+            sums = np.zeros((len(counts), *curves.shape[1:]))
+            np.add.at(sums, alike.ravel(), curves[1:])
+            means = (sums / counts[:, None, None])[alike.ravel()].astype(np.float32)
+            return np.concatenate([curves[:1] if positions else means[:1], means])
+
+        return replace(self, centres=averaged(self.centres), spreads=averaged(self.spreads))
 
     def inputs(self, table: Table) -> dict[str, np.ndarray]:
         return self.encode(NUMPY, self.read(TableReader(table)))

@@ -82,6 +82,14 @@ class Grid:
         cells = (elapsed - self._last_middle) / self.length + (self.n_cells - 1)
         return ops.clip(cells, 0, self.n_cells - 1)
 
+    def with_key_of(self, series: np.ndarray, j: int, others: np.ndarray) -> np.ndarray:
+        """The series that some rows would be in, if their key column ``j`` were that of the
+        ``others``."""
+        assert self.series is not None
+        keys = np.pad(self.series.keys(), [(1, 0), (0, 0)], constant_values=np.nan)
+        is_swapped = np.equal(self.keys[0] + self.keys[1], j)
+        return self.series.look_up(NUMPY, np.where(is_swapped, keys[others], keys[series]))
+
     def harmonics(self, columns: dict[str, np.ndarray]) -> np.ndarray:
         """The sines and cosines of the rows' times."""
         fourier = self.timeline.fourier

@@ -269,6 +269,18 @@ class Learner(TableEstimator[FittedModel]):
         """What each ``"auto"`` setting became in the fit."""
         return copy.deepcopy(self._recorded_fit("settings_")[1])
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each input column's share of the rise in the held-out loss when it is shuffled."""
+        model = self._recorded_fit("feature_importances_")[0]
+        if model.importances is None:
+            raise AttributeError(
+                f"This {type(self).__name__} has no feature_importances_, since they need a fit "
+                "with a target and held-out rows. Pass y, leave validation at its default, and fit "
+                "on at least 25 rows."
+            )
+        return model.importances.copy()
+
     def describe_columns(self) -> pd.DataFrame:
         """A frame with a row for each input column.
 

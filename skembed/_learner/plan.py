@@ -87,6 +87,7 @@ def plan_fit(estimator: BaseEstimator, spec: ModelSpec, data: Dataset, call: Fit
         weight_decay=estimator.weight_decay,
         token_dropout=estimator.token_dropout,
         device=resolve_device(str(estimator.device)),
+        wanted_device=str(estimator.device),
         verbose=estimator.verbose,
         seed=call.seed,
         n_threads=_count_threads(getattr(estimator, "n_jobs", None)),

@@ -40,6 +40,12 @@ class Network:
         return self.embedding.shapes + self.context.shapes
 
     @cached_property
+    def owners(self) -> np.ndarray:
+        """For each of the backbone's inputs, the position of the column that it comes from."""
+        branches = self.embedding.branches + self.context.branches
+        return np.concatenate([np.repeat(branch.positions, branch.shape[1]) for branch in branches])
+
+    @cached_property
     def d_hidden(self) -> int:
         return self.backbone.d_output(self.shapes)
 

@@ -176,7 +176,7 @@ class BoundNetwork(Generic[Array]):
         # It has no learned weight, so it is the same in every fold.
         main, of_first = packed.branches[0], Weights(own_entries(arrays, fold_suffix(0)))
         self._offset: Array | None = main.folds[0].layer.offset(ops, of_first.under(main.prefix))
-        self._backbone: Callable[[Array], Array] = first.backbone.bind(
+        self.backbone: Callable[[Array], Array] = first.backbone.bind(
             ops, Weights(arrays).under("backbone"), first.shapes, packed.n_folds
         )
         self._head: Array = ops.permute(arrays["head.weight"], 0, 2, 1)
@@ -185,7 +185,7 @@ class BoundNetwork(Generic[Array]):
         self._no_bias: Array = ops.xp.zeros_like(self._bias)
         self._shapes = first.shapes
 
-    def _embed(self, inputs: Mapping[str, Array]) -> Array:
+    def embed(self, inputs: Mapping[str, Array]) -> Array:
         """The backbone's input: all parts side by side, as (n_folds, n_rows, width)."""
         offset = self._offset
         parts = [
@@ -196,7 +196,7 @@ class BoundNetwork(Generic[Array]):
 
     def hidden(self, inputs: Mapping[str, Array]) -> Array:
         """The last hidden layer, of shape (n_folds, n_members, n_rows, d_hidden)."""
-        return self._backbone(self._embed(inputs))
+        return self.backbone(self.embed(inputs))
 
     def head(self, hidden: Array) -> Array:
         """The output layer, which gives shape (n_folds, n_members, n_rows, n_outputs)."""
@@ -208,8 +208,8 @@ class BoundNetwork(Generic[Array]):
     def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
         """The last hidden layer and the outputs, both of shape (n_folds, n_members, n_rows,
         ...)."""
-        joined = self._embed(inputs)
-        outputs = self.head(hidden := self._backbone(joined))
+        joined = self.embed(inputs)
+        outputs = self.head(hidden := self.backbone(joined))
         if self._skip is None:
             return hidden, outputs
         return hidden, outputs + self.ops.affine(joined, self._skip, self._no_bias)[:, None, ...]

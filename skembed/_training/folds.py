@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from .._network.tasks.base import Objective
 from .._utils.limits import check_memory, memory_held
 from ..nn._settings import isolated_torch_settings
 from .calibration import with_calibrated_tasks
+from .inspection import permutation_importances, with_column_means
 from .linear import (
     LinearFit,
     best_constant,
@@ -27,8 +30,9 @@ from .linear import (
     likely_blend,
     summed_loss,
 )
-from .loop import FoldWeights, run_epochs
+from .loop import FoldWeights, Steps, run_epochs
 from .reconstruction import MaskedCells
+from .rounds import cluster_epoch
 from .rows import FitRows, without_fold_axis
 from .schedule import Schedule
 from .trainer import Trainer
@@ -49,7 +53,7 @@ def train_folds(
 ) -> FittedModel:
     """Train the folds on their encoded ``rows``, from any weights that ``start`` gives, and combine
     them."""
-    with isolated_torch_settings(schedule.n_threads):
+    with isolated_torch_settings(schedule.n_threads), ExitStack() as stack:
         pack = Pack(tuple(specs))
         objective, constants = _objective(pack, rows)
         network = specs[0].network(objective.n_outputs)
@@ -59,11 +63,11 @@ def train_folds(
         held = [next(without_fold_axis(some).slices(n_held)) for some in rows.validation]
         linear = _fit_linear_models(pack, objective, constants, rows, held, schedule)
 
-        trainer = Trainer(pack, objective, schedule, rows.n_training, start, constants)
-        weights, history = run_epochs(
-            trainer, rows, schedule, _scoring(trainer, specs, folds, schedule)
+        trainer, epoch = stack.enter_context(
+            _trainer(pack, objective, rows, start, constants, schedule)
         )
-
+        score = _scoring(trainer, specs, folds, schedule)
+        weights, history = run_epochs(trainer, epoch, rows, schedule, score)
         trained = _folds_of(trainer, specs, weights, linear)
         model = FittedModel(trained, None, history)
         if linear:
@@ -75,7 +79,38 @@ def train_folds(
                 model.supervised, np.asarray(losses), sum(some.n_rows for some in held)
             )
             model = with_calibrated_tasks(replace(model, blend=blend), held)
-        return model
+        if isinstance(objective, MaskedCells):
+            return model
+        if held:
+            # A linear model that was refitted on the held-out rows would flatter the ids.
+            each = [
+                replace(f, linear=fit.held_model) for f, fit in zip(trained, linear, strict=False)
+            ]
+            unfitted = replace(model, folds=tuple(each) or trained)
+            found = permutation_importances(unfitted, held, rows.n_training, schedule)
+            model = replace(model, importances=found)
+        return with_column_means(model, map(rows.sample, range(len(specs))))
+
+
+@contextmanager
+def _trainer(
+    pack: Pack,
+    objective: Objective,
+    rows: FitRows,
+    start: Mapping[str, np.ndarray],
+    constants: Sequence[np.ndarray],
+    schedule: Schedule,
+) -> Iterator[tuple[Trainer, Callable[[bool], Steps]]]:
+    """The trainer, and the function that takes it through an epoch: here, or on a cluster."""
+    if callable(chunks := rows.epoch):
+        trainer = Trainer(pack, objective, rows.n_training, start, constants, schedule)
+        yield trainer, lambda is_repeat: trainer.steps(chunks(), is_repeat)
+        return
+    with chunks as rounds:
+        build = partial(Trainer, pack, objective, rows.n_training // rounds.n_workers)
+        # The workers get their weights with each round.
+        trainer, on_worker = build(start, constants, schedule), partial(build, {}, constants)
+        yield trainer, partial(cluster_epoch, rounds, on_worker, trainer, schedule, rows.n_training)
 
 
 def _objective(pack: Pack, rows: FitRows) -> tuple[Objective, list[np.ndarray]]:

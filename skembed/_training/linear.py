@@ -120,7 +120,7 @@ class _Ridge:
         self._objective, self._constant, self._rows = objective, constant, rows
         self._inputs, self._means, self._scales = inputs, {}, {}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
-        for name, (kind, n_tokens, soft_clip) in inputs.items():
+        for name, (kind, _, n_tokens, soft_clip) in inputs.items():
             x = rows.inputs[name]
             if kind == "vector":
                 dense[name] = x.reshape(rows.n_rows, -1)
@@ -167,7 +167,8 @@ class _Ridge:
 
 class LinearFit(NamedTuple):
     model: LinearModel
-    # What the model that was fitted without the held-out rows adds to the constant on them.
+    # The model that was fitted without the held-out rows, and what it adds to the constant on them.
+    held_model: LinearModel
     held_terms: np.ndarray
 
 
@@ -203,9 +204,10 @@ def fit_linear_model(
         if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
             break
     _, penalty, found, terms = min(tried, key=itemgetter(0))
+    held_model = ridge.model(found)
     if refits:
         found = ridge.solve(training.n_rows + held.n_rows, penalty, found)
-    return LinearFit(ridge.model(found), terms)
+    return LinearFit(ridge.model(found), held_model, terms)
 
 
 def blend_losses(

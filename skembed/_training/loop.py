@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -19,6 +19,10 @@ _MIN_STEPS = 50
 
 # Each fold's weights.
 FoldWeights = list[dict[str, Tensor]]
+
+
+# Taking an item trains on some rows, and gives the result of ``Trainer.step`` and their number.
+Steps = Iterator[tuple[Tensor, int]]
 
 
 class _Timer:
@@ -39,12 +43,12 @@ class _Timer:
         self.is_up = self.is_late and n_steps >= _MIN_STEPS
 
 
-def _run_epoch(trainer: Trainer, rows: FitRows, timer: _Timer, *, is_repeat: bool) -> float:
-    """Train on all rows, or until the time is up. Returns the mean loss."""
+def _run_epoch(trainer: Trainer, steps: Steps, timer: _Timer) -> float:
+    """Take all steps, or as many as there is time for. Returns the mean loss."""
     sums: Tensor | int = 0
-    for batch in (b for chunk in rows.epoch() for b in trainer.batches(chunk, is_repeat=is_repeat)):
-        sums = sums + trainer.step(batch)
-        timer.note_step(trainer.optimiser.n_steps, batch.n_rows)
+    for more, n_rows in steps:
+        sums = sums + more
+        timer.note_step(trainer.optimiser.n_steps, n_rows)
         if timer.is_up:
             break
     total, count = torch.as_tensor(sums).tolist()
@@ -53,18 +57,22 @@ def _run_epoch(trainer: Trainer, rows: FitRows, timer: _Timer, *, is_repeat: boo
 
 def run_epochs(
     trainer: Trainer,
+    epoch: Callable[[bool], Steps],
     rows: FitRows,
     schedule: Schedule,
     score: Callable[[FoldWeights], float] | None,
 ) -> tuple[FoldWeights, History]:
-    """Train, and return the weights of the best epoch, or without validation rows of the last."""
+    """Train, and return the weights of the best epoch, or without validation rows of the last.
+
+    ``epoch`` is told whether the rows have been trained on before.
+    """
     held = trainer.prepare_validation(rows.validation)
     timer = _Timer(schedule.deadline, sum(some.n_rows for some in held), trainer.packed.n_folds)
     history, best = History(), trainer.averaged()
     epochs = range(1, schedule.max_epochs + 1)
     with tqdm(epochs, desc="skembed", unit="epoch", disable=not schedule.verbose) as progress:
         for number in progress:
-            losses = {"train_loss": _run_epoch(trainer, rows, timer, is_repeat=number > 1)}
+            losses = {"train_loss": _run_epoch(trainer, epoch(number > 1), timer)}
             weights = trainer.averaged()
             if held:
                 losses["validation_loss"] = trainer.validation_loss(weights, held)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +28,10 @@ class Masker:
     def _uniform(self, *shape: int) -> Tensor:
         draws = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
         return draws.to(self._device)
+
+    def draw_cells(self, n_rows: int, positions: np.ndarray) -> Tensor:
+        """A uniform number for each cell, at these positions of columns, which may repeat."""
+        return self._uniform(n_rows, self._n_columns)[:, positions]
 
     def mask(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False

@@ -58,6 +58,11 @@ class Optimiser:
             state = torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())
             self._adam.setdefault(settings, {})[name] = state
 
+    def state(self) -> list[Tensor]:
+        """All tensors that a step changes, always in the same order."""
+        adam = [x for states in self._adam.values() for state in states.values() for x in state]
+        return [*self.current.values(), *self.average.values(), *self._momenta.values(), *adam]
+
     def step(self, loss: Tensor) -> None:
         found = torch.autograd.grad(loss, list(self._learned.values()), allow_unused=True)
         gradients = {k: g for k, g in zip(self._learned, found, strict=True) if g is not None}

@@ -1,19 +1,26 @@
 """The objective of a fit without a target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .._data.encoded import Encoded
 from .._network.groups.base import ColumnGroup
+from .._network.packing import BoundNetwork
 from .._network.tasks.base import Objective
 from .._network.tasks.classification import log_likelihood
 from .masking import Masker
 
 _MASKED_SHARE = 0.25
+# Starts the names of the inputs as they were before any cell was masked.
+_WHOLE = "whole "
+# The contrastive term: the share of cells that are changed, its temperature, and its weight. More
+# of it suits search better, and clustering worse.
+_CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.2, 0.2, 0.2
 
 
 class MaskedCells(Objective):
@@ -53,6 +60,7 @@ class MaskedCells(Objective):
                 mean, scale = (moment.to(values) for moment in self._moments[i])
                 values = ((values - mean) / scale).clamp(-10, 10)
             targets.append(values.masked_fill(~is_masked[:, self._positions[i]], math.nan))
+        inputs |= {_WHOLE + name: x for name, x in rows.inputs.items()}
         return Encoded(inputs, torch.cat(targets, dim=1)[:, None], rows.weights)
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -64,6 +72,29 @@ class MaskedCells(Objective):
             logits = outputs[..., n:].unflatten(-1, (-1, self._n_classes))
             losses -= (log_likelihood(logits, cells[:, n:].long()) * asked[:, n:]).sum(dim=-1)
         return losses.mean(dim=0) / self._n_masked
+
+
+def contrastive_loss(
+    network: BoundNetwork[Tensor],
+    hidden: Tensor,
+    inputs: Mapping[str, Tensor],
+    draw_cells: Callable[[], Tensor],
+) -> Tensor:
+    """The loss of picking each row out of its batch, given a copy in which some cells are another
+    row's (SCARF; Bahri et al., 2022).
+
+    ``hidden`` is the last hidden layer of ``inputs``, which ``MaskedCells.prepare`` gave.
+    ``draw_cells`` gives a uniform number for each of the backbone's inputs, alike within a cell.
+    """
+    whole = {k.removeprefix(_WHOLE): x for k, x in inputs.items() if k.startswith(_WHOLE)}
+    embedded = network.embed(whole)
+    changed = network.backbone(embedded.roll(1, 1).where(draw_cells() < _CHANGED_SHARE, embedded))
+    first, second = (x[0].float().mean(dim=0) for x in (hidden, changed))
+    first, second = (functional.normalize(x - x.mean(dim=0), dim=1) for x in (first, second))
+    return (
+        -_CONTRASTIVE_WEIGHT
+        * (first @ second.T / _TEMPERATURE).log_softmax(dim=1).diagonal().mean()
+    )
 
 
 def _mean_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:

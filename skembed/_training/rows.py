@@ -13,7 +13,7 @@ from operator import attrgetter, itemgetter
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Folds
+from .._data.dataset import Folds, Rounds
 from .._data.encoded import Encoded, concatenate
 from .._ensemble.pack import Pack
 from .._network.encoder import chunk_width, encode_table
@@ -26,8 +26,8 @@ _SAMPLE_CELLS = 2**21
 @dataclass(frozen=True)
 class FitRows:
     n_training: int
-    # Each call yields all training rows, in chunks.
-    epoch: Callable[[], Iterable[Encoded[np.ndarray]]]
+    # Each call yields all training rows, in chunks; unless they stay on a cluster's workers.
+    epoch: Callable[[], Iterable[Encoded[np.ndarray]]] | Rounds
     # From a fold's number, a shuffled sample of its training rows, without an axis of folds.
     sample: Callable[[int], Encoded[np.ndarray]]
     # For each fold, its validation rows as a pack of one encodes them. Empty if there are none.

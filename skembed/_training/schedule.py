@@ -19,6 +19,8 @@ class Schedule:
     weight_decay: float
     token_dropout: float
     device: str
+    # The ``device`` parameter, which each worker of a cluster resolves for itself.
+    wanted_device: str
     verbose: bool
     seed: int
     # None leaves torch's number of threads as it is.

@@ -1,7 +1,7 @@
 """The packed folds in training: their steps, and the running average of their weights."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,7 +22,7 @@ from ..nn._ops import TorchDraws, TorchOps
 from .kernels import TrainingOps, hidden_dtype
 from .masking import Masker
 from .optimiser import Optimiser
-from .reconstruction import MaskedCells
+from .reconstruction import MaskedCells, contrastive_loss
 from .schedule import Schedule
 
 _PIECE_CELLS = 2**23
@@ -70,10 +70,10 @@ class Trainer:
         self,
         pack: Pack,
         objective: Objective,
-        schedule: Schedule,
         n_rows: int,
         pretrained: Mapping[str, np.ndarray],
         constants: Sequence[np.ndarray],
+        schedule: Schedule,
     ) -> None:
         """Each fold's outputs start near its entry of ``constants``."""
         self._pack, self._objective, self._schedule = pack, objective, schedule
@@ -133,6 +133,10 @@ class Trainer:
         }
         return {**weights, **biases}
 
+    def state(self) -> list[Tensor]:
+        """All tensors that training changes, always in the same order."""
+        return self.optimiser.state() + [seen_weight for _, seen_weight in self._lookups]
+
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
         return rows.map(lambda array: torch.as_tensor(array, device=self._device))
 
@@ -168,6 +172,15 @@ class Trainer:
             # Equal batches, since a last one of a few rows would take a wild step.
             yield from piece.slices(math.ceil(piece.n_rows / math.ceil(piece.n_rows / batch_size)))
 
+    def steps(
+        self, chunks: Iterable[Encoded[np.ndarray]], is_repeat: bool
+    ) -> Iterator[tuple[Tensor, int]]:
+        """Train on these rows. For each step it yields the result of ``step``, and its rows'
+        number."""
+        for chunk in chunks:
+            for batch in self.batches(chunk, is_repeat=is_repeat):
+                yield self.step(batch), batch.n_rows
+
     def _note_seen(self, rows: Encoded[Tensor]) -> None:
         assert rows.weights is not None
         for lookup, seen_weight in self._lookups:
@@ -180,10 +193,17 @@ class Trainer:
         network = BoundNetwork(
             self.packed, self._ops, self._recentred(self.optimiser.current, -1) | self._constants
         )
-        outputs = self._pack.add_level(self._ops, network.outputs(batch.inputs), batch.inputs)
+        hidden, outputs = network.last_layers(batch.inputs)
+        outputs = self._pack.add_level(self._ops, outputs, batch.inputs)
         losses = self._objective.member_loss(_by_member(outputs), batch.target.flatten(0, 1))
         total = losses @ batch.weights.flatten()
-        self.optimiser.step(total / batch.n_rows)
+        loss = total / batch.n_rows
+        if isinstance(self._objective, MaskedCells):
+            draw_cells = partial(
+                self._masker.draw_cells, batch.n_rows, self.packed.networks[0].owners
+            )
+            loss = loss + contrastive_loss(network, hidden, batch.inputs, draw_cells)
+        self.optimiser.step(loss)
         return torch.stack([total.detach(), batch.weights.count_nonzero()])
 
     def averaged(self) -> list[dict[str, Tensor]]:

@@ -342,7 +342,7 @@ class NumpyOps(Ops[np.ndarray]):
         is_stack = weight.ndim == 3
         if (x.shape[-2] if is_stack else max(x.shape[:-1])) <= _FEW_ROWS:
             # BLAS rounds a row by its place in the matrix. Alone, it always gets the same answer.
-            product = (x[..., None, :] @ weight[..., None, :, :])[..., 0, :]
+            product = (np.ascontiguousarray(x)[..., None, :] @ weight[..., None, :, :])[..., 0, :]
         elif is_stack:
             product = x @ weight
         else:

@@ -85,6 +85,9 @@ _SHARED = {
         How many epochs were run.
     task_ : {"regression", "classification"} or None
         None after a fit without a target.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        For each input column, the rise in the loss on held-out rows when it is shuffled, as a share
+        of the total; all 0 if no column helps. Only after a fit with a target and held-out rows.
     preprocessors_ : list of (name, transformer, columns)
         Copies of the fitted preprocessors that feed the network. Each transforms ``X[columns]``
         by itself. Tree bins are the first fold's, and the robust scaler is not listed.

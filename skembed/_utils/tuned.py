@@ -57,6 +57,10 @@ class Tuned:
     averaged_epochs: float = 4
     averaged_steps: tuple[int, int] = (33, 2000)
 
+    # ---- On a cluster: the workers' states are averaged this often, within these steps.
+    rounds_per_epoch: int = 4
+    steps_per_round: tuple[int, int] = (4, 128)
+
     # ---- The "auto" schedule
     batches_per_epoch: int = 8
     batch_size: tuple[int, int] = (16, 256)

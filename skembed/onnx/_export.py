@@ -116,8 +116,8 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
     if known := reader.n_known_texts:
         warn(
             f"An ONNX graph cannot make n-grams. Of the text columns {list(known)}, it knows "
-            f"{list(known.values())} fitted values, and treats others as missing, unlike the "
-            "estimator. For answers that always agree, fit with text=None.",
+            f"{list(known.values())} fitted values, and others by their words at most, "
+            "unlike the estimator. For answers that always agree, fit with text=None.",
             UserWarning,
         )
     return ndonnx.build(reader.inputs(), outputs)

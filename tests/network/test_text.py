@@ -135,7 +135,8 @@ def test_long_cells_are_cut_and_the_state_is_small():
     texts = np.array([" ".join(random_words("abcdefghijk", 5, 80)) for _ in range(1200)], object)
     encoder = NgramEncoder.fit(texts, 0).with_rare_values(texts)
     assert len(pickle.dumps(to_record(encoder))) < 2e6
-    whole, cut, shorter = encoder.encode([texts[0], texts[0][:300], texts[0][:290]])
+    long = " ".join(texts[:30])
+    whole, cut, shorter = encoder.encode([long, long[:10_000], long[:9000]])
     assert (whole == cut).all() and (whole != shorter).any()
 
 

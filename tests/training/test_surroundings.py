@@ -66,7 +66,7 @@ def test_the_callers_torch_modes_have_no_effect(mode, y):
     with mode():
         pipe = small(output="row").fit(X, y)
         rows, module, tensors = pipe.transform(X), pipe.module_, pipe.to_tensors(X)
-    assert_same(rows, small(output="row").fit_transform(X, y), 0)
+    assert_same(rows, small(output="row").fit(X, y).transform(X), 0)
     assert_same(module(*tensors).detach(), pipe.set_params(output="columns").transform(X))
 
 

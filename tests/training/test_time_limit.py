@@ -52,7 +52,9 @@ def test_a_limit_that_is_not_reached_changes_nothing(steps):
 def test_the_linear_models_are_left_out_if_they_would_take_the_time(monkeypatch):
     now, fit = [1000.0], folds.fit_linear_model
     monkeypatch.setattr(time, "monotonic", lambda: now[-1])
-    monkeypatch.setattr(folds, "fit_linear_model", lambda *a: now.append(now[-1] + 10) or fit(*a))
+    monkeypatch.setattr(
+        folds, "fit_linear_model", lambda *a, **k: now.append(now[-1] + 10) or fit(*a, **k)
+    )
     blends = [
         small(TabEmbedRegressor, n_folds=3, time_limit=t).fit(X, Y).settings_["blend"]
         for t in (200, 100)

@@ -88,6 +88,8 @@ class LinearInput(NamedTuple):
 
     # Numbers may have gaps and are scaled, unlike a vector. A bag is tokens that 0 pads.
     kind: Literal["numbers", "vector", "tokens", "bag"]
+    # Those of the columns that it holds, in its own order.
+    positions: tuple[int, ...]
     n_tokens: int = 0
     # That of the numbers' scaler.
     soft_clip: float = 0.0

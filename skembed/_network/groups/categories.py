@@ -147,8 +147,10 @@ class Categories(ClaimingGroup):
         return len(self.positions) / 8 + len(self.ngram_encoders) * D_NGRAMS / 8
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
-        # A feature gives its own warnings about values that it does not know.
-        quiet, text = [feature.position for feature in self.features], self.ngram_encoders
+        # A rank gives its own warning about an unknown grade. New lists of tags are as usual as
+        # new texts.
+        quiet = [f.position for f in self.features if isinstance(f, RankFeature)]
+        text = [*self.ngram_encoders, *(feature.position for feature in self.features)]
         columns = {"tokens": reader.tokens(self.positions, self.vocabulary, quiet=quiet, text=text)}
         if ngrams := [
             reader.ngrams(*pair, self.vocabulary) for pair in self.ngram_encoders.items()
@@ -185,8 +187,12 @@ class Categories(ClaimingGroup):
                 yield j, tokens == token
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        inputs = {"tokens": LinearInput("tokens", len(self.vocabulary.owners))}
-        text = {"ngrams": LinearInput("vector")} if self.ngram_encoders else {}
+        inputs = {"tokens": LinearInput("tokens", self.positions, len(self.vocabulary.owners))}
+        text = (
+            {"ngrams": LinearInput("vector", tuple(self.ngram_encoders))}
+            if self.ngram_encoders
+            else {}
+        )
         return inputs | text | self._features.linear_inputs()
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:

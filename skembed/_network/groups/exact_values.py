@@ -74,7 +74,7 @@ class ExactValues(ColumnGroup):
         return [Branch(self._name, layer, self.positions, (self._name,))]
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {self._name: LinearInput("tokens", self._n_tokens)}
+        return {self._name: LinearInput("tokens", self.positions, self._n_tokens)}
 
     def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
         return {self._name: inputs[self._name].masked_fill(is_masked, 0)}

@@ -238,7 +238,10 @@ class Features:
         return replace(branch, layer=layer, inputs=(*branch.inputs, *(f.name for f in self.each)))
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {f.name: LinearInput("bag" if f.is_bag else "vector", f.size) for f in self.each}
+        return {
+            f.name: LinearInput("bag" if f.is_bag else "vector", (f.position,), f.size)
+            for f in self.each
+        }
 
     def linear_weights(self) -> dict[str, LinearWeight]:
         return {f.name: LinearWeight(np.full(f.size, self._column(f)), False) for f in self.each}

@@ -84,7 +84,9 @@ class ListColumn(ClaimingGroup):
         return replace(self, feature=feature), changed
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {self._is_present: LinearInput("tokens", 2)} | self._features.linear_inputs()
+        return {
+            self._is_present: LinearInput("tokens", self.positions, 2)
+        } | self._features.linear_inputs()
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         return {"weight": LinearWeight(np.zeros(2), True)} | self._features.linear_weights()

@@ -298,7 +298,9 @@ class Numbers(ClaimingGroup):
                 yield j, np.nan_to_num(column).clip(-5, 5) ** power
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        own = self._named({"numbers": LinearInput("numbers", soft_clip=self.scaler.soft_clip)})
+        own = self._named(
+            {"numbers": LinearInput("numbers", self.positions, soft_clip=self.scaler.soft_clip)}
+        )
         return own | self._features.linear_inputs()
 
     def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..._utils.ops import Array, Ops
+from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from ...config._backbones import LinearBackbone, MLPBackbone, TransformerBackbone
 from .base import (
@@ -182,6 +182,24 @@ class SharedMLP(Backbone):
             return ops.reshape(hidden, n_folds, n_copies, -1, self.d_hidden)
 
         return forward
+
+    def split(
+        self, weights: Weights[np.ndarray]
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """For one fold: a matrix, and the function from the input's product with it to the last
+        hidden layer, of shape (n_members, n_rows, d_hidden)."""
+        first, *rest = (weights.under(f"layers.{i}") for i in range(self.n_layers))
+        layers = [NUMPY.hidden_layer(own["weight"], own["bias"], self.dropout, "") for own in rest]
+        kept = np.float32(1 - self.dropout)
+
+        def forward(products: np.ndarray) -> np.ndarray:
+            hidden = products.reshape(len(products), self.n_members, -1) + kept * first["bias"]
+            hidden = NUMPY.activate(hidden, "relu")
+            for layer in layers:
+                hidden = layer(hidden)
+            return hidden.swapaxes(0, 1)
+
+        return np.hstack([*(kept * weights["input_scale"][..., None] * first["weight"])]), forward
 
 
 def _norm_weights(d: int) -> Declared:

@@ -111,7 +111,7 @@ def warn_of_unseen(
         cause = "Check that the column is written as it was at fit, or fit again"
     else:
         return
-    effect = "known by their character n-grams alone" if is_text else "treated as missing"
+    effect = "known only by their n-grams or tags" if is_text else "treated as missing"
     warn(
         f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
         f"{n_rows} {unit}(s), such as {example!r}, and they are {effect}. {cause}."

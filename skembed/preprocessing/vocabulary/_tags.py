@@ -120,7 +120,9 @@ class TagVocabulary:
         """The tokens of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
         codes, cells = read_tags(table, j, self.separator)
         tokens = self.encode(cells)[codes]
-        if not quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
+        # New words are nothing unusual.
+        is_quiet = quiet or self.separator == " "
+        if not is_quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
             tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
             unseen = Counter(tag for tag in tags if tag not in self.lookup)
             n_tags = int(np.count_nonzero(tokens))
