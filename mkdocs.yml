@@ -14,6 +14,7 @@ nav:
   - Larger than memory: dask.md
   - Coming from elsewhere: switching.md
   - Upgrading: upgrading.md
+  - Defaults in detail: defaults.md
   - Benchmarks: benchmarks.md
   - Architecture: architecture.md
   - Contributing: contributing.md

@@ -17,10 +17,17 @@ from typing import Any
 import joblib
 import uvicorn
 from fastapi import FastAPI, HTTPException
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 
 
 def make_app(model):
     app = FastAPI()
+
+    @app.exception_handler(RequestValidationError)
+    def refuse(request, error):
+        # FastAPI's own answer repeats the body, which fails if that holds NaN.
+        return JSONResponse({"detail": "Send a JSON object, or a list of them."}, 422)
 
     @app.post("/predict")
     def predict(rows: dict[str, Any] | list[dict[str, Any]]):

@@ -23,8 +23,9 @@ from ._learner.scoring import SCORING, Scoring, ValidationScorer
 from ._network.tasks.base import Task
 from ._network.tasks.classification import LogLoss
 from ._network.tasks.multilabel import MultiLabel
-from ._network.tasks.regression import LOSSES, Pinball
+from ._network.tasks.regression import LOSSES, Pinball, SquaredError
 from ._persistence.state import public
+from ._table import read_target
 from ._utils import rules
 from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
 from .config._resolve import BackboneLike, EmbeddingLike
@@ -109,7 +110,9 @@ class _Predictor(Learner):
             return None
         from sklearn.metrics import check_scoring
 
-        return ValidationScorer(check_scoring(self, self.scoring), partial(with_fit, self))
+        return ValidationScorer(
+            check_scoring(self, self.scoring), partial(with_fit, self), str(self.scoring)
+        )
 
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         if y is None:
@@ -264,6 +267,11 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
             return LOSSES[self.loss]()
         if self.quantile is None:
             raise ValueError("loss='quantile' needs quantile=, such as 0.9 or [0.05, 0.95].")
+        if np.size(self.quantile) > 1 and isinstance(self.scoring, str) and self.scoring != "loss":
+            raise ValueError(
+                f"scoring={self.scoring!r} takes one prediction a row, but "
+                f"quantile={self.quantile} gives several. Use scoring='loss', None, or a callable."
+            )
         return Pinball(quantile=np.asarray(self.quantile, np.float64).tolist())
 
     def predict(self, X: TableLike) -> np.ndarray:
@@ -274,7 +282,12 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         """R², or for a list of quantiles their mean D² pinball score."""
         from sklearn.metrics import d2_pinball_score
 
-        quantiles = getattr(fitted_state(self).spec.task, "quantile", None)
+        task = fitted_state(self).spec.task
+        assert isinstance(task, SquaredError)
+        y, quantiles = (
+            task.as_at_fit(read_target(y, len(np.asarray(y)))).numbers(),
+            getattr(task, "quantile", None),
+        )
         if not isinstance(quantiles, list):
             return super().score(X, y, sample_weight)
         pairs = zip(self.predict(X).T, quantiles, strict=True)

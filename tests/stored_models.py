@@ -16,7 +16,17 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
-from helpers import ESTIMATORS, MIXED, NUMBERS, TYPES, fit, job_titles, mixed_table, small
+from helpers import (
+    ESTIMATORS,
+    MIXED,
+    NUMBERS,
+    TYPES,
+    every_kind,
+    fit,
+    job_titles,
+    mixed_table,
+    small,
+)
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
@@ -41,6 +51,7 @@ HAS_TORCH = importlib.util.find_spec("torch") is not None
 ATTRIBUTES = "n_features_in_ feature_names_in_ mean_ scale_ bin_edges_ order_ classes_ task_"
 # Columns beyond those of mixed_table.
 AWKWARD = ["zoned", "written", "code", "marked", "empty"]
+KINDS = ["tags", "size", "joined", "vector", "grade", "duration"]
 
 
 def with_awkward_columns(X):
@@ -52,6 +63,8 @@ def with_awkward_columns(X):
         empty=np.nan,
         title=job_titles(len(X), seed=len(X))[0]["title"].to_numpy(),
         tariff=(X["age"] * 7).round() % 12 * 10.0,
+        duration=[f"{i % 5}h {i % 7}m" for i in range(len(X))],
+        **every_kind(len(X))[0].set_axis(X.index),
     )
 
 
@@ -208,6 +221,38 @@ def ensembles():
     return models
 
 
+def of_every_kind():
+    """Models with tags, vectors, ranks, odd texts, durations and several labels, and pipelines of
+    one network and of folds that cannot be merged."""
+    X, y = training_table()
+    tiny = {
+        "embedding_type": "piecewise",
+        "d_embedding": 4,
+        "bins": 3,
+        "temporal": {"d_embedding": 2},
+    }
+    exported = X[[name for name in KINDS if name not in ("tags", "size")]]
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "kinds_columns": small(config=tiny, n_folds=2).fit(exported, y),
+            "kinds_lists": small(TabEmbedRegressor, tiny, n_folds=2).fit(X[KINDS], y),
+            "kinds_unsupervised": small(config=tiny, output="row").fit(exported),
+            "several_labels": small(TabEmbedClassifier, tiny).fit(X[MIXED], np.c_[y > 0, y > 1]),
+            "one_network": small(config=tiny, output="row", n_folds=1).fit(X[MIXED], y),
+            "written_target": small(TabEmbedRegressor, tiny).fit(
+                X[NUMBERS], [f"${v:.2f}" for v in y]
+            ),
+        }
+
+
+def explained_answers(estimator, X):
+    # Models of earlier formats have neither.
+    if hasattr(estimator, "feature_importances_"):
+        yield "feature_importances_", estimator.feature_importances_
+        if hasattr(estimator, "explain"):
+            yield "explain", estimator.explain(X[:3])
+
+
 def served_answers(estimator, X):
     for name in ATTRIBUTES.split():
         if hasattr(estimator, name):
@@ -280,7 +325,7 @@ def answers(estimator):
     X = columns_for(estimator, rows())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Column '(code|city)' holds categories unseen")
-        found = list(served_answers(estimator, X))
+        found = [*served_answers(estimator, X), *explained_answers(estimator, X)]
         found += torch_answers(estimator, X) if HAS_TORCH else ()
     return {name: as_array(answer) for name, answer in found}
 
@@ -299,7 +344,9 @@ def record(paths, folder):
 
 def write(folder, models=None):
     folder.mkdir(parents=True)
-    for name, estimator in (models or first_estimators() | more_estimators() | ensembles()).items():
+    for name, estimator in (
+        models or first_estimators() | more_estimators() | ensembles() | of_every_kind()
+    ).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)
 

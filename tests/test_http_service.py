@@ -1,5 +1,6 @@
 """examples/http_service.py, on a loopback port of its own."""
 
+import math
 import runpy
 from pathlib import Path
 
@@ -17,6 +18,7 @@ def test_good_requests_are_answered_and_bad_ones_name_the_field():
         "age": ROW | {"age": "old"},
         "when": ROW | {"when": "soon"},
         "city": ROW | {"city": ["Oslo"]},
+        "income": ROW | {"income": 10**400},
         "colour": ROW | {"colour": 1},
         "visits": {key: value for key, value in ROW.items() if key != "visits"},
     }
@@ -27,3 +29,10 @@ def test_good_requests_are_answered_and_bad_ones_name_the_field():
     assert two == (200, {"predictions": model.predict([ROW, ROW]).tolist()})
     for field, (status, body) in zip(bad, refused, strict=True):
         assert status == 422 and f"'{field}'" in body["detail"]
+
+
+def test_a_body_that_is_no_row_is_refused():
+    answers = SERVICE["demonstrate"](
+        SERVICE["make_app"](fitted("regressor")[0]), [math.nan, [math.inf]]
+    )
+    assert [status for status, _ in answers] == [422, 422]

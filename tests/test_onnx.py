@@ -138,7 +138,11 @@ def test_preprocessors_agree(name, data):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    [path for path, _ in stored_models.fixtures() if path.stem != "own_scaler"],
+    [
+        path
+        for path, _ in stored_models.fixtures()
+        if path.stem not in ("own_scaler", "kinds_lists")
+    ],
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
 def test_stored_models_export(path):
@@ -284,3 +288,16 @@ def test_several_labels():
     model = make("classifier").fit(x, x > 0)
     assert_exports(model, x)
     assert_same(exported(model)(x)["label"], model.predict(x), 0)
+
+
+def test_classes_that_are_intervals_and_a_column_named_like_a_node():
+    X = pd.DataFrame({"Add_0_C": np.arange(60.0), "_Add_1_C": 1.0, "input 0": -1.0})
+    model = make("classifier").fit(X, pd.cut(X["Add_0_C"], 3))
+    assert_exports(model, X)
+    assert exported(model)(X)["label"].tolist() == list(map(str, model.predict(X)))
+
+
+def test_a_graph_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("skembed.onnx._ops._MAX_BYTES", 1000)
+    with pytest.raises(ValueError, match=r"limit of 2 GB.*n_folds"):
+        to_onnx(fitted("regressor")[0])

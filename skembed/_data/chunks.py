@@ -24,6 +24,8 @@ class Chunk:
     groups: np.ndarray | None = None
     # If several folds train on these rows: the fold that holds out each row, or -1 for none.
     folds: np.ndarray | None = None
+    # The weights as the user gave them, before any class weights.
+    sample_weight: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -37,7 +39,8 @@ class Chunk:
             raise ValueError(f"groups has shape {np.shape(groups)}, expected ({table.n_rows},).")
         target = None if y is None else read_target(y, table.n_rows)
         weights = read_weights(sample_weight, table.n_rows)
-        return cls(table, target, weights, None if groups is None else np.asarray(groups))
+        groups = None if groups is None else np.asarray(groups)
+        return cls(table, target, weights, groups, sample_weight=weights)
 
     def weighted_by(self, weigh: Callable[["Chunk"], np.ndarray] | None) -> Self:
         if weigh is None:
@@ -62,6 +65,7 @@ class Chunk:
             weights=None if self.weights is None else self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
             folds=None if self.folds is None else self.folds[rows],
+            sample_weight=None if self.sample_weight is None else self.sample_weight[rows],
         )
 
     def reduce(

@@ -148,7 +148,10 @@ def fit_coding(source: Source, task: str) -> TargetCoding:
 
 
 def refuse_values(
-    source: Source, is_wrong: Callable[[np.ndarray, int], np.ndarray], why: str
+    source: Source,
+    is_wrong: Callable[[np.ndarray, int], np.ndarray],
+    why: str,
+    prepare: Callable[[Target], Target],
 ) -> bool:
     """Raise for the first row with weight where ``is_wrong(target, 0)``, giving ``why``.
 
@@ -158,7 +161,7 @@ def refuse_values(
     Summary = tuple[int, np.ndarray, list[tuple[str, int]]]
 
     def summarise(chunk: Chunk) -> Summary:
-        numbers, names = target_of(chunk).numbers(), target_of(chunk).names
+        numbers, names = prepare(target_of(chunk)).numbers(), target_of(chunk).names
         counts = True if chunk.weights is None else chunk.weights[:, None] > 0
         found = np.argwhere(is_wrong(numbers, 0) & counts)[:1]
         faults = [(f"{names[j]!r} holds {numbers[i, j]:g}", int(i)) for i, j in found]

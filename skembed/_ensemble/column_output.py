@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from .._data.encoded import Encoded
 from .._network.layers.numerical import Piecewise
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
+from .._utils.ridge import ridge
 from .effects import centred_ramps
 from .fold import Fold
 from .model import FittedModel
 
 # On more rows than this, the network has fitted the ramps as well as a ridge would.
-_MAX_RIDGE_ROWS, _MAX_RIDGE_CELLS = 2000, 2**23
-_RIDGE_PENALTIES = (1, 3, 10, 30, 100, 300, 1000, 10_000)
+_MAX_RIDGE_ROWS, _MAX_RIDGE_WIDTH = 2000, 3000
 # Beside the ramps, the embeddings are hardly penalised.
 _EMBEDDING_LEAD = 6
 
@@ -54,7 +53,7 @@ def _with_additive_effects(
         if isinstance(layer := branch.layer.core, Piecewise) and layer.activation == "identity"
     ]
     width = embedding.width + sum(layer.n_features * layer.n_bins for _, layer in branches)
-    if not branches or rows.n_rows * width > _MAX_RIDGE_CELLS:
+    if not branches or width > _MAX_RIDGE_WIDTH:
         return {}
     assert rows.target is not None
     bound, target = fold.columns().bind(NUMPY), fold.task.as_numbers(rows.target)
@@ -68,9 +67,9 @@ def _with_additive_effects(
     ]
     design = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
     design.append(_EMBEDDING_LEAD * bound.columns(rows.inputs))
-    ridge = RidgeCV(_RIDGE_PENALTIES).fit(np.hstack(design, dtype=np.float64), target, rows.weights)
-    stops = np.cumsum([x.shape[1] for x in design])
-    slopes = np.split(ridge.coef_.reshape(target.shape[1], -1).T, stops)
+    matrix, weighed = np.hstack(design, dtype=np.float64), np.asarray(rows.weights, np.float64)
+    found = ridge(matrix - matrix.mean(axis=0), target, weighed)
+    slopes = np.split(found, np.cumsum([x.shape[1] for x in design]))
     for (branch, _), (_, means), own in zip(branches, ramps, slopes, strict=False):
         part = bound.part(branch, rows.inputs)
         part = part - part.mean(axis=0)

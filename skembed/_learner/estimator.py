@@ -230,11 +230,12 @@ class Learner(TableEstimator[FittedModel]):
         deadline = started + (self.time_limit or math.inf)
         require_torch(f"Fitting a {type(self).__name__}")
         task = self._choose_task(data)
-        for rows in filter(None, (data, given)):
+        whole, data = data, data.weighted(self._weigher(task, data))
+        task = task.for_table(data.sampled())
+        for rows in filter(None, (whole, given)):
             task.check(rows)
-        data = data.weighted(self._weigher(task, data))
         seed = rules.draw_seed(self.random_state)
-        call = FitCall(task.for_table(data.sampled()), given, self._scorer(), seed, deadline)
+        call = FitCall(task, given, self._scorer(), seed, deadline)
         return (fit_model if self.pretrained is None else retrain_model)(self, data, call)
 
     def _fitted_attributes(self, fitted: FittedModel) -> dict[str, object]:

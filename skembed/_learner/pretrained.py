@@ -13,8 +13,11 @@ from .._data.dataset import Dataset
 from .._ensemble.model import FittedModel
 from .._estimator import fitted_state
 from .._network.groups.base import FitContext
+from .._network.tasks.base import Task
+from .._network.tasks.classification import LogLoss
 from .._persistence.state import parameter_defaults
 from .._table import Schema, Table
+from .._utils.messages import warn
 from .._utils.tuned import TUNED
 from ..config._resolve import resolve_backbone, resolve_embedding
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
@@ -94,9 +97,22 @@ def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
     return model
 
 
+def _warn_of_lost_classes(earlier: Task, task: Task) -> None:
+    if not (isinstance(earlier, LogLoss) and isinstance(task, LogLoss)):
+        return
+    before, now = (own.coding.classes.tolist() for own in (earlier, task))
+    # With no class in common, it is another target.
+    if 0 < len(lost := [label for label in before if label not in now]) < len(before):
+        warn(
+            f"pretrained has the class(es) {lost!r:.200}, which y lacks, so the new model will "
+            "never predict them. To keep them, include some of their rows."
+        )
+
+
 def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit:
     """Fit one network that starts from the first fold of ``estimator.pretrained``."""
     source, task = pretrained_model(estimator, data.header), call.task
+    _warn_of_lost_classes(source.spec.task, task)
     is_transformer, is_untrained = hasattr(estimator, "transform"), estimator.max_epochs == 0
     fold = source.full_width_fold if is_transformer else source.folds[0]
     schema = source.schema.named_like(Schema.of(data.header, None))

@@ -1,5 +1,6 @@
 """The ``scoring`` parameter: a scikit-learn scorer that early stopping watches."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,8 +11,15 @@ from sklearn.base import BaseEstimator
 from .._data.chunks import Chunk
 from .._data.target import target_of
 from .._ensemble.model import FittedModel
+from .._network.tasks.base import Task
+from .._network.tasks.classification import LogLoss
+from .._network.tasks.regression import SquaredError
+from .._table import Target
 from .._utils import rules
 from .._utils.messages import quietly
+
+# These scorers match the columns of predict_proba to the classes that they find in y.
+_NEEDS_EVERY_CLASS = re.compile(r"(neg|d2)_(log_loss|brier)\w*|top_k_accuracy")
 
 
 def _is_scorer_name(value: object) -> bool:
@@ -34,17 +42,35 @@ class ValidationScorer:
     scorer: Callable[..., float]
     # Wraps a model as a fitted estimator, which is what a scorer takes.
     estimator_of: Callable[[FittedModel], BaseEstimator]
+    # The scorer's name, if it has one.
+    name: str
 
-    def __call__(self, held: list[Chunk]) -> Callable[[FittedModel], float]:
+    def __call__(self, held: list[Chunk], task: Task) -> Callable[[FittedModel], float]:
         """The function that scores a model on these rows."""
         parts = [chunk.table.as_container() for chunk in held]
         X = pd.concat(parts, ignore_index=True) if parts[1:] else parts[0]
-        y = np.concatenate([target_of(chunk).values for chunk in held])
-        weights = [chunk.weights for chunk in held if chunk.weights is not None]
+        y = np.concatenate([_values(target_of(chunk), task) for chunk in held])
+        # Without the class weights, which would change what the score means.
+        weights = [chunk.sample_weight for chunk in held if chunk.sample_weight is not None]
         given = {"sample_weight": np.concatenate(weights)} if weights else {}
+
+        absent = np.setdiff1d(task.coding.classes, y) if isinstance(task, LogLoss) else y[:0]
+        if len(absent) and _NEEDS_EVERY_CLASS.fullmatch(self.name):
+            # Each class that these rows lack gets a row of no weight.
+            X = X.take(np.r_[: len(y), [0] * len(absent)], axis=0)
+            given["sample_weight"] = np.r_[
+                given.get("sample_weight", np.ones(len(y))), [0] * len(absent)
+            ]
+            y = np.concatenate([y.ravel(), absent])
 
         def score(model: FittedModel) -> float:
             with quietly():
                 return float(self.scorer(self.estimator_of(model), X, y, **given))
 
         return score
+
+
+def _values(target: Target, task: Task) -> np.ndarray:
+    if not isinstance(task, SquaredError):
+        return target.values
+    return task.as_at_fit(target).numbers().reshape(target.values.shape)

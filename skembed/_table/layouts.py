@@ -1,8 +1,8 @@
 """The ``strptime`` layouts in which a column of text can be read as times. pandas parses them."""
 
-import calendar
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -18,19 +18,43 @@ _CLOCK = re.compile(
 )
 _FIELD = re.compile(r"(Q[1-4](?!\d)|\d+|[A-Za-z]{3,})")
 _SEPARATOR = re.compile(r"[ ,./-]{0,3}|[TM]|[年月日] ?")
-_WEEKDAYS = {name.lower(): "%a" for name in calendar.day_abbr} | {
-    name.lower(): "%A" for name in calendar.day_name
+_MONTHS = [
+    "january", "february", "march", "april", "may", "june", "july", "august", "september",
+    "october", "november", "december",
+]  # fmt: skip
+_DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_WEEKDAYS = {day[:3]: "%a" for day in _DAYS} | dict.fromkeys(_DAYS, "%A")
+# By directive: what takes its place in a layout, and what takes the place of each of its words.
+# pandas would read the words in the locale's language.
+_WORDS = {
+    "%b": ("<%m>", {month[:3]: f"<{i}>" for i, month in enumerate(_MONTHS, 1)}),
+    "%B": ("<%m>", {month: f"<{i}>" for i, month in enumerate(_MONTHS, 1)}),
+    "%a": ("<>", {day[:3]: "<>" for day in _DAYS}),
+    "%A": ("<>", dict.fromkeys(_DAYS, "<>")),
+    "%q": ("<%m>", {f"q{i}": f"<{3 * i - 2}>" for i in range(1, 5)}),
+    "%p": ("<>", {"am": "<>", "pm": "<>"}),
 }
 _ORDERS = {3: ("dmy", "mdy", "ymd"), 2: ("my", "ym")}
 _PLAUSIBLE_YEARS = 1700, 2200
 
 
+def _look_up(words: Mapping[str, str], match: re.Match[str]) -> str:
+    return words[match[0].lower()]
+
+
 def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
     """Parse texts as times in UTC, with NaT where one does not fit. ``%q`` is a quarter, such as
     Q3."""
-    if "%q" in layout:
-        texts = [re.sub(r"Q([1-4])", lambda q: f"Q{3 * int(q[1]) - 2:02}", text) for text in texts]
-    parsed = pd.to_datetime(texts, format=layout.replace("%q", "Q%m"), utc=True, errors="coerce")
+    plain, plain_layout = list(texts), layout
+    for directive, (stand_in, words) in _WORDS.items():
+        if directive in layout:
+            pattern = re.compile("|".join(words), re.IGNORECASE | re.ASCII)
+            plain = [pattern.sub(partial(_look_up, words), text) for text in plain]
+            plain_layout = plain_layout.replace(directive, stand_in)
+    parsed = pd.to_datetime(plain, format=plain_layout, utc=True, errors="coerce")
+    if "%p" in layout and "%I" in layout:
+        # Without %p, pandas takes every hour for the morning's.
+        parsed += pd.to_timedelta([12 * ("pm" in text.lower()) for text in texts], "h")
     # pandas reads these two words under any layout.
     return parsed.where([text not in ("now", "today") for text in texts])
 

@@ -4,6 +4,7 @@ import datetime as dt
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ from .numbers import refuse_infinite, to_numbers
 NAIVE = "naive"
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|[+-]\d{2}(?::?\d{2})?)$")
-_YEAR_5138 = 1e11
+_YEAR_2037, _YEAR_5138 = 2.1e9, 1e11
 _DAY = 86_400
 # No zone changed its clock before 1800, and Python's dates end with the year 9999.
 _ZONE_RANGE = np.array(["1800", "9999-12-29"], "datetime64[s]").astype(np.float64)
@@ -59,7 +60,7 @@ class Times(NamedTuple):
         if self.zone == NAIVE or zone in (None, NAIVE, "UTC"):
             return self.seconds
         whole = np.floor(self.seconds).clip(*_ZONE_RANGE)
-        local = _index(whole).tz_localize("UTC").tz_convert(zone).tz_localize(None)
+        local = _index(whole).tz_localize("UTC").tz_convert(_rules(zone, whole)).tz_localize(None)
         return np.asarray(self.seconds + (_seconds(local) - whole))
 
     def elapsed(self, zone: str | None) -> np.ndarray:
@@ -69,8 +70,16 @@ class Times(NamedTuple):
         whole = np.floor(self.seconds).clip(*_ZONE_RANGE)
         # The hour that a clock change repeats is read as standard time.
         standard = np.zeros(len(whole), dtype=bool)
-        aware = _index(whole).tz_localize(zone, ambiguous=standard, nonexistent="shift_forward")
+        aware = _index(whole).tz_localize(
+            _rules(zone, whole), ambiguous=standard, nonexistent="shift_forward"
+        )
         return np.asarray(self.seconds + (_seconds(aware) - whole))
+
+
+def _rules(zone: str | None, seconds: np.ndarray) -> str | dt.tzinfo | None:
+    """The zone for pandas. Given a name, pandas 2 knows no summer time after 2037."""
+    is_late = zone and not zone.startswith("UTC") and (seconds > _YEAR_2037).any()
+    return ZoneInfo(str(zone)) if is_late else zone
 
 
 def _index(whole_seconds: np.ndarray) -> pd.DatetimeIndex:
@@ -231,9 +240,17 @@ def _text_zone(text: str, format: str | None) -> str:
 
 def _parse(texts: list[str], name: str, time_format: TimeFormat) -> np.ndarray:
     parsed = parse(texts, time_format.format or "ISO8601")
-    if parsed.hasnans:
-        raise _not_a_time(texts[parsed.isna().argmax()], name, time_format)
-    return _seconds(parsed)
+    seconds = _seconds(parsed)
+    for i in np.flatnonzero(parsed.isna()):
+        # pandas 2 parses a list only within the years 1677 to 2262.
+        is_far = not time_format.format and re.match(r"(?!1[7-9]|2[01])\d{4}-\d\d-\d\d", texts[i])
+        try:
+            [seconds[i]] = _seconds(np.array([pd.Timestamp(texts[i] if is_far else None).asm8]))
+        except ValueError:
+            is_far = None
+        if not is_far:
+            raise _not_a_time(texts[i], name, time_format)
+    return seconds
 
 
 def _parse_laid_out(texts: list[str], name: str, layout: str) -> np.ndarray:

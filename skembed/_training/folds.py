@@ -167,7 +167,7 @@ def _scoring(
     if schedule.scorer is None:
         return None
     held = [split.validation.gather(lambda c: c) for split in folds.splits if split.validation]
-    scorers = [schedule.scorer(chunks) for chunks in held if chunks]
+    scorers = [schedule.scorer(chunks, specs[0].task) for chunks in held if chunks]
     sizes = [sum(chunk.table.n_rows for chunk in chunks) for chunks in held]
 
     def score(weights: FoldWeights) -> float:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from .._data.chunks import Chunk
 from .._ensemble.model import FittedModel
+from .._network.tasks.base import Task
 
-# From the validation rows, the function that scores a model on them.
-Scorer = Callable[[list[Chunk]], Callable[[FittedModel], float]]
+# From the validation rows and the task, the function that scores a model on them.
+Scorer = Callable[[list[Chunk], Task], Callable[[FittedModel], float]]
 
 
 @dataclass(frozen=True)

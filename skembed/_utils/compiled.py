@@ -2,14 +2,30 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
 import numpy as np
 
-kernel: Callable[[Any], Callable[..., Any]] = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"contract"}
-)
+_compile = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function, through Numba's cache on disk for as long as that works."""
+    compiled = [_compile(cache=True)(function)]
+
+    def run(*arguments: object) -> Any:
+        try:
+            return compiled[-1](*arguments)
+        except (OSError, EOFError, UnpicklingError):
+            compiled.append(_compile()(function))
+            return compiled[-1](*arguments)
+
+    return run
+
+
 # Taylor's coefficients, highest first.
 _SINE = tuple(np.float32((-1) ** k / math.factorial(2 * k + 1)) for k in range(5, -1, -1))
 _COSINE = tuple(np.float32((-1) ** k / math.factorial(2 * k)) for k in range(6, -1, -1))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
@@ -19,6 +19,8 @@ _MAX_THREADS = 8
 _cpu_count = cache(cpu_count)
 _controller = cache(ThreadpoolController)
 _LIMITING = threading.Lock()
+# The limit that serial_blas has set, while it lasts.
+_limits: list[Any] = []
 
 
 def _n_cores() -> int:
@@ -49,10 +51,22 @@ def serial_blas() -> Iterator[None]:
         yield
         return
     try:
-        with _controller().limit(limits=1, user_api="blas"):
-            yield
+        _limits.append(_controller().limit(limits=1, user_api="blas"))
+        yield
     finally:
+        _lift_limit()
+
+
+def _lift_limit() -> None:
+    while _limits:
+        _limits.pop().restore_original_limits()
+    if _LIMITING.locked():
         _LIMITING.release()
+
+
+if hasattr(os, "register_at_fork"):
+    # The thread that would lift the limit does not exist in a forked child.
+    os.register_at_fork(after_in_child=_lift_limit)
 
 
 def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int) -> list[Result]:

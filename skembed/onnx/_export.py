@@ -1,5 +1,7 @@
 """The outputs of each estimator, as a graph."""
 
+from collections.abc import Callable
+
 import ndonnx
 import onnx
 from sklearn.base import BaseEstimator, is_classifier
@@ -71,6 +73,29 @@ _EXPORTERS = {
 }
 
 
+def _rename(graph: onnx.GraphProto, new_name: Callable[[str], str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        value.name = new_name(value.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = [*map(new_name, node.input)], [*map(new_name, node.output)]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, new_name)
+
+
+def _build(inputs: Outputs, outputs: Outputs) -> onnx.ModelProto:
+    """The graph. Its inner values get a prefix that no input has, since a column may have any
+    name."""
+    prefix = "_"
+    while any(name.startswith(prefix) for name in inputs):
+        prefix += "_"
+    stand_ins = {f"input {j}": name for j, name in enumerate(inputs)}
+    model = ndonnx.build({k: inputs[name] for k, name in stand_ins.items()}, outputs)
+    final = stand_ins | {name: name for name in ("", *outputs)}
+    _rename(model.graph, lambda name: final.get(name, prefix + name))
+    return model
+
+
 def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
     """Export a fitted estimator, with all of its preprocessing, for any number of rows.
 
@@ -120,4 +145,4 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
             "unlike the estimator. For answers that always agree, fit with text=None.",
             UserWarning,
         )
-    return ndonnx.build(reader.inputs(), outputs)
+    return _build(reader.inputs(), outputs)

@@ -6,14 +6,27 @@ import spox.opset.ai.onnx.v21 as opset
 
 from .._utils.ops import Ops
 
+_MAX_BYTES = 2e9
+
 
 class OnnxOps(Ops[ndonnx.Array]):
     xp = ndonnx
 
+    def __init__(self) -> None:
+        self._n_bytes = 0
+
     def constant(self, array: np.ndarray) -> ndonnx.Array:
         if array.dtype == object:
-            # Labels are text, numbers or bools, all of one kind.
+            # Labels are all of one kind. Those that ONNX has no type for, such as intervals, are
+            # given as text.
             array = np.array(array.tolist())
+            array = array.astype(str) if array.dtype == object else array
+        self._n_bytes += array.nbytes
+        if self._n_bytes > _MAX_BYTES:
+            raise ValueError(
+                "The estimator cannot be exported: its graph would pass ONNX's limit of 2 GB. Fit "
+                "it with a lower n_folds, d_embedding or max_categories."
+            )
         return ndonnx.asarray(np.array(array))
 
     def matmul(self, a: ndonnx.Array, b: ndonnx.Array) -> ndonnx.Array:

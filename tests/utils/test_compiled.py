@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, make, small
+from helpers import assert_same, make, run_python, small
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,3 +38,15 @@ def test_the_logarithm_is_exact_to_rounding(values):
 def test_waves(values):
     waves = compiled.waves(np.float32([values]), np.float32([[1]]))
     assert_same(np.array(waves)[:, 0, :, 0], [np.cos(values), np.sin(values)], 1e-6)
+
+
+@pytest.mark.slow
+def test_a_truncated_cache_changes_no_answer(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = "from skembed._utils import compiled as c; print(c.signed_log1p(c.np.ones(1)))"
+    expected = run_python(code)
+    files = list(tmp_path.rglob("*.nb?"))
+    assert len(files) == 2
+    for file in files:
+        file.write_bytes(file.read_bytes()[:40])
+    assert run_python(code) == expected == "[0.69314718]\n"

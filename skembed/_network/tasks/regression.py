@@ -13,8 +13,9 @@ from ..._data.chunks import Chunk, Source
 from ..._data.encoded import Encoded
 from ..._data.outliers import TailCompression, find_outliers, fit_tail_compression
 from ..._data.target import REGRESSION, StandardScores, refuse_values, target_of
-from ..._table import Target
-from ..._utils.messages import warn
+from ..._table import Target, read_target
+from ..._table.number_format import NumberFormat
+from ..._utils.messages import quietly, warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .base import Supervised, Task
@@ -32,6 +33,8 @@ class SquaredError(Supervised):
     coding: StandardScores = field(default_factory=lambda: StandardScores(np.empty(0), np.empty(0)))
     # None if the target has no outliers.
     tails: TailCompression | None = None
+    # How each target's text was read at fit, such as "$4,738". Empty in an older model.
+    number_formats: list[NumberFormat | None] = field(default_factory=list)
     name = REGRESSION
     # Whether it predicts the mean, which outliers would move.
     is_mean: ClassVar[bool] = True
@@ -44,11 +47,14 @@ class SquaredError(Supervised):
     def continues(self, other: Task) -> bool:
         return type(other) is type(self) and other.n_outputs == self.n_outputs
 
-    def _outliers(self, rows: Source) -> tuple[np.ndarray, np.ndarray]:
-        """The targets and a mask of their outliers, which get a warning if the loss is for the
-        mean."""
+    def _outliers(self, rows: Source) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The task with the targets' formats, the targets, and a mask of their outliers. Those get
+        a warning if the loss is for the mean."""
         targets = rows.reduce(lambda chunk: [target_of(chunk)], operator.add)
-        numbers = np.concatenate([target.numbers() for target in targets])
+        values = np.concatenate([some.values for some in targets])
+        with quietly():
+            target = read_target(values, len(values))
+        numbers = replace(target, names=targets[0].names).numbers()
         is_outlier = np.transpose([find_outliers(column) for column in numbers.T])
         for j in np.flatnonzero(is_outlier.any(axis=0))[:1] if self.is_mean else ():
             far, others = numbers[is_outlier[:, j], j], numbers[~is_outlier[:, j], j]
@@ -59,17 +65,21 @@ class SquaredError(Supervised):
                 "loss='absolute_error'. If not, consider a logarithm of the target, since "
                 "predictions near them may be far off."
             )
-        return numbers, is_outlier
+        return replace(self, number_formats=target.number_formats), numbers, is_outlier
 
     def for_table(self, rows: Source) -> Self:
-        numbers, is_outlier = self._outliers(rows)
-        return (
-            replace(self, tails=fit_tail_compression(numbers, is_outlier))
-            if is_outlier.any()
-            else self
+        task, numbers, is_outlier = self._outliers(rows)
+        return replace(
+            task, tails=fit_tail_compression(numbers, is_outlier) if is_outlier.any() else None
         )
 
+    def as_at_fit(self, target: Target) -> Target:
+        """The target with the formats of the fit, since a few rows alone may read otherwise."""
+        is_written = any(self.number_formats) and len(self.number_formats) == len(target.names)
+        return replace(target, number_formats=self.number_formats) if is_written else target
+
     def _compressed(self, target: Target) -> Target:
+        target = self.as_at_fit(target)
         if self.tails is None or len(target.names) != len(self.tails.unit):
             return target
         return replace(target, values=self.tails.compress(target.numbers()))
@@ -235,16 +245,17 @@ class Poisson(SquaredError):
         why = "loss='poisson' needs y >= 0. Correct or drop that row, or use 'squared_error'."
         if not self.takes_zeros:
             why = "loss='gamma' needs y > 0. Correct or drop that row; 'poisson' takes zeros."
-        if not refuse_values(data, np.less if self.takes_zeros else np.less_equal, why):
+        if not refuse_values(
+            data, np.less if self.takes_zeros else np.less_equal, why, self.as_at_fit
+        ):
             raise ValueError("loss='poisson' needs some y > 0, but a target is 0 in every row.")
 
     def for_table(self, rows: Source) -> Self:
         """Warn of outliers. The outputs are logarithms already, so nothing is compressed."""
-        self._outliers(rows)
-        return self
+        return self._outliers(rows)[0]
 
     def fitted_on(self, training: Source) -> Self:
-        mean = StandardScores.fit(training).mean
+        mean = StandardScores.fit(training, self.as_at_fit).mean
         return replace(self, coding=StandardScores(0 * mean, np.where(mean > 0, mean, 1)))
 
     def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
