@@ -1,11 +1,12 @@
 """Time skembed beside each peer, in one run and with the same threads.
 
-    python benchmarks/speed.py [--only WORD] [--growth]
+    python benchmarks/speed.py [--only WORD] [--growth] [--without-numba]
 
 Each figure is the best of several runs, and a torch peer runs at its best batch size.
 """
 
 import argparse
+import sys
 import time
 import tracemalloc
 import warnings
@@ -158,8 +159,10 @@ def preprocessor_races() -> Iterator[Race]:
     )
 
 
-def trained(X: Any, name: str, **config: Any) -> skembed.TabEmbedPipeline:
-    pipe = skembed.TabEmbedPipeline({"embedding_type": name, **config}, max_epochs=1)
+def trained(X: Any, name: str, n_folds: int = 5, **config: Any) -> skembed.TabEmbedPipeline:
+    pipe = skembed.TabEmbedPipeline(
+        {"embedding_type": name, **config}, max_epochs=1, n_folds=n_folds
+    )
     return pipe.fit(X[:5000], RNG.normal(size=5000))
 
 
@@ -196,8 +199,15 @@ def embedding_races() -> Iterator[Race]:
         )
 
     peer = rtdl.PeriodicEmbeddings(32, 16, n_frequencies=32, lite=False)
-    transform = partial(trained(X, "periodic").transform, X)
-    yield Race("TabEmbedPipeline.transform, periodic", 2, transform, batched(peer, X, scaler), True)
+    for name, n_folds in (("one network", 1), ("five folds", 5)):
+        transform = partial(trained(X, "periodic", n_folds).transform, X)
+        yield Race(
+            f"TabEmbedPipeline.transform, periodic, {name}",
+            2,
+            transform,
+            batched(peer, X, scaler),
+            True,
+        )
     yield Race(
         "forward and backward, periodic",
         1,
@@ -281,7 +291,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the races whose name holds this text")
     parser.add_argument("--growth", action="store_true", help="measure growth and memory instead")
+    parser.add_argument("--without-numba", action="store_true", help="as without the fast extra")
     args = parser.parse_args()
+    if args.without_numba:
+        sys.modules["numba"] = None
     warnings.filterwarnings("ignore", module="rtdl_num_embeddings")
     if args.growth:
         run_growth()

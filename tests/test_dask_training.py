@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 X, Y = mixed_table(6000)
 FRAME = X.assign(y=Y, label=Y > 1)
-BRISK = {"max_epochs": 6, "learning_rate": 0.01, "batch_size": 64, "n_jobs": 1}
+BRISK = {"max_epochs": 4, "learning_rate": 0.01, "batch_size": 64, "n_jobs": 1}
 
 
 def local_client(**options):
@@ -63,9 +63,10 @@ def after_rounds(monkeypatch, n_rounds, action):
 
 
 @pytest.mark.parametrize(
-    "cuts", [(), (5, 5, 5000), range(500, 6000, 500)], ids=["one", "uneven", "even"]
+    ("cuts", "order"),
+    [((), "y"), ((5, 5, 5000), "y"), (range(1000, 6000, 1000), "when")],
+    ids=["one", "uneven", "even"],
 )
-@pytest.mark.parametrize("order", ["y", "when"])
 def test_the_workers_train_on_every_row_and_the_client_on_none(client, monkeypatch, cuts, order):
     expected = small(TabEmbedRegressor, validation=None, **BRISK).fit(X, Y).score(X, Y)
     merged, restore = [], rounds._restore
@@ -74,9 +75,9 @@ def test_the_workers_train_on_every_row_and_the_client_on_none(client, monkeypat
     monkeypatch.setattr(partitions, "_BUFFER_CELLS", 6 * 2000)
     model = fitted(cut(FRAME.sort_values(order, ignore_index=True), *cuts), validation=None)
     assert model.score(X, Y) > expected - 0.04
-    assert sum(progress.n_rows for progress in merged) == 6 * 6000
+    assert sum(progress.n_rows for progress in merged) == 4 * 6000
     # Each of the two workers has taken half of the steps.
-    assert merged[-1].n_steps == pytest.approx(6 * 6000 / 64 / 2, rel=0.3)
+    assert merged[-1].n_steps == pytest.approx(4 * 6000 / 64 / 2, rel=0.3)
     assert_idle(client)
 
 

@@ -37,10 +37,11 @@ def draw_sample(
 
     order = None if target is None else np.argsort(column)
     values = np.sort(column) if order is None else column[order]
-    starts = _run_starts(values)
-    if target is None and len(starts) == len(values):
-        weights = np.full(len(values), n_present / len(values))
+    if target is None and (values[1:] != values[:-1]).all():
+        # One number in place of an array, which would take nearly as long to fill as the sort.
+        weights = np.broadcast_to(n_present / len(values), len(values))
         return Sample(values=values, weights=weights, sums=np.empty((len(values), 0)))
+    starts = _run_starts(values)
     weights = np.diff(starts, append=len(values)).astype(np.float64)
     sums = np.empty((len(starts), 0))
     if target is not None:
@@ -61,9 +62,9 @@ def _sum_target(target: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> n
     return np.bincount(cells, minlength=len(starts) * n_classes).reshape(-1, n_classes)
 
 
-def _running_total(weights: np.ndarray) -> np.ndarray:
-    # Most columns have no ties, and counting is several times quicker than summing.
-    return np.arange(1.0, len(weights) + 1) if (weights == 1).all() else np.cumsum(weights)
+def _has_no_ties(weights: np.ndarray) -> bool:
+    """Whether these are the weights that ``draw_sample`` gives to a whole column without ties."""
+    return weights.strides == (0,) and weights[0] == 1
 
 
 def _run_starts(ordered: np.ndarray) -> np.ndarray:
@@ -77,7 +78,11 @@ def _groups(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     middle value, and of its first."""
     if len(weights) <= size:
         return np.arange(len(weights)), np.arange(len(weights))
-    above = _running_total(weights)
+    if _has_no_ties(weights):
+        marks = np.ceil(np.linspace(0, len(weights), size, endpoint=False)).astype(np.intp)
+        starts = np.union1d(marks, [1, len(weights) - 1])
+        return (starts + np.append(starts[1:], len(weights)) - 1) // 2, starts
+    above = np.cumsum(weights)
     below = above - weights
     marks = below.searchsorted(np.linspace(0, above[-1], size, endpoint=False))
     # The two extremes stand alone, and so does any value that outweighs a run.
@@ -124,7 +129,11 @@ def merge_samples(first: Sample, second: Sample, size: int | None) -> Sample:
 
 def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """``np.quantile`` of the data in which each value is repeated ``weights`` times."""
-    above = _running_total(weights)
+    if _has_no_ties(weights):
+        lower, fractions = np.divmod(levels * (len(values) - 1), 1)
+        both = values.take(lower.astype(np.intp) + [[0], [1]], mode="clip")
+        return between(both[0], both[1], fractions)
+    above = np.cumsum(weights)
     ranks = levels * (above[-1] - 1)
     # A value holds the ranks from (above - weight) to (above - 1); the next starts one later.
     lower = np.minimum(above.searchsorted(ranks, side="right"), len(values) - 1)

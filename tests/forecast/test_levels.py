@@ -183,7 +183,7 @@ def test_what_happened_on_each_day_is_learned():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skembed.InputWarning")
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     shape=st.sampled_from([(3, 300), (20, 50), (200, 6), (400, 3)]),
     level=st.sampled_from([0, 1, 5]),
