@@ -222,23 +222,19 @@ def ensembles():
 
 
 def of_every_kind():
-    """Models with tags, vectors, ranks, odd texts, durations and several labels, and pipelines of
-    one network and of folds that cannot be merged."""
+    """Models with tags, vectors, ranks, odd texts, durations and several labels, and a pipeline of
+    one network."""
     X, y = training_table()
-    tiny = {
-        "embedding_type": "piecewise",
-        "d_embedding": 4,
-        "bins": 3,
-        "temporal": {"d_embedding": 2},
-    }
+    tiny = {"embedding_type": "piecewise", "d_embedding": 4, "bins": 3}
+    timed = tiny | {"temporal": {"d_embedding": 2}}
     exported = X[[name for name in KINDS if name not in ("tags", "size")]]
     with warnings.catch_warnings(action="ignore"):
         return {
             "kinds_columns": small(config=tiny, n_folds=2).fit(exported, y),
             "kinds_lists": small(TabEmbedRegressor, tiny, n_folds=2).fit(X[KINDS], y),
             "kinds_unsupervised": small(config=tiny, output="row").fit(exported),
-            "several_labels": small(TabEmbedClassifier, tiny).fit(X[MIXED], np.c_[y > 0, y > 1]),
-            "one_network": small(config=tiny, output="row", n_folds=1).fit(X[MIXED], y),
+            "several_labels": small(TabEmbedClassifier, timed).fit(X[MIXED], np.c_[y > 0, y > 1]),
+            "one_network": small(config=timed, output="row", n_folds=1).fit(X[MIXED], y),
             "written_target": small(TabEmbedRegressor, tiny).fit(
                 X[NUMBERS], [f"${v:.2f}" for v in y]
             ),
@@ -367,7 +363,9 @@ def check_model(path, answers_path):
     if HAS_TORCH:
         # Whole: its parameters still make sense to this release.
         X, y = training_table()
-        fit(clone(estimator), columns_for(estimator, X), y)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Column 'size' is read as numbers")
+            fit(clone(estimator), columns_for(estimator, X), y)
 
 
 def fixtures():

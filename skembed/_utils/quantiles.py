@@ -131,7 +131,7 @@ def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np
     """``np.quantile`` of the data in which each value is repeated ``weights`` times."""
     if _has_no_ties(weights):
         lower, fractions = np.divmod(levels * (len(values) - 1), 1)
-        both = values.take(lower.astype(np.intp) + [[0], [1]], mode="clip")
+        both = values.take(np.array([lower, lower + 1], np.intp), mode="clip")
         return between(both[0], both[1], fractions)
     above = np.cumsum(weights)
     ranks = levels * (above[-1] - 1)
