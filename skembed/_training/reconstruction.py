@@ -20,7 +20,7 @@ _MASKED_SHARE = 0.25
 _WHOLE = "whole "
 # The contrastive term: the share of cells that are changed, its temperature, and its weight. More
 # of it suits search better, and clustering worse.
-_CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.2, 0.2, 0.2
+_CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.15, 0.1, 0.3
 
 
 class MaskedCells(Objective):

@@ -7,7 +7,7 @@ from helpers import small
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_wine, make_friedman1
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.pipeline import make_pipeline
 
@@ -58,3 +58,16 @@ def test_rows_learned_without_a_target_cluster():
     X, y = load_wine(return_X_y=True)
     rows = TabEmbedPipeline(output="row", max_epochs=40, random_state=0).fit_transform(X)
     assert adjusted_rand_score(y, KMeans(3, n_init=10, random_state=0).fit_predict(rows)) > 0.8
+
+
+@pytest.mark.slow
+def test_a_row_with_a_changed_cell_finds_its_original():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(500, 6)))
+    queries = X.mask(rng.integers(6, size=(500, 1)) == np.arange(6), rng.normal(size=(500, 6)))
+    pipe = TabEmbedPipeline(output="row", max_epochs=25, patience=25, random_state=0).fit(X)
+    learned, plain = (
+        np.mean(pairwise_distances_argmin(embed(queries), embed(X)) == np.arange(500))
+        for embed in (pipe.transform, np.asarray)
+    )
+    assert learned > plain
