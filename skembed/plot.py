@@ -60,8 +60,8 @@ def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None
     stages = trace(model, j, span)
     if stages is None:
         raise ValueError(
-            f"Column {name!r} is {model.schema.columns[j].role}. Use plot_categories for "
-            "categories; this plot is for numbers and times."
+            f"Column {name!r} has the role {model.schema.columns[j].role!r}, but this plot is for "
+            "numbers and times. For categories, use plot_categories."
         )
 
     panels = [("Input", stages.scaled_name, stages.scaled)]

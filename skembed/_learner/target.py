@@ -12,7 +12,7 @@ from .._forecast.observations import Observer
 from .._forecast.panel import Grid
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Supervised
-from .._table import TIME
+from .._table import CATEGORICAL, NUMERICAL
 from .._utils.messages import quietly
 from .._utils.types import ColumnList
 
@@ -25,9 +25,9 @@ def series_keys(series: ColumnList | str | None, spec: ModelSpec) -> list[int] |
         {spec.schema.position(column, "series") for column in ([] if series is None else series)}
     )
     for j in keys:
-        if spec.schema.columns[j].role == TIME:
+        if (role := spec.schema.columns[j].role) not in (CATEGORICAL, NUMERICAL):
             raise ValueError(
-                f"series names the time column {spec.schema.names[j]!r}. List only the columns "
+                f"series names the {role} column {spec.schema.names[j]!r}. List only the columns "
                 "that tell the series apart, such as a shop's name."
             )
     if keys and not spec.histories:
