@@ -18,6 +18,7 @@ from skembed._ensemble.alignment import align
 from skembed._ensemble.model import FittedModel
 from skembed._ensemble.outputs import ColumnVectors
 from skembed._estimator import fitted_state
+from skembed._network.groups import Categories, Numbers
 
 X, Y = mixed_table(200)
 TREE = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
@@ -212,3 +213,25 @@ def test_a_hidden_layer_too_wide_to_map_is_repeated(monkeypatch):
     rows = small(output="row").fit_transform(X, Y)
     assert_same(rows, rows[:, np.arange(16) % 5], 0)
     assert rows[:, 1:5].std() > 0.01
+
+
+def test_a_rows_own_target_is_not_in_the_level_of_its_series():
+    rng, (shops, days) = np.random.default_rng(0), np.indices((200, 4)).reshape(2, -1)
+    table = pd.DataFrame({"shop": shops, "day": pd.Timestamp("2024") + pd.to_timedelta(days, "D")})
+    y = rng.normal(0, 10, 200)[shops] + rng.normal(size=800)
+    pipe = small(output="row", series=["shop"])
+    held_out, seen = (
+        x[:, 0] * y.std() + y.mean() for x in (pipe.fit_transform(table, y), pipe.transform(table))
+    )
+    # Only a prediction that knows a row's noise can do better than that noise.
+    assert rmse(y, seen) < 1 < rmse(y, held_out)
+
+
+def test_merged_weights_give_what_all_folds_side_by_side_give(monkeypatch):
+    table, y = job_titles(100)
+    merged = small().fit(table, y)
+    for group in (Numbers, Categories):
+        monkeypatch.setattr(group, "linear_weights", lambda *_: {})
+    apart = small().fit(table, y)
+    assert len(fitted_state(apart).columns.member_widths) == 2
+    assert_same(merged.transform(table), apart.transform(table), 1e-4)

@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import scale
 
 from skembed import PiecewiseBinner, TabEmbedPipeline, TabEmbedRegressor
 
@@ -61,13 +62,16 @@ def test_rows_learned_without_a_target_cluster():
 
 
 @pytest.mark.slow
-def test_a_row_with_a_changed_cell_finds_its_original():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(500, 6)))
-    queries = X.mask(rng.integers(6, size=(500, 1)) == np.arange(6), rng.normal(size=(500, 6)))
-    pipe = TabEmbedPipeline(output="row", max_epochs=25, patience=25, random_state=0).fit(X)
-    learned, plain = (
-        np.mean(pairwise_distances_argmin(embed(queries), embed(X)) == np.arange(500))
-        for embed in (pipe.transform, np.asarray)
-    )
-    assert learned > plain
+def test_the_contrastive_term_helps_a_changed_row_to_find_its_original(monkeypatch):
+    X = scale(load_wine().data[:, :8])
+    is_changed = np.random.default_rng(0).random((5, *X.shape)).argsort(axis=2) < 2
+    queries = np.where(is_changed, np.random.default_rng(1).permutation(X), X).reshape(-1, 8)
+
+    def share_found(embed):
+        nearest = pairwise_distances_argmin(embed(queries), embed(X))
+        return np.mean(nearest == np.arange(len(queries)) % len(X))
+
+    pipe = TabEmbedPipeline(output="row", max_epochs=60, patience=60, random_state=0)
+    learned = share_found(pipe.fit(X).transform)
+    monkeypatch.setattr("skembed._training.reconstruction._CONTRASTIVE_WEIGHT", 0)
+    assert learned > max(share_found(np.asarray), share_found(pipe.fit(X).transform))

@@ -12,6 +12,7 @@ import torch
 from helpers import CODES, GRADES, assert_same, every_kind, small, tagged
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
@@ -56,7 +57,7 @@ def test_the_network_and_the_columns_output_learn_tags_too(write):
 @pytest.mark.parametrize("write", [list, np.float32, tuple])
 def test_a_vector_is_one_column(write):
     vectors = np.random.default_rng(0).normal(5, 3, (3000, 64))
-    table = pd.DataFrame({"v": list(map(write, vectors))})
+    table = pd.DataFrame({"v": list(map(write, vectors * np.logspace(-4, 4, 64)))})
     assert r2(table, vectors @ np.linspace(-1, 1, 64)) > 0.95
 
 
@@ -231,6 +232,10 @@ def test_retraining_learns_new_tags_and_keeps_old_ones(write):
     model.fit(pd.DataFrame({"t": cells}), SUMS[:1500] + 3 * has_new)
     more = [{"t": write([*cell, "new"])} for cell in TAGS[:50]]
     assert model.score(old, SUMS[:50]) > 0.9
+    still = clone(model).set_params(
+        pretrained=source, learning_rate=1e-9, validation=None, max_epochs=1
+    )
+    assert still.fit(pd.DataFrame({"t": cells}), SUMS[:1500]).score(old, SUMS[:50]) > 0.9
     assert (model.predict(more) - model.predict(old)).mean() == pytest.approx(3, abs=0.5)
 
 
