@@ -1,6 +1,6 @@
 """Stream the flights table, repeated, through skembed.dask on workers of one thread and 3 GB.
 
-python benchmarks/streaming.py --data DIR [--rows 2000000] [--workers 1] [--accuracy]
+python benchmarks/streaming.py --data DIR [--rows 2000000] [--workers 1] [--small] [--accuracy]
 
 Run each size in a process of its own, so that one's memory does not count for the next.
 """
@@ -19,11 +19,10 @@ from pathlib import Path
 import dask.dataframe as dd
 import psutil
 from dask.distributed import Client
-from sklearn.base import clone
 from tables import Task, load
 
 import skembed.dask
-from skembed import TabEmbedClassifier, TabEmbedPipeline
+from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline
 
 ROWS_PER_FILE = 66_000
 
@@ -64,14 +63,14 @@ def measured(name: str, n_rows: int, client: Client) -> Iterator[None]:
     )
 
 
-def throughput(task: Task, frame: dd.DataFrame, client: Client, n_epochs: int) -> None:
+def throughput(task: Task, frame: dd.DataFrame, client: Client, is_small: bool) -> None:
     X, n_rows = frame.drop(columns="target"), len(frame)
-    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=n_epochs, random_state=0)
+    pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=1, random_state=0)
+    if is_small:
+        pipe.set_params(backbone=MLPBackbone(d_hidden=64, n_members=1), batch_size=2048)
     # Every process loads torch and Numba's kernels first.
-    skembed.dask.fit(
-        clone(pipe).set_params(max_epochs=1), X.partitions[:2], frame["target"].partitions[:2]
-    )
-    with measured("fit", n_rows * n_epochs, client):
+    skembed.dask.fit(pipe, X.partitions[:2], frame["target"].partitions[:2])
+    with measured("fit", n_rows, client):
         skembed.dask.fit(pipe, X, frame["target"])
     with measured("transform", n_rows, client):
         embedded = skembed.dask.transform(pipe, X)
@@ -95,7 +94,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--small", action="store_true", help="a small network, for a quicker run")
     parser.add_argument("--accuracy", action="store_true", help="compare test losses instead")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", message="Column ")
@@ -108,7 +107,7 @@ def main() -> None:
         if args.accuracy:
             accuracy(task, folder)
         else:
-            throughput(task, write_parquet(task, folder, args.rows), client, args.epochs)
+            throughput(task, write_parquet(task, folder, args.rows), client, args.small)
 
 
 if __name__ == "__main__":
