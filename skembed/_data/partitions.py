@@ -130,7 +130,10 @@ class Partitions:
 
     @classmethod
     def of(
-        cls, X: dd.DataFrame, y: dd.Series | dd.DataFrame | None, sample_weight: dd.Series | None
+        cls,
+        X: dd.DataFrame,
+        y: dd.Series | dd.DataFrame | None,
+        sample_weight: dd.Series | None = None,
     ) -> Self:
         header, partitions = cls.header_of(X), partition_tasks(X, y, sample_weight)
         lengths, drawn, distinct = run_first_pass(partitions)

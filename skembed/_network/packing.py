@@ -200,9 +200,8 @@ class BoundNetwork(Generic[Array]):
 
     def head(self, hidden: Array) -> Array:
         """The output layer, which gives shape (n_folds, n_members, n_rows, n_outputs)."""
-        n_folds, d_hidden, n_outputs = self._head.shape
-        rows = self.ops.reshape(hidden, n_folds, -1, d_hidden)
-        outputs = self.ops.affine(rows, self._head, self._bias)
+        n_folds, _, n_outputs = self._head.shape
+        outputs = self.ops.affine(self.ops.for_affine(hidden), self._head, self._bias)
         return self.ops.reshape(outputs, n_folds, hidden.shape[1], -1, n_outputs)
 
     def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:

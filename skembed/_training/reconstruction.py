@@ -37,7 +37,8 @@ class MaskedCells(Objective):
         self._n_classes = max(cells.n_classes for cells in self._cells)
         # A column counts as one cell, however many values it has.
         shares = [1 / np.bincount(c.columns)[c.columns] for c in self._cells if not c.n_classes]
-        self._shares = torch.as_tensor(np.concatenate([np.empty(0), *shares]))
+        # NumPy arrays, since this object travels to a cluster's workers.
+        self._shares = np.concatenate([np.empty(0), *shares])
         self._n_categories = sum(len(cells.columns) for cells in self._cells if cells.n_classes)
         self._n_masked = _MASKED_SHARE * sum(len(group.positions) for group in groups)
         self._moments = {
@@ -57,7 +58,7 @@ class MaskedCells(Objective):
         for i in self._order:
             values = self._cells[i].of(rows.inputs)
             if i in self._moments:
-                mean, scale = (moment.to(values) for moment in self._moments[i])
+                mean, scale = map(values.new_tensor, self._moments[i])
                 values = ((values - mean) / scale).clamp(-10, 10)
             targets.append(values.masked_fill(~is_masked[:, self._positions[i]], math.nan))
         inputs |= {_WHOLE + name: x for name, x in rows.inputs.items()}
@@ -65,8 +66,7 @@ class MaskedCells(Objective):
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         asked, cells, n = ~target.isnan(), target.nan_to_num(), len(self._shares)
-        self._shares = self._shares.to(cells)  # Only the first call copies.
-        errors = (outputs[..., :n] - cells[:, :n]).square() * self._shares
+        errors = (outputs[..., :n] - cells[:, :n]).square() * cells.new_tensor(self._shares)
         losses = (errors * asked[:, :n]).sum(dim=-1)
         if self._n_categories:
             logits = outputs[..., n:].unflatten(-1, (-1, self._n_classes))
@@ -97,7 +97,7 @@ def contrastive_loss(
     )
 
 
-def _mean_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:
+def _mean_and_scale(values: Tensor) -> tuple[np.ndarray, np.ndarray]:
     mean = values.double().nanmean(dim=0).nan_to_num()
     scale = (values - mean).square().nanmean(dim=0).sqrt()
-    return mean, torch.where(scale > 0, scale, 1)
+    return mean.numpy(force=True), torch.where(scale > 0, scale, 1).numpy(force=True)

@@ -188,6 +188,11 @@ class Ops(Generic[Array]):
         giving (n_folds, n_members, n_rows, d)."""
         return x[:, None, :, :] * scales[:, :, None, :]
 
+    def for_affine(self, x: Array) -> Array:
+        """``x`` (n_folds, n_members, n_rows, d) as ``affine`` takes it, with a matrix for each
+        fold: the members' rows one below the other."""
+        return self.reshape(x, x.shape[0], -1, x.shape[3])
+
     def hidden_layer(
         self, weight: Array, bias: Array, dropout: float, site: str
     ) -> Callable[[Array], Array]:
@@ -338,18 +343,23 @@ class NumpyOps(Ops[np.ndarray]):
         kernels = kernels_for(x.size * rates.shape[1] // 8)
         return kernels.waves(x, rates) if kernels else super().waves(x, rates)
 
+    def for_affine(self, x: np.ndarray) -> np.ndarray:
+        # The members keep their axis, so that affine can tell how many rows there are.
+        return x
+
     def affine(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        is_stack = weight.ndim == 3
-        if (x.shape[-2] if is_stack else max(x.shape[:-1])) <= _FEW_ROWS:
+        # The matrices of a stack go along the first axis of x, or else all take the same x.
+        n = weight.ndim - 2
+        x = x[None] if x.ndim < weight.ndim else x
+        rows = x.reshape(*x.shape[:n], math.prod(x.shape[n:-1]), x.shape[-1])
+        if max(x.shape[n:-1]) <= _FEW_ROWS:
             # BLAS rounds a row by its place in the matrix. Alone, it always gets the same answer.
-            product = (np.ascontiguousarray(x)[..., None, :] @ weight[..., None, :, :])[..., 0, :]
-        elif is_stack:
-            product = x @ weight
+            alone = np.ascontiguousarray(rows)[..., None, :]
+            product = (alone @ weight[..., None, :, :])[..., 0, :]
         else:
-            product = x.reshape(math.prod(x.shape[:-1]), len(weight)) @ weight
-            product = product.reshape(*x.shape[:-1], weight.shape[1])
+            product = rows @ weight
         product += bias
-        return product
+        return product.reshape(*product.shape[:n], *x.shape[n:-1], weight.shape[-1])
 
 
 NUMPY = NumpyOps()

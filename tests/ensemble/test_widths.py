@@ -79,7 +79,7 @@ def test_a_pipeline_trains_on_from_a_predictor_at_full_width():
 
 def test_a_predictor_that_is_retrained_starts_from_the_same_predictions():
     source = regressor(n_folds=1, validation=None, max_epochs=5)
-    frozen = {"max_epochs": 1, "learning_rate": 1e-12, "validation": None}
+    frozen = {"max_epochs": 1, "learning_rate": 1e-12, "validation": None, "random_state": 0}
     assert_same(
         TabEmbedRegressor(pretrained=source, **frozen).fit(X, Y).predict(X), source.predict(X)
     )

@@ -176,7 +176,7 @@ class SharedMLP(Backbone):
 
         def forward(hidden: Array) -> Array:
             if self.n_members > 1:
-                hidden = ops.reshape(ops.for_members(hidden, scales), n_folds, -1, scales.shape[2])
+                hidden = ops.for_affine(ops.for_members(hidden, scales))
             for layer in layers:
                 hidden = layer(hidden)
             return ops.reshape(hidden, n_folds, n_copies, -1, self.d_hidden)
