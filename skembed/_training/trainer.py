@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -26,6 +27,20 @@ from .reconstruction import MaskedCells, contrastive_loss
 from .schedule import Schedule
 
 _PIECE_CELLS = 2**23
+_MANY_BATCHES = 32
+
+
+def batch_slices(n_rows: int, batch_size: int) -> list[slice]:
+    """Batches of about equal size, since a last one of a few rows would take a wild step.
+
+    Many batches all get exactly ``batch_size`` rows, and the last overlaps the one before. torch
+    keeps a compiled kernel for each size, so a stream of ever new sizes would fill the memory.
+    """
+    if (n_batches := math.ceil(n_rows / batch_size)) >= _MANY_BATCHES:
+        starts = [*range(0, n_rows - batch_size, batch_size), n_rows - batch_size]
+        return [slice(start, start + batch_size) for start in starts]
+    size = math.ceil(n_rows / n_batches)
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], dict[str, int]]:
@@ -169,8 +184,7 @@ class Trainer:
             piece = self._prepare(piece, self._masker, is_training=True)
             if rate := float(self._schedule.token_dropout):
                 piece = self._masker.drop_tokens(piece, rate)
-            # Equal batches, since a last one of a few rows would take a wild step.
-            yield from piece.slices(math.ceil(piece.n_rows / math.ceil(piece.n_rows / batch_size)))
+            yield from map(piece.map, map(itemgetter, batch_slices(piece.n_rows, batch_size)))
 
     def steps(
         self, chunks: Iterable[Encoded[np.ndarray]], is_repeat: bool

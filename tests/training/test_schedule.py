@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 import torch
 from helpers import NUMBERS, TYPES, assert_same, mixed_table, small
+from hypothesis import given
+from hypothesis import strategies as st
 
 from skembed import MLPBackbone, TemporalEmbeddings
 from skembed._estimator import fitted_state
+from skembed._training.trainer import batch_slices
 
 X, Y = mixed_table()
 ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
@@ -61,6 +64,15 @@ def test_automatic_batches(n_rows, size):
         for rows in ("auto", size)
     )
     assert auto.history_ == fixed.history_
+
+
+@given(st.integers(1, 5000), st.integers(1, 300))
+def test_batches_cover_every_row_and_many_have_one_size(n_rows, size):
+    batches = [range(n_rows)[rows] for rows in batch_slices(n_rows, size)]
+    assert {row for batch in batches for row in batch} == set(range(n_rows))
+    sizes = [len(batch) for batch in batches]
+    assert max(sizes) <= size and sum(sizes) < n_rows + size
+    assert set(sizes) == {size} if n_rows >= 32 * size else min(sizes) >= max(sizes) - len(sizes)
 
 
 @pytest.mark.parametrize("name", TYPES)

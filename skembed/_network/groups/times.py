@@ -47,8 +47,10 @@ if TYPE_CHECKING:
 _D_CALENDAR = 8
 _N_TIME_BLOCKS = 1000
 _CYCLES_SHOWN = 3
-# The share of the latest rows that is masked in training. It halves with each half-life of age.
-_MASKED_SHARE = 0.35
+# Training masks the date in about this share of all rows, but in at most this of the latest ones.
+# More would cost accuracy on dates that were seen. A row's chance halves with each half-life of
+# age.
+_MASKED_SHARE, _MAX_MASKED_CHANCE = 0.17, 0.6
 _HALF_LIFE_YEARS = 2
 # Times with this many rows each are too coarse for their vectors to memorise rows.
 _AMPLE_ROWS = 20
@@ -81,6 +83,13 @@ def _years_multiplier(timeline: Timeline) -> int:
     With so many rows, a network soon learns the weather and mishaps of particular days.
     """
     return 3 if timeline.spacing < DAY else 1
+
+
+def _masking_chances(timeline: Timeline, ages: "Tensor") -> "Tensor":
+    """The chance that training masks the date of a row, given its age in years."""
+    half_life = max(_HALF_LIFE_YEARS * _years_multiplier(timeline), 12 * timeline.spacing / YEAR)
+    mean_decay = np.mean(0.5 ** np.linspace(0, timeline.span / YEAR / half_life, 100))
+    return min(_MASKED_SHARE / float(mean_decay), _MAX_MASKED_CHANCE) * 0.5 ** (ages / half_life)
 
 
 def _calendar_parts(timeline: Timeline) -> dict[str, float]:
@@ -363,10 +372,7 @@ class Times(ClaimingGroup):
         changed = {}
         for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
             if self.positions[i] in self.histories:
-                half_life = max(
-                    _HALF_LIFE_YEARS * _years_multiplier(timeline), 12 * timeline.spacing / YEAR
-                )
-                chance = _MASKED_SHARE * 0.5 ** (inputs[f"age {i}"] / half_life)
+                chance = _masking_chances(timeline, inputs[f"age {i}"])
                 changed[f"masked {i}"] = is_masked = inputs[f"masked {i}"] | (uniform() < chance)
                 if i in self.shared_times:
                     changed[f"date {i}"] = inputs[f"date {i}"].masked_fill(is_masked, 0)
