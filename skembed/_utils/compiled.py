@@ -40,13 +40,13 @@ def ramp_sums(
 ) -> np.ndarray:  # fmt: skip
     n_rows, n_columns = x.shape
     sums = np.empty((n_rows, n_columns, ends.shape[2]), np.float32)
-    for j in range(n_columns):
-        for i in range(n_rows):
-            at = min(max(bins[i, j], 0), ends.shape[1] - 1)
-            end, rise, slope, out = ends[j, at], rises[j, at], slopes[j], sums[i, j]
+    for i in range(n_rows):
+        for j in range(n_columns):
+            # An unsigned index spares Numba's check for a negative one.
+            at = np.uintp(min(max(bins[i, j], 0), ends.shape[1] - 1))
             back, value = fractions[i, j] - np.float32(1), x[i, j]
-            for k in range(len(out)):
-                out[k] = end[k] + rise[k] * back + slope[k] * value
+            for k in range(ends.shape[2]):
+                sums[i, j, k] = ends[j, at, k] + rises[j, at, k] * back + slopes[j, k] * value
     return sums
 
 
@@ -56,14 +56,15 @@ def locate(
     first_slots: np.ndarray, lefts: np.ndarray, widths: np.ndarray, depth: int,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     bins, fractions = np.empty(values.shape, np.intp), np.empty(values.shape)
-    for j in range(values.shape[1]):
-        origin, density, lowest, first = origins[j], densities[j], lowest_bins[j], first_slots[j]
-        for i in range(len(values)):
+    for i in range(len(values)):
+        for j in range(values.shape[1]):
             value = values[i, j]
-            slot = first + lowest[int(min(max((value - origin) * density, 0), len(lowest) - 1))]
+            cell = int(min(max((value - origins[j]) * densities[j], 0), lowest_bins.shape[1] - 1))
+            slot = first_slots[j] + lowest_bins[j, np.uintp(cell)]
             for level in range(depth - 1, -1, -1):
-                slot += (value >= lefts[slot + (1 << level)]) << level
-            bins[i, j], fractions[i, j] = slot - first, (value - lefts[slot]) / widths[slot]
+                slot += (value >= lefts[np.uintp(slot + (1 << level))]) << level
+            bins[i, j] = slot - first_slots[j]
+            fractions[i, j] = (value - lefts[np.uintp(slot)]) / widths[np.uintp(slot)]
     return bins, fractions
 
 

@@ -29,22 +29,22 @@ def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 def block_moments(numbers: np.ndarray) -> Moments:
     """The moments of a block of shape (n_rows, n_columns) that fits the cache."""
-    work = np.array(numbers.T, order="C")
-    low = np.fmin.reduce(work, axis=1, initial=np.nan)
-    high = np.fmax.reduce(work, axis=1, initial=np.nan)
-    unit = _unit(low, high)
-    missing = np.isnan(work)
-    has_gaps = missing.any()
-    count = np.full(len(work), len(numbers)) - (missing.sum(axis=1) if has_gaps else 0)
-    work /= unit[:, None]
+    columns = np.ascontiguousarray(numbers.T)
+    low = np.fmin.reduce(columns, axis=1, initial=np.nan)
+    high = np.fmax.reduce(columns, axis=1, initial=np.nan)
+    unit, count = _unit(low, high), np.full(len(columns), len(numbers))
+    work = columns / unit[:, None]
     work -= (low / unit)[:, None]
-    if has_gaps:
+    sums, missing = work.sum(axis=1), None
+    if np.isnan(sums).any():
+        missing = np.isnan(work)
         work[missing] = 0
-    mean = work.sum(axis=1) / np.maximum(count, 1)
+        sums, count = work.sum(axis=1), count - missing.sum(axis=1)
+    mean = sums / np.maximum(count, 1)
     work -= mean[:, None]
-    if has_gaps:
+    if missing is not None:
         work[missing] = 0
-    squares = np.square(work, out=work).sum(axis=1)
+    squares = np.einsum("ij,ij->i", work, work)
     return Moments(count=count, low=low, high=high, mean_above_low=mean, squares=squares)
 
 

@@ -19,12 +19,11 @@ from ..._utils.moments import (
     block_moments,
     mean_and_scale,
     merge_moments,
-    moments_of,
     standardise,
     unstandardise,
 )
 from ..._utils.ops import NUMPY, Array, Ops
-from ..._utils.parallel import map_blocks
+from ..._utils.parallel import Result, map_blocks
 from ..._utils.records import stored_as
 from ..._utils.types import ColumnList, MissingValues, TableLike, TargetLike
 from .._base import Preprocessor, read_output, stored_in_models_as
@@ -95,16 +94,21 @@ class FittedZScore:
         return self.filled(ops, self.scaler.scores(ops, numbers), fill_value)
 
 
-def _write(table: Table, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A new array of ``compute`` on each block of the table's numbers."""
+def _write(
+    table: Table, write: Callable[[np.ndarray, np.ndarray], Result]
+) -> tuple[np.ndarray, list[Result]]:
+    """A new array of the table's shape, which ``write`` fills from each block of the table's
+    numbers, and what it returns for each."""
 
-    def write(numbers: np.ndarray, part: np.ndarray, rows: slice) -> None:
-        part[rows] = compute(np.asfortranarray(numbers[rows]))
+    def on_block(numbers: np.ndarray, part: np.ndarray, rows: slice) -> Result:
+        return write(np.asfortranarray(numbers[rows]), part[rows])
 
     output = allocate((table.n_rows, table.n_columns), np.float64, "the number of columns", "F")
+    results: list[Result] = []
     for rows, chunk in table.chunks():
-        map_blocks(partial(write, chunk.numbers(), output[rows]), chunk.n_rows, chunk.n_columns)
-    return output
+        work = partial(on_block, chunk.numbers(), output[rows])
+        results += map_blocks(work, chunk.n_rows, chunk.n_columns)
+    return output, results
 
 
 @public
@@ -186,7 +190,11 @@ class PowerZScore(Preprocessor[FittedZScore]):
     def transform(self, X: TableLike) -> np.ndarray:
         """Scale a table, as a float64 array of the same shape."""
         fitted, table = self._read(X)
-        return _write(table, lambda numbers: fitted.encode(NUMPY, numbers, self.fill_value))
+
+        def write(numbers: np.ndarray, block: np.ndarray) -> None:
+            block[:] = fitted.encode(NUMPY, numbers, self.fill_value)
+
+        return _write(table, write)[0]
 
     def fit_transform(self, X: TableLike, y: TargetLike | None = None) -> np.ndarray:
         """``fit``, then ``transform``, taking each logarithm once."""
@@ -195,12 +203,22 @@ class PowerZScore(Preprocessor[FittedZScore]):
         schema = self._schema_of(table, Chunk(table))
         categorical = self._categorical_positions(schema)
         table = schema.with_blank(categorical).view(table)
-        output = _write(table, NUMPY.signed_log1p if is_power else np.asarray)
-        fitted = FittedZScore.of(schema, categorical, moments_of(output), is_power)
+
+        def write(numbers: np.ndarray, block: np.ndarray) -> Moments:
+            block[:] = tamed = NUMPY.signed_log1p(numbers) if is_power else numbers
+            return block_moments(tamed)
+
+        output, moments = _write(table, write)
+        fitted = FittedZScore.of(schema, categorical, reduce(merge_moments, moments), is_power)
 
         def finish(rows: slice) -> None:
-            scores = standardise(NUMPY, output[rows], fitted.scaler.mean, fitted.scaler.deviation)
-            output[rows] = fitted.filled(NUMPY, scores, self.fill_value)
+            block, scaler = output[rows], fitted.scaler
+            if is_power:
+                # Logarithms cannot overflow, so they are standardised in place.
+                block -= scaler.mean
+                block /= scaler.deviation
+            scores = block if is_power else scaler.scores(NUMPY, block)
+            block[:] = fitted.filled(NUMPY, scores, self.fill_value)
 
         map_blocks(finish, *output.shape)
         self._adopt(fitted)
