@@ -113,6 +113,7 @@ def test_a_streamed_fit_of_sorted_rows_learns(client, monkeypatch, validation):
     assert model.score(X, Y) > small(TabEmbedRegressor, **BRISK).fit(X, Y).score(X, Y) - 0.05
 
 
+@pytest.mark.slow
 def test_fit_without_a_target(frame):
     assert skembed.dask.fit(small(), frame[MIXED]).transform(X).shape[0] == len(X)
 

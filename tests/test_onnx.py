@@ -264,6 +264,7 @@ def test_folds_share_one_graph_which_takes_no_rows_too(backbone):
         assert len(set(products)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["columns", "row", "regressor"])
 def test_vectors_ranks_and_separated_text(name):
     (X, y), (later, _) = every_kind(), every_kind(60, seed=1)
@@ -274,6 +275,7 @@ def test_vectors_ranks_and_separated_text(name):
     assert_exports(make(name, n_folds=2).fit(X, y), later)
 
 
+@pytest.mark.slow
 def test_lists_of_tags_are_refused_and_odd_texts_warned_of():
     X, y = every_kind()
     with pytest.raises(ValueError, match=r"'tags' holds lists of any length.*str\.join"):
@@ -283,6 +285,7 @@ def test_lists_of_tags_are_refused_and_odd_texts_warned_of():
         assert_exports(model, X[["size"]][1:10])
 
 
+@pytest.mark.slow
 def test_several_labels():
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3))).add_prefix("x")
     model = make("classifier").fit(x, x > 0)
@@ -290,6 +293,7 @@ def test_several_labels():
     assert_same(exported(model)(x)["label"], model.predict(x), 0)
 
 
+@pytest.mark.slow
 def test_classes_that_are_intervals_and_a_column_named_like_a_node():
     X = pd.DataFrame({"Add_0_C": np.arange(60.0), "_Add_1_C": 1.0, "input 0": -1.0})
     model = make("classifier").fit(X, pd.cut(X["Add_0_C"], 3))

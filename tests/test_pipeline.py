@@ -11,6 +11,7 @@ X, Y = mixed_table()
 EQUAL_WIDTHS = {"embedding_type": "linear", "d_embedding": 4, "temporal": {"d_embedding": 4}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPES)
 def test_the_module_reproduces_transform_and_is_a_copy(name):
     pipe = small(config=name).fit(X, Y)

@@ -85,7 +85,10 @@ def _add_curves(
     design = np.hstack(blocks)
     slopes, varies = np.zeros((design.shape[1], outputs.shape[1])), design.any(axis=0)
     residuals = fold.task.residuals(outputs, rows.target)
-    slopes[varies] = ridge(design[:, varies], residuals, rows.weights.astype(np.float64))
+    # The next model sees these curves on held-out rows, and shrinks them if they overfit.
+    slopes[varies] = ridge(
+        design[:, varies], residuals, rows.weights.astype(np.float64), slope_cost=1
+    )
     *parts, of_tokens = np.split(slopes, np.cumsum([means.size for _, means in ramps]))
     for (branch, _), (_, means), part in zip(curves, ramps, parts, strict=True):
         own = effects[branch.name]

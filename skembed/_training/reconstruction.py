@@ -38,7 +38,7 @@ class MaskedCells(Objective):
         # A column counts as one cell, however many values it has.
         shares = [1 / np.bincount(c.columns)[c.columns] for c in self._cells if not c.n_classes]
         # NumPy arrays, since this object travels to a cluster's workers.
-        self._shares = np.concatenate([np.empty(0), *shares])
+        self._shares: np.ndarray | Tensor = np.concatenate([np.empty(0), *shares])
         self._n_categories = sum(len(cells.columns) for cells in self._cells if cells.n_classes)
         self._n_masked = _MASKED_SHARE * sum(len(group.positions) for group in groups)
         self._moments = {
@@ -66,7 +66,8 @@ class MaskedCells(Objective):
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         asked, cells, n = ~target.isnan(), target.nan_to_num(), len(self._shares)
-        errors = (outputs[..., :n] - cells[:, :n]).square() * cells.new_tensor(self._shares)
+        self._shares = torch.as_tensor(self._shares).to(cells)  # Only the first call copies.
+        errors = (outputs[..., :n] - cells[:, :n]).square() * self._shares
         losses = (errors * asked[:, :n]).sum(dim=-1)
         if self._n_categories:
             logits = outputs[..., n:].unflatten(-1, (-1, self._n_classes))

@@ -40,6 +40,7 @@ def test_a_rare_class_is_on_both_sides(n_rare, seed):
     assert 1 <= y[held].sum() <= np.ceil(n_rare / 10)
 
 
+@pytest.mark.slow
 @given(st.lists(st.booleans(), min_size=60, max_size=60).filter(lambda kept: sum(kept) > 2))
 def test_rows_without_weight_are_as_if_absent(kept):
     x, kept = np.random.default_rng(0).normal(size=(60, 2)), np.array(kept)

@@ -42,6 +42,7 @@ def test_ids_that_say_nothing_do_not_leak_the_noise(output):
     assert leak(pipe.transform(table), noise) > 0.15
 
 
+@pytest.mark.slow
 @both_outputs
 @pytest.mark.parametrize("kind", ["text", "groups", "copies", "series"])
 def test_nor_does_anything_else_that_picks_out_a_few_rows(kind, output):
@@ -62,6 +63,7 @@ def test_nor_does_anything_else_that_picks_out_a_few_rows(kind, output):
     assert leak(vectors, noise) < min(0.12, leak(pipe.transform(table), noise) - 0.05)
 
 
+@pytest.mark.slow
 @both_outputs
 @pytest.mark.parametrize(
     ("config", "backbone"),

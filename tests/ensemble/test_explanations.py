@@ -139,6 +139,7 @@ def test_a_panels_effects_are_found():
     assert model.feature_importances_ == pytest.approx(shares, abs=0.07)
 
 
+@pytest.mark.slow
 def test_explain_needs_no_torch(tmp_path):
     model = regressor().fit(X, Y)
     joblib.dump((model, X[:2], model.explain(X[:2])), tmp_path / "model")

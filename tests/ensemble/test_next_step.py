@@ -55,6 +55,7 @@ def test_the_next_step_does_not_overtrust_memorised_ids():
     assert error(row, X, y, 3000) < y[3000:].std()
 
 
+@pytest.mark.slow
 def test_rows_learned_without_a_target_cluster():
     X, y = load_wine(return_X_y=True)
     rows = TabEmbedPipeline(output="row", max_epochs=40, random_state=0).fit_transform(X)

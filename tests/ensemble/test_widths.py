@@ -48,6 +48,7 @@ def test_a_nested_parameter_at_its_default_changes_nothing():
     assert_same(regressor(backbone__dropout=0.1).predict(X), regressor().predict(X), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [*TYPES, {"by_column": {"age": "periodic"}}])
 def test_public_widths_are_those_of_a_pipeline(config):
     model = pickle.loads(pickle.dumps(regressor(embedding_config=config, text=["city"])))

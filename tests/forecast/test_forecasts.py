@@ -136,6 +136,7 @@ def test_a_step_that_has_lasted_is_no_passing_spell(seed):
     assert model.predict({"t": "2020-01-01"}) == pytest.approx(170, abs=4)
 
 
+@pytest.mark.slow
 def test_a_day_of_the_year_is_learned():
     X = pd.DataFrame({"t": pd.date_range("2012-01-01", "2021-12-31")})
     y = noisy(100 - 60 * (X["t"].dt.strftime("%m-%d") == "12-25"))

@@ -49,6 +49,7 @@ def test_patients_who_are_all_alike_get_no_level():
         assert root_mean_squared_error(2 * later["x"], model.predict(later)) < 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::skembed.InputWarning")
 def test_a_new_patient_keeps_the_effects_of_the_columns():
     rng = np.random.default_rng(0)
@@ -173,6 +174,7 @@ def test_a_wrong_series_is_refused(columns, series, message):
         regressor(series=series).fit(X[columns], y)
 
 
+@pytest.mark.slow
 def test_what_happened_on_each_day_is_learned():
     rng = np.random.default_rng(0)
     effects, day = rng.normal(size=100), rng.integers(0, 100, 3000)

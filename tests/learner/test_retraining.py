@@ -60,6 +60,7 @@ def test_wider_bins_start_from_the_same_curve():
     assert_same(*curves)
 
 
+@pytest.mark.slow
 def test_later_dates_are_learned_and_the_forecast_starts_from_them():
     days = pd.DataFrame({"day": pd.date_range("2022", periods=930)})
     y = np.where(np.arange(930) < 700, 10.0, 50.0) + 3 * (days["day"].dt.day_of_week > 4)
@@ -79,6 +80,7 @@ def test_a_model_of_the_first_format_learns_what_is_new():
     assert retrained(source, table, y, max_epochs=60).score(table, y) > 0.75
 
 
+@pytest.mark.slow
 def test_the_output_layer_is_kept_only_for_the_same_task():
     source = small(TabEmbedRegressor, validation=None, **BRISK).fit(X, Y)
     assert_same(retrained(source, X, Y, max_epochs=0).predict(X), source.predict(X), 0)

@@ -31,6 +31,7 @@ def test_the_other_columns_get_the_default():
     assert widths(pipe)["visits"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:layernorm")
 @pytest.mark.parametrize("name", TYPES)
 def test_every_type_in_torch_in_a_pickle_and_in_a_plot(name):

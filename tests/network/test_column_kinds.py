@@ -74,6 +74,7 @@ def test_roles_names_and_widths():
         assert len(step.transform(X[columns])) == 300
 
 
+@pytest.mark.slow
 @lenient
 @pytest.mark.parametrize("config", [None, "identity", "periodic", "sinusoidal"])
 @pytest.mark.parametrize(("y", "n_folds"), [(Y, 3), (Y, 1), (None, 1)])
@@ -92,6 +93,7 @@ def test_every_route_gives_the_same_vectors(config, y, n_folds):
         assert_same(pipe.category_embeddings(name).loc[X[name][:3]], own)
 
 
+@pytest.mark.slow
 @lenient
 def test_polars_and_arrow_give_the_fit_that_pandas_gives():
     expected = small().fit(X, Y).transform(X)
@@ -182,6 +184,7 @@ def test_tokens_ignore_order_and_separators():
     assert_same(*(FeatureVocabulary().fit_transform(t) for t in (table, table.astype(object))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("absent", [range(1, 30, 3), range(20, 30)], ids=["between", "beyond"])
 @pytest.mark.parametrize("learner", [TabEmbedRegressor, TabEmbedPipeline])
 def test_absent_grades_fall_in_their_places(absent, learner):
@@ -239,6 +242,7 @@ def test_retraining_learns_new_tags_and_keeps_old_ones(write):
     assert (model.predict(more) - model.predict(old)).mean() == pytest.approx(3, abs=0.5)
 
 
+@pytest.mark.slow
 @lenient
 def test_on_dask(tmp_path):
     table, y = every_kind(3000)

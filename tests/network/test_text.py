@@ -116,6 +116,7 @@ def test_every_view_of_the_embedding_agrees(config):
     assert_same(pipe.module_(*pipe.to_tensors(rows)).detach(), columns)
 
 
+@pytest.mark.slow
 def test_pretrained_and_dask_spell_too():
     frame = dd.from_pandas(X, npartitions=3)
     source = skembed.dask.fit(small(), frame)
@@ -131,6 +132,7 @@ def test_any_column_can_be_named_as_text(cells):
     assert encoder.rare_keys == [key for key in keys if isinstance(key, str)]
 
 
+@pytest.mark.slow
 def test_long_cells_are_cut_and_the_state_is_small():
     texts = np.array([" ".join(random_words("abcdefghijk", 5, 80)) for _ in range(1200)], object)
     encoder = NgramEncoder.fit(texts, 0).with_rare_values(texts)

@@ -73,6 +73,7 @@ def test_state_is_arrays_builtins_and_public_classes(name):
     assert ours and ours <= {("skembed", name) for name in skembed.__all__}
 
 
+@pytest.mark.slow
 @every_estimator
 def test_size_does_not_follow_the_rows(name):
     few, many = (len(pickle.dumps(fit(make(name), *table_for(name, n)))) for n in (500, 5000))
@@ -212,6 +213,7 @@ def test_memory_mapped_pickles_work(name, tmp_path):
     assert_same(output(joblib.load(tmp_path / "model", mmap_mode="r"), X), output(estimator, X), 0)
 
 
+@pytest.mark.slow
 def test_preprocessors_never_load_torch():
     code = f"""
 import pickle, sys

@@ -44,6 +44,7 @@ from skembed._utils import limits
 STRATEGIES = ["quantile", "uniform", "tree"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transformer",
     [
@@ -222,6 +223,7 @@ def test_global_state_is_untouched(name, random_state):
     assert snapshot()[random_state is None :] == before[random_state is None :]
 
 
+@pytest.mark.slow
 def test_fits_in_threads_equal_serial_ones():
     X, y = mixed_table()
 

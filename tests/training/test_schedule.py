@@ -85,6 +85,7 @@ def test_the_automatic_scaler(name):
     torch.testing.assert_close(auto, named, equal_nan=True)
 
 
+@pytest.mark.slow
 def test_dropout_acts_in_training_alone():
     plain, dropped = (MLPBackbone(d_hidden=16, dropout=rate) for rate in (0, 0.9))
     pipe = small(backbone=dropped, output="row").fit(X, Y)

@@ -50,6 +50,7 @@ def default_dtype(dtype):
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mode",
     [
@@ -75,6 +76,7 @@ def test_the_module_holds_no_float64():
     assert {b.dtype for b in module.buffers()} == {torch.float32, torch.int64}
 
 
+@pytest.mark.slow
 def test_numpys_global_seed_is_honoured():
     def embed(seed):
         np.random.seed(seed)

@@ -39,6 +39,7 @@ def test_every_backbone_learns(backbone):
     assert small(TabEmbedRegressor, backbone=backbone, **BRISK).fit(X, Y).score(X_NEW, Y_NEW) > 0.8
 
 
+@pytest.mark.slow
 def test_rows_hold_interactions_and_columns_do_not():
     x = np.random.default_rng(0).normal(size=(900, 2))
     y = x[:, 0] * x[:, 1]
@@ -89,6 +90,7 @@ def test_validation_targets_reach_nothing_but_the_stopping_rule(validation):
     assert_same(clone(pipe).fit_transform(X, spoiled), pipe.fit_transform(X, Y), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validation", ["auto", GroupKFold(5)])
 def test_groups_stay_together(validation):
     groups = np.arange(600) % 50
@@ -108,6 +110,7 @@ def test_weights_move_the_prediction_to_the_weighted_mean():
     assert model.predict(x[:1])[0] == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow
 def test_every_fit_starts_afresh():
     assert_same(small().fit(X_NEW, Y_NEW).fit_transform(X, Y), small().fit_transform(X, Y), 0)
     assert not np.allclose(small(random_state=1).fit_transform(X, Y), small().fit_transform(X, Y))
@@ -125,6 +128,7 @@ def test_fits_while_gradients_are_off():
         assert small().fit(X, Y).history_ == small().fit(X, Y).history_
 
 
+@pytest.mark.slow
 def test_reconstruction_learns_how_columns_relate():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=800)
@@ -143,6 +147,7 @@ def test_pretrained_is_copied_and_left_alone():
     assert_same(source.transform(X), before, 0)
 
 
+@pytest.mark.slow
 def test_pretrained_under_grid_search():
     source = small().fit(X)
     model = TabEmbedClassifier(pretrained=FrozenEstimator(source), batch_size=64, random_state=0)
