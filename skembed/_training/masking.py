@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,9 +28,9 @@ class Masker:
         draws = torch.rand(shape, generator=self._generator, dtype=torch.float32, device="cpu")
         return draws.to(self._device)
 
-    def draw_cells(self, n_rows: int, positions: np.ndarray) -> Tensor:
-        """A uniform number for each cell, at these positions of columns, which may repeat."""
-        return self._uniform(n_rows, self._n_columns)[:, positions]
+    def draw_cells(self, n_rows: int) -> Tensor:
+        """A uniform number for each cell, as (n_rows, n_columns)."""
+        return self._uniform(n_rows, self._n_columns)
 
     def mask(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False
@@ -40,7 +39,7 @@ class Masker:
 
         With ``by_rarity``, further cells are masked for being rare. Those are not in the mask.
         """
-        masked, draws = dict(inputs), self._uniform(n_rows, self._n_columns)
+        masked, draws = dict(inputs), self.draw_cells(n_rows)
         for scoped in self._groups:
             group, own = scoped.origin, own_entries(inputs, scoped.suffix)
             own_draws = draws[:, list(group.positions)]

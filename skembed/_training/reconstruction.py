@@ -1,7 +1,7 @@
 """The objective of a fit without a target."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from .masking import Masker
 _MASKED_SHARE = 0.25
 # Starts the names of the inputs as they were before any cell was masked.
 _WHOLE = "whole "
+# The input that marks the cells which the contrastive term changes.
+_IS_CHANGED = "changed cells"
 # The contrastive term: the share of cells that are changed, its temperature, and its weight. More
 # of it suits search better, and clustering worse.
 _CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.15, 0.1, 0.3
@@ -62,6 +64,7 @@ class MaskedCells(Objective):
                 values = ((values - mean) / scale).clamp(-10, 10)
             targets.append(values.masked_fill(~is_masked[:, self._positions[i]], math.nan))
         inputs |= {_WHOLE + name: x for name, x in rows.inputs.items()}
+        inputs[_IS_CHANGED] = masker.draw_cells(rows.n_rows) < _CHANGED_SHARE
         return Encoded(inputs, torch.cat(targets, dim=1)[:, None], rows.weights)
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
@@ -79,17 +82,17 @@ def contrastive_loss(
     network: BoundNetwork[Tensor],
     hidden: Tensor,
     inputs: Mapping[str, Tensor],
-    draw_cells: Callable[[], Tensor],
+    owners: Tensor,
 ) -> Tensor:
     """The loss of picking each row out of its batch, given a copy in which some cells are another
     row's (SCARF; Bahri et al., 2022).
 
     ``hidden`` is the last hidden layer of ``inputs``, which ``MaskedCells.prepare`` gave.
-    ``draw_cells`` gives a uniform number for each of the backbone's inputs, alike within a cell.
+    ``owners`` has, for each of the backbone's inputs, the position of its column.
     """
     whole = {k.removeprefix(_WHOLE): x for k, x in inputs.items() if k.startswith(_WHOLE)}
     embedded = network.embed(whole)
-    changed = network.backbone(embedded.roll(1, 1).where(draw_cells() < _CHANGED_SHARE, embedded))
+    changed = network.backbone(embedded.roll(1, 1).where(inputs[_IS_CHANGED][:, owners], embedded))
     first, second = (x[0].float().mean(dim=0) for x in (hidden, changed))
     first, second = (functional.normalize(x - x.mean(dim=0), dim=1) for x in (first, second))
     return (

@@ -120,6 +120,7 @@ class Trainer:
         self._masker = Masker(pack, self._generator, device)
         self._alone = [_Alone(spec, objective.n_outputs, device) for spec in pack.specs]
         self._block_rows = first.block_rows()
+        self._owners = torch.tensor(first.owners, device=device)
         # For each lookup, the weight of the training rows that have met each of its rows, by fold.
         self._lookups = [
             (
@@ -213,10 +214,7 @@ class Trainer:
         total = losses @ batch.weights.flatten()
         loss = total / batch.n_rows
         if isinstance(self._objective, MaskedCells):
-            draw_cells = partial(
-                self._masker.draw_cells, batch.n_rows, self.packed.networks[0].owners
-            )
-            loss = loss + contrastive_loss(network, hidden, batch.inputs, draw_cells)
+            loss = loss + contrastive_loss(network, hidden, batch.inputs, self._owners)
         self.optimiser.step(loss)
         return torch.stack([total.detach(), batch.weights.count_nonzero()])
 
