@@ -9,6 +9,7 @@ of dates held out. Each finished fit is appended to ``--results``, and a second 
 import argparse
 import json
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--rows", type=int, default=25_000, help="sample a longer table")
     parser.add_argument(
         "--results", type=Path, default=Path(__file__).parent / "results" / "dates.jsonl"
@@ -61,12 +63,13 @@ def main() -> None:
     done = [json.loads(line) for line in args.results.read_text().splitlines()]
     rows = []
     for name in args.tables or folders:
-        for split, use in ((s, u) for s, uses in USES.items() for u in uses):
-            key = {"table": name, "split": split, "use": use, "rows": args.rows}
+        cases = ((split, use) for split, uses in USES.items() for use in uses)
+        for (split, use), seed in product(cases, range(args.seeds)):
+            key = {"table": name, "split": split, "use": use, "rows": args.rows, "seed": seed}
             row = next((row for row in done if key.items() <= row.items()), None)
             if row is None:
                 task = with_date(resplit(load(folders[name], name), name, split, args.rows), use)
-                model = predictor(task, 0) if task.X_train.shape[1] else DummyRegressor()
+                model = predictor(task, seed) if task.X_train.shape[1] else DummyRegressor()
                 row = key | measure(model, task)
                 with args.results.open("a") as results:
                     print(json.dumps(row), file=results)

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import PredefinedSplit
 
 from skembed import TabEmbedClassifier, TabEmbedRegressor
+from skembed._estimator import fitted_state
 
 START = pd.Timestamp("2023-01-02")
 
@@ -215,3 +216,12 @@ def test_a_date_does_no_clear_harm(shape, level, drift, is_counter, kept, has_cl
 
     # The constant is for classes that are nearly certain, whose log loss is small and noisy.
     assert loss(X) < 1.1 * loss(X.drop(columns="day")) + 0.02
+
+
+@pytest.mark.parametrize(("jump", "has_vectors"), [(0, False), (1, True)])
+def test_days_get_vectors_only_if_the_target_jumps_between_them(jump, has_vectors):
+    rng = np.random.default_rng(0)
+    effects, day = jump * rng.normal(size=50), rng.integers(0, 50, 2000)
+    y = day / 10 + effects[day] + rng.normal(size=2000)
+    model = regressor(max_epochs=1).fit(pd.DataFrame({"day": dates(day)}), y)
+    assert any("date.0." in name for name in fitted_state(model).folds[0].weights) == has_vectors

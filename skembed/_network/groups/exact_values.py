@@ -161,9 +161,5 @@ def rough_values(
     expected = np.maximum(variances * np.convolve(1 / n, [0.25, 1, 0.25], "valid"), 1e-300)
     if np.minimum(bends / expected, _MAX_SQUARED_SCORE).mean() < _MIN_ROUGHNESS:
         return values[:0]
-    return commonest_values(values, counts)
-
-
-def commonest_values(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
     return values[np.sort(commonest[counts[commonest] > 1])]

@@ -39,7 +39,7 @@ from .base import (
     Span,
     Stages,
 )
-from .exact_values import MAX_OUTPUTS, commonest_values, rough_values
+from .exact_values import MAX_OUTPUTS, rough_values
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,8 +52,6 @@ _CYCLES_SHOWN = 3
 # age.
 _MASKED_SHARE, _MAX_MASKED_CHANCE = 0.17, 0.6
 _HALF_LIFE_YEARS = 2
-# Times with this many rows each are too coarse for their vectors to memorise rows.
-_AMPLE_ROWS = 20
 _MIN_YEARS = 2.9
 _N_TOKENS = {"month": 12, "week": 53, "day of year": 366, "day of month": 31}
 
@@ -128,20 +126,15 @@ def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -
 def _shared_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
     """The rising times of column ``j`` that get vectors, as the categories of a column would.
 
-    That takes many rows at each time, or a target that jumps from one time to the next.
+    That takes a target that jumps from one time to the next. Otherwise they would only fit noise.
     """
-    elapsed, task = _rounded_times(context, j, timeline), context.task
-    is_dated = ~np.isnan(elapsed)
-    if not (timeline.has_history and isinstance(task, Supervised)):
-        return elapsed[:0]
-    times, codes, counts = np.unique(elapsed[is_dated], return_inverse=True, return_counts=True)
-    if np.median(counts[codes]) >= _AMPLE_ROWS:
-        return commonest_values(times, counts)
-    task = task.fitted_on(context.data.sampled())
-    if task.n_outputs > MAX_OUTPUTS:
-        return elapsed[:0]
-    target = np.concatenate(context.data.gather(task.level_values))
-    return rough_values(times, codes, target[is_dated], 0)
+    if not (timeline.has_history and isinstance(context.task, Supervised)):
+        return np.empty(0)
+    if (task := context.task.fitted_on(context.data.sampled())).n_outputs > MAX_OUTPUTS:
+        return np.empty(0)
+    elapsed = _rounded_times(context, j, timeline)
+    is_dated, target = ~np.isnan(elapsed), np.concatenate(context.data.gather(task.level_values))
+    return rough_values(*np.unique(elapsed[is_dated], return_inverse=True), target[is_dated], 0)
 
 
 def _rounded_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
@@ -160,8 +153,8 @@ class Times(ClaimingGroup):
     """The time columns. Its input ``times`` holds their featurizers' outputs side by side.
 
     For the backbone alone, column i also gives ``masked i``, which says whether its date is masked,
-    with enough years of data the tokens ``calendar i``, and if many rows share each time the token
-    ``date i``.
+    with enough years of data the tokens ``calendar i``, and if the target jumps between times the
+    token ``date i``.
     """
 
     positions: tuple[int, ...]
