@@ -10,6 +10,9 @@ from .._network.layers.base import Weight
 from .._utils.tuned import TUNED
 from .schedule import Schedule
 
+# Far under AdamW's epsilon. Between two flushes a moment falls by a factor of about 1,000.
+_NEGLIGIBLE, _STEPS_A_FLUSH = 1e-12, 64
+
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Bring the singular values of each of a stack of matrices near to 1, by the Newton-Schulz
@@ -74,6 +77,23 @@ class Optimiser:
             share = max(1 / self._horizon, 9 / (self.n_steps + 8))
             for name, average in self.average.items():
                 average.lerp_(self.current[name], share)
+            if self.n_steps % _STEPS_A_FLUSH == 0:
+                self._flush()
+
+    def _flush(self) -> None:
+        """Set negligible values to zero.
+
+        Whatever gets no gradient, such as a dead unit, decays towards the subnormal numbers, with
+        which Intel's processors compute up to a hundred times more slowly.
+        """
+        tensors = [*self._learned.values(), *self._momenta.values()]
+        tensors += [self.average[name] for name in self._learned]
+        for states in self._adam.values():
+            for mean, square, _ in states.values():
+                square.masked_fill_(square < _NEGLIGIBLE**2, 0)
+                tensors.append(mean)
+        for x in tensors:
+            x.masked_fill_(x.abs() < _NEGLIGIBLE, 0)
 
     def _step_muon(self, gradients: Mapping[str, Tensor]) -> None:
         rate, beta = self._rate * TUNED.muon_lr_multiplier, TUNED.muon_momentum

@@ -68,6 +68,17 @@ def test_muon_moves_each_fold_equally_far_in_every_direction_of_its_gradient(d_i
     assert along.min() > 0.6 and (along - along[0]).abs().max() < 1e-3
 
 
+def test_what_gets_no_gradient_never_decays_to_subnormal_numbers():
+    start = {"matrix": torch.ones(1, 2, 2), "vector": torch.ones(2)}
+    declared = {"matrix": hidden_matrix(2, 2), "vector": filled(2, value=1)}
+    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=1)
+    ours = Optimiser(start, declared, schedule, 2, torch.float32)
+    for step in range(900):
+        ours.step(sum(weight.sum() for weight in ours.current.values()) * (step == 0))
+    sizes = torch.cat([x.flatten() for x in ours.state()]).abs()
+    assert sizes[sizes > 0].min() > torch.finfo(torch.float32).tiny ** 0.5
+
+
 @pytest.mark.parametrize("extrapolate", [False, True])
 def test_the_product_with_ramps_equals_the_lookup(extrapolate):
     module = PiecewiseLinearEmbedder([[0, 1, 2, 5], [-1, 1], [3]], 4, extrapolate=extrapolate)
