@@ -18,7 +18,7 @@ test-slow: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m slow
 
 examples: $(VENV)/.has-test $(INTEGRATIONS)
-	$(BIN)/python -m pytest -q -m example
+	$(BIN)/python -m pytest -q -n 2 -m example
 
 lint: $(VENV)/.has-test $(INTEGRATIONS) $(VENV)/.has-lint
 	$(BIN)/ruff check .

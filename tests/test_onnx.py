@@ -156,6 +156,8 @@ def test_stored_models_export(path):
         X = X.assign(written=pd.to_datetime(X["written"], dayfirst=True))
         if isinstance(estimator, TemporalFeaturizer):
             X = X.assign(written=X["written"].dt.tz_localize(estimator.timezone))
+    if "duration" in X:
+        X = X.assign(duration=pd.to_timedelta(X["duration"]).dt.total_seconds())
     if "text" in path.stem or path.stem == "spelled":
         X = X[X.get("city", X.iloc[:, 0]).isin(["Oslo", "Rome", "Lima", *rows["title"]])]
     assert_exports(estimator, X)
