@@ -82,8 +82,12 @@ def thread_map(work: Callable[[Item], Result], items: Sequence[Item], cells: int
         return [result for share in done for result in share]
 
 
-def map_blocks(work: Callable[[slice], Result], n_rows: int, width: int) -> list[Result]:
-    """``work`` on consecutive runs of rows, each of about one cache's worth of cells."""
+def map_blocks(
+    work: Callable[[slice], Result], n_rows: int, width: int, multiple: int = 1
+) -> list[Result]:
+    """``work`` on consecutive runs of rows, each of about one cache's worth of cells. All but the
+    last have a multiple of ``multiple`` rows."""
     size = max(_BLOCK_CELLS // max(width, 1), 64)
+    size += -size % multiple
     blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
     return thread_map(work, blocks, n_rows * width)
