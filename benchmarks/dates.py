@@ -69,8 +69,10 @@ def main() -> None:
             row = next((row for row in done if key.items() <= row.items()), None)
             if row is None:
                 task = with_date(resplit(load(folders[name], name), name, split, args.rows), use)
-                model = predictor(task, seed) if task.X_train.shape[1] else DummyRegressor()
-                row = key | measure(model, task)
+                if task.X_train.shape[1]:
+                    row = key | measure(predictor(task, seed), task)
+                else:  # Only the mean is left to predict, and there is no fit to time.
+                    row = key | measure(DummyRegressor(), task) | {"cpu": np.nan}
                 with args.results.open("a") as results:
                     print(json.dumps(row), file=results)
                 print(row, flush=True)
