@@ -78,7 +78,7 @@ def main() -> None:
                 print(row, flush=True)
             rows.append(row)
     loss, cpu = (
-        pd.DataFrame(rows).pivot_table(value, "table", ["split", "use"])
+        pd.DataFrame(rows).pivot_table(value, "table", ["split", "use"], dropna=False)
         for value in ("loss", "cpu")
     )
     report = {
