@@ -183,7 +183,7 @@ class FittedModel:
         for rows, chunk in table.chunks(chunk_width(encodings)):
             encoder = Encoder.of(encodings, TableReader(chunk))
             # Rows are encoded a few blocks at a time, since threads pay for each call to NumPy.
-            # The blocks are whole, since a short one is too small for Numba's kernels.
+            # Leftover rows would make a block that is too small for Numba's kernels.
             map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 16, size)
         if not all(group.is_bounded for group in self.spec.groups):
             _refuse_overflow(result)
