@@ -35,6 +35,7 @@ from sklearn.preprocessing import MinMaxScaler
 from skembed import (
     EmbeddingLayer,
     FeatureVocabulary,
+    MLPBackbone,
     PeriodicEmbeddings,
     PiecewiseBinner,
     PowerZScore,
@@ -241,6 +242,46 @@ def of_every_kind():
         }
 
 
+def of_default_widths():
+    """Models that leave their widths to skembed, and pipelines under each way of validating."""
+    X, y = training_table()
+    mixed, kinds, narrow = X[MIXED], X[[*KINDS[2:], "title", "age"]], MLPBackbone(d_hidden=8)
+    bins = {"embedding_type": "piecewise", "bins": 3}
+
+    def quick(learner=TabEmbedPipeline, config=bins, **params):
+        defaults = {"max_epochs": 2, "backbone": narrow, "n_folds": 2, "random_state": 0}
+        return learner(config, **defaults | params)
+
+    regressor = quick(TabEmbedRegressor, None, backbone="mlp").fit(mixed, y)
+    periodic = {"embedding_type": "periodic", "frequencies": 2, "by_column": {"age": "linear"}}
+    one = {"n_folds": 1, "output": "row"}
+    gated = FrozenEstimator(load(FIXTURES / "format_1_more" / "gated.joblib"))
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "default_regressor": regressor,
+            "default_row": quick(config=None, backbone="mlp", output="row").fit(mixed, y),
+            "default_kinds": quick(TabEmbedRegressor, text=["title"]).fit(kinds, y),
+            "default_lists": quick(TabEmbedClassifier).fit(X[KINDS[:2]], y > 1),
+            "default_periodic": quick(TabEmbedRegressor, periodic).fit(mixed, y),
+            "default_identity": quick(TabEmbedRegressor, "identity").fit(mixed, y),
+            "from_a_predictor": quick(
+                config=None,
+                pretrained=FrozenEstimator(quick(TabEmbedRegressor).fit(mixed, y)),
+                n_folds=1,
+            ).fit(mixed, y),
+            "from_format_1": TabEmbedRegressor(pretrained=gated, max_epochs=2, random_state=0).fit(
+                X[gated.feature_names_in_].assign(when=X["when"] + pd.Timedelta(days=400)), y
+            ),
+            "one_network_columns": quick(n_folds=1).fit(mixed, y),
+            "one_network_classes": quick(**one).fit(mixed, np.digitize(y, [0, 1])),
+            "one_network_panel": quick(**one).fit(*monthly_panel()),
+            "one_network_additive": quick(backbone="linear", **one).fit(mixed, y),
+            "validated_by_x_val": quick(**one).fit(mixed, y, X_val=mixed[:30], y_val=y[:30]),
+            "validated_by_last": quick(validation="last", n_folds=1).fit(mixed, y),
+            "additive_row": quick(backbone="linear", output="row").fit(X[NUMBERS], y),
+        }
+
+
 def explained_answers(estimator, X):
     # Models of earlier formats have neither.
     if hasattr(estimator, "feature_importances_"):
@@ -273,7 +314,7 @@ def served_answers(estimator, X):
             y = np.where(y > 1, "high", "new")
         resumed = copy.deepcopy(estimator).partial_fit(columns_for(estimator, more), y)
         yield "partial_fit", resumed.transform(X)
-    if isinstance(estimator, TabEmbedPipeline):
+    if hasattr(estimator, "describe_columns"):
         yield from inspected_answers(estimator, X)
 
 
@@ -284,6 +325,8 @@ def inspected_answers(pipe, X):
     for name in described.index[described["role"] == "categorical"]:
         yield f"categories of {name}", pipe.category_embeddings(name).index
         yield f"category_embeddings of {name}", pipe.category_embeddings(name)
+    if not isinstance(pipe, TabEmbedPipeline):
+        return
     try:
         yield "transform_tokens", pipe.transform_tokens(X)
     except ValueError as error:
@@ -341,7 +384,12 @@ def record(paths, folder):
 def write(folder, models=None):
     folder.mkdir(parents=True)
     for name, estimator in (
-        models or first_estimators() | more_estimators() | ensembles() | of_every_kind()
+        models
+        or first_estimators()
+        | more_estimators()
+        | ensembles()
+        | of_every_kind()
+        | of_default_widths()
     ).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)
@@ -352,9 +400,11 @@ def check_model(path, answers_path):
     found = answers(estimator)
     with np.load(answers_path) as recorded:
         expected = {k.removeprefix(prefix): recorded[k] for k in recorded if k.startswith(prefix)}
-    assert set(found) == set(expected) if HAS_TORCH else set(found) <= set(expected)
-    for name, answer in found.items():
-        where = f"{path.stem}: {name}"
+    # The older folders did not record what a predictor shows of its columns.
+    assert set(expected) <= set(found) or not HAS_TORCH
+    assert expected
+    for name in found.keys() & expected.keys():
+        answer, where = found[name], f"{path.stem}: {name}"
         assert answer.shape == expected[name].shape, where
         if answer.dtype.kind == "f":
             np.testing.assert_allclose(answer, expected[name], 1e-5, 1e-5, err_msg=where)
