@@ -1,7 +1,7 @@
 """What every estimator shares: checked parameters, and a fit that is swapped in whole."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -65,11 +65,11 @@ class TableEstimator(Stored, Generic[Fitted]):
         kept = self._without_fit(attributes, attributes.get("_fitted"))
         self.__dict__ = {**kept, **self._fitted_attributes(fitted), "_fitted": fitted}
 
-    def _fit_dataset(self, read: Callable[[bool], Dataset]) -> Self:
-        """Fit on ``read(whether the target is needed)``."""
+    def _fit_dataset(self, read: Callable[[bool], Dataset]) -> object:
+        """Fit on ``read(whether the target is needed)``. What it returns is up to a subclass."""
         self._check_params()
         self._adopt(self._learn(read(self._uses_target())))
-        return self
+        return None
 
     def _read(self, X: object) -> tuple[Fitted, Table]:
         """The fitted value, and ``X`` as its schema reads it."""

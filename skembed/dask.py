@@ -6,7 +6,8 @@ its pickle needs no Dask.
 
 import copy
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import dask
 import dask.dataframe as dd
@@ -16,12 +17,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from ._data.first_pass import by_name
-from ._data.partitions import Partitions
+from ._data.first_pass import Frames, by_name
+from ._data.partitions import Partitions, Step, read_partition
+from ._ensemble.model import Output as OutputName
+from ._ensemble.out_of_fold import OutOfFold
 from ._estimator import Estimator, TableEstimator, fitted_state
+from ._learner.fit import Fit
 from ._utils.ops import NUMPY
+from .pipeline import checked_output
 
-__all__ = ["fit", "predict", "transform"]
+__all__ = ["fit", "fit_transform", "predict", "transform"]
 
 Output: TypeAlias = pd.Series | pd.DataFrame
 
@@ -58,6 +63,16 @@ def fit(
     sample_weight : dask.dataframe.Series, optional
         Partitioned as ``X`` is. It weights the loss of an estimator that trains.
     """
+    _fit(estimator, X, y, sample_weight)
+    return estimator
+
+
+def _fit(
+    estimator: TableEstimator[Any],
+    X: dd.DataFrame,
+    y: dd.Series | dd.DataFrame | None,
+    sample_weight: dd.Series | None,
+) -> object:
     _check(estimator, X, "fit")
     if y is None and get_tags(estimator).target_tags.required:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but y is None.")
@@ -68,12 +83,41 @@ def fit(
     )
 
 
+def fit_transform(
+    estimator: BaseEstimator,
+    X: dd.DataFrame,
+    y: dd.Series | dd.DataFrame | None = None,
+    *,
+    sample_weight: dd.Series | None = None,
+) -> dd.DataFrame:
+    """Fit a skembed transformer in place, and return a lazy frame of its output for ``X``.
+
+    The arguments are those of ``fit``. A ``TabEmbedPipeline`` gives each row its vector from the
+    fold that held it out, so train the next model on this frame, and not on that of ``transform``.
+    """
+    _check(estimator, X, "transform")
+    fit = _fit(estimator, X, y, sample_weight)
+    if not (isinstance(fit, Fit) and fit.out_of_fold and fit.out_of_fold.by_fold):
+        return transform(estimator, X)
+    rows, empty = fit.plan.folds.rows, _Empty(_empty_output(estimator, X), X.columns)
+    assert isinstance(rows, Partitions)
+    embed = partial(_embed_partition, fit.out_of_fold, checked_output(estimator), rows.steps, empty)
+    shared = dask.delayed(embed, traverse=False)
+    parts = [shared(part.frames, part.start) for part in rows.parts]
+    divisions = X.divisions if X.known_divisions else None
+    return dd.from_delayed(parts, meta=empty.output, divisions=divisions, verify_meta=False)
+
+
+def _empty_output(estimator: BaseEstimator, X: dd.DataFrame) -> pd.DataFrame:
+    names = estimator.get_feature_names_out()
+    values = np.empty((0, len(names)), estimator._output_dtype())
+    return pd.DataFrame(values, X._meta.index, names)
+
+
 def transform(estimator: BaseEstimator, X: dd.DataFrame) -> dd.DataFrame:
     """A lazy frame of ``estimator.transform``, with ``X``'s index and the output's names."""
     _check(estimator, X, "transform")
-    names = estimator.get_feature_names_out()
-    meta = pd.DataFrame(np.empty((0, len(names)), estimator._output_dtype()), columns=names)
-    return _map(_transform_partition, estimator, X, meta)
+    return _map(_transform_partition, estimator, X, _empty_output(estimator, X))
 
 
 def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
@@ -115,6 +159,25 @@ def _transform_partition(
     if not len(partition):
         return empty.output
     values = np.asarray(estimator.transform(by_name(partition, empty.columns)))
+    return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
+
+
+def _embed_partition(
+    models: OutOfFold,
+    output: OutputName,
+    steps: tuple[Step, ...],
+    empty: _Empty,
+    frames: Frames,
+    start: int,
+) -> pd.DataFrame:
+    """The cross-fitted vectors of a partition. ``steps`` deal its rows as they did in the fit."""
+    if not len(partition := frames[0]):
+        return empty.output
+    positions = folds = np.empty(0, np.intp)
+    for dealt in read_partition(frames, start + np.arange(len(partition)), steps):
+        positions, folds = dealt.positions - start, dealt.folds
+    table = models.mean.schema.read(partition, "TabEmbedPipeline")
+    values = models.infer(table, positions, folds, output)
     return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
 
 

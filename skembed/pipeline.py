@@ -1,6 +1,7 @@
 """A raw table in, trained embeddings out."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -9,12 +10,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from ._data.dataset import Dataset
-from ._data.holdout import Splitter
 from ._data.memory import LoadedData
-from ._data.target import ClassCodes, count_targets, find_classes
+from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
 from ._ensemble.model import Output
+from ._ensemble.out_of_fold import OutOfFold
 from ._estimator import fitted_state
 from ._learner.estimator import Learner
+from ._learner.fit import Fit
+from ._learner.parameters import with_constructor
 from ._network.encoder import encode_table
 from ._network.tasks.base import Reconstruction, Task
 from ._network.tasks.classification import LogLoss
@@ -22,11 +25,10 @@ from ._network.tasks.multilabel import MultiLabel
 from ._network.tasks.regression import SquaredError
 from ._persistence.state import public
 from ._utils import rules
-from ._utils.messages import quietly
 from ._utils.torch_needed import require_torch
-from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
-from .config._resolve import BackboneLike, EmbeddingLike
-from .preprocessing.scaling._scalers import Transformer
+from ._utils.tuned import TUNED
+from ._utils.types import TableLike, TargetLike
+from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,6 +45,7 @@ def checked_output(pipe: BaseEstimator) -> Output:
 
 
 @public
+@with_constructor
 class TabEmbedPipeline(TransformerMixin, Learner):
     """Turn a raw table into learned embeddings.
 
@@ -61,10 +64,6 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     task : {"auto", "regression", "classification"}, default="auto"
         Under ``"auto"``, text, bool and categorical targets are classes, and so are integers
         with at most 30 distinct values.
-    n_folds : int or "auto", default="auto"
-        The folds of cross-fitting; see ``fit_transform``. ``"auto"`` is 5, or 3 beyond a million
-        rows. It is 1 below 25 rows, and with ``X_val``, ``pretrained``, Dask, or ``validation`` or
-        ``validation_fraction`` off their defaults. Without a target there is always one network.
     {training}
 
     Attributes
@@ -86,72 +85,15 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     ['city_emb0', 'city_emb1', 'age_emb0', 'age_emb1']
     """
 
+    output: str = "columns"
+    task: str = "auto"
+
+    _predicts = False
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **Learner._rules,
         "output": _OUTPUT,
         "task": rules.TASK,
     }
-
-    def __init__(
-        self,
-        embedding_config: EmbeddingLike = None,
-        *,
-        output: str = "columns",
-        backbone: BackboneLike = "mlp",
-        scaler: str | Transformer | None = "auto",
-        numerical: ColumnList | None = None,
-        categorical: ColumnList | None = None,
-        time: ColumnList | None = None,
-        text: ColumnList | str | None = "auto",
-        missing_values: MissingValues | None = None,
-        min_frequency: float = 2,
-        max_categories: int | None = 10_000,
-        task: str = "auto",
-        max_epochs: int | str = "auto",
-        patience: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float = 6e-3,
-        weight_decay: float = 0.15,
-        validation: str | Splitter | None = "auto",
-        validation_fraction: float = 0.1,
-        token_dropout: float = 0.01,
-        pretrained: BaseEstimator | None = None,
-        device: str = "auto",
-        random_state: RandomState | None = None,
-        verbose: bool = False,
-        time_limit: float | None = None,
-        series: ColumnList | str | None = "auto",
-        n_folds: int | str = "auto",
-    ) -> None:
-        super().__init__(
-            embedding_config,
-            backbone=backbone,
-            scaler=scaler,
-            numerical=numerical,
-            categorical=categorical,
-            time=time,
-            text=text,
-            missing_values=missing_values,
-            min_frequency=min_frequency,
-            max_categories=max_categories,
-            max_epochs=max_epochs,
-            patience=patience,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            validation=validation,
-            validation_fraction=validation_fraction,
-            token_dropout=token_dropout,
-            pretrained=pretrained,
-            device=device,
-            random_state=random_state,
-            verbose=verbose,
-            time_limit=time_limit,
-            series=series,
-            n_folds=n_folds,
-        )
-        self.output = output
-        self.task = task
 
     def _choose_task(self, data: Dataset) -> Task:
         if not data.has_target:
@@ -164,6 +106,35 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             classes = find_classes(data.distinct_targets(), self.task)
         return SquaredError() if classes is None else LogLoss(ClassCodes(classes))
 
+    def _automatic_folds(self, task: Task, n_rows: int) -> int:
+        if task.name is None or self.max_epochs == 0:
+            # No target is learned, so none can leak.
+            return 1
+        return TUNED.n_folds if n_rows <= TUNED.max_folded_rows else TUNED.fewest_folds
+
+    def _predictor(self, task: Task) -> Learner:
+        if task.name is None:
+            raise ValueError(
+                f"scoring={self.scoring!r} scores predictions of a target. Pass y, or leave "
+                "scoring at 'loss'."
+            )
+        return TabEmbedRegressor() if task.name == REGRESSION else TabEmbedClassifier()
+
+    def _finish(self, fit: Fit) -> Fit:
+        """Put the folds' vectors into one space."""
+        from ._training.cross_fitting import align_folds
+
+        if fit.rows is None:
+            model = fit.model.with_row_vectors()
+            return replace(fit, model=model, out_of_fold=OutOfFold([], model))
+        # The final level has learned from every row, so the training rows must not see it.
+        blind = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
+        blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline)
+        model = replace(blind, folds=fit.model.folds)
+        is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
+        out_of_fold = OutOfFold(by_fold, blind) if is_cross_fitted else OutOfFold([], model)
+        return replace(fit, model=model, out_of_fold=out_of_fold)
+
     def _output_dtype(self) -> DTypeLike:
         return np.float32
 
@@ -173,26 +144,18 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """Fit, and embed the training rows without leaking their targets into their vectors.
 
         One network is trained for each of ``n_folds`` folds, and each row takes its vector from the
-        network that did not train on it. ``transform`` gives the mean of all of them. With one
-        network, the result is that of ``fit(X, y).transform(X)``.
+        network that did not train on it. ``transform`` gives the mean of all of them. With
+        ``n_folds=1``, or without a target, the result is that of ``fit(X, y).transform(X)``.
 
         ``fit_params`` are the further arguments of ``fit``.
         """
-        (model, out_of_fold), chunk = self._fit(X, y, **fit_params)
-        table, output = model.schema.read(X, type(self).__name__), checked_output(self)
-        if not out_of_fold:
-            return model.infer(table, output)
-        rows = np.arange(table.n_rows)
-        fitted = rows if chunk.weights is None else np.flatnonzero(chunk.weights)
-        parts = [(fold, fitted[is_held]) for fold, is_held in out_of_fold]
-        parts.append((model, np.setdiff1d(rows, np.concatenate([held for _, held in parts]))))
-        vectors = model.empty_output(table.n_rows, output)
-        # The fit has given every warning about these rows.
-        with quietly():
-            for own, positions in parts:
-                if len(positions):
-                    vectors[positions] = own.infer(table.rows(positions), output)
-        return vectors
+        fit = self._fit(X, y, **fit_params)
+        assert fit.out_of_fold is not None
+        [dealt], table = (
+            fit.plan.folds.rows.sampled().chunks,
+            fit.model.schema.read(X, type(self).__name__),
+        )
+        return fit.out_of_fold.infer(table, dealt.positions, dealt.folds, checked_output(self))
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""
@@ -202,7 +165,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     def transform_tokens(self, X: TableLike) -> np.ndarray:
         """One vector a column, as a float32 array of shape (n_rows, n_columns, d).
 
-        Time columns come last, each with its trend added to its token's last coordinate.
+        Time columns come last, and a trend is in its token's last coordinate.
         """
         model, table = self._read(X)
         return model.infer(table, "tokens")

@@ -1,25 +1,22 @@
 """The network of ``TabEmbedPipeline``, used as a regressor or a classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from ._data.chunks import Chunk
 from ._data.class_weights import CLASS_WEIGHT, class_weigher
 from ._data.dataset import Dataset
-from ._data.holdout import Splitter
 from ._data.target import ClassCodes, count_targets
 from ._ensemble.model import FittedModel
 from ._ensemble.shapley import shapley_values
-from ._estimator import fitted_state, with_fit
+from ._estimator import fitted_state
 from ._learner.estimator import Learner
-from ._learner.scoring import SCORING, Scoring, ValidationScorer
+from ._learner.parameters import with_constructor
 from ._network.tasks.base import Task
 from ._network.tasks.classification import LogLoss
 from ._network.tasks.multilabel import MultiLabel
@@ -27,92 +24,17 @@ from ._network.tasks.regression import LOSSES, Pinball, SquaredError
 from ._persistence.state import public
 from ._table import read_target
 from ._utils import rules
-from ._utils.types import ColumnList, MissingValues, RandomState, TableLike, TargetLike
-from .config._resolve import BackboneLike, EmbeddingLike
-from .preprocessing.scaling._scalers import Transformer
+from ._utils.tuned import TUNED
+from ._utils.types import TableLike, TargetLike
 
 _QUANTILE = rules.number(0, 1)
 
 
 class _Predictor(Learner):
-    _rules: ClassVar[dict[str, rules.Rule]] = {
-        **Learner._rules,
-        "n_jobs": rules.Rule(
-            "an integer other than 0", lambda v: isinstance(v, Integral) and v != 0
-        )
-        | rules.NONE,
-        "scoring": SCORING,
-    }
+    _predicts = True
 
-    def __init__(
-        self,
-        embedding_config: EmbeddingLike = None,
-        *,
-        backbone: BackboneLike = "mlp",
-        scaler: str | Transformer | None = "auto",
-        numerical: ColumnList | None = None,
-        categorical: ColumnList | None = None,
-        time: ColumnList | None = None,
-        text: ColumnList | str | None = "auto",
-        missing_values: MissingValues | None = None,
-        min_frequency: float = 2,
-        max_categories: int | None = 10_000,
-        max_epochs: int | str = "auto",
-        patience: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float = 6e-3,
-        weight_decay: float = 0.15,
-        validation: str | Splitter | None = "auto",
-        validation_fraction: float = 0.1,
-        token_dropout: float = 0.01,
-        pretrained: BaseEstimator | None = None,
-        device: str = "auto",
-        random_state: RandomState | None = None,
-        verbose: bool = False,
-        time_limit: float | None = None,
-        series: ColumnList | str | None = "auto",
-        n_folds: int | str = "auto",
-        n_jobs: int | None = None,
-        scoring: Scoring = "loss",
-    ) -> None:
-        super().__init__(
-            embedding_config,
-            backbone=backbone,
-            scaler=scaler,
-            numerical=numerical,
-            categorical=categorical,
-            time=time,
-            text=text,
-            missing_values=missing_values,
-            min_frequency=min_frequency,
-            max_categories=max_categories,
-            max_epochs=max_epochs,
-            patience=patience,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            validation=validation,
-            validation_fraction=validation_fraction,
-            token_dropout=token_dropout,
-            pretrained=pretrained,
-            device=device,
-            random_state=random_state,
-            verbose=verbose,
-            time_limit=time_limit,
-            series=series,
-            n_folds=n_folds,
-        )
-        self.n_jobs = n_jobs
-        self.scoring = scoring
-
-    def _scorer(self) -> ValidationScorer | None:
-        if self.scoring == "loss":
-            return None
-        from sklearn.metrics import check_scoring
-
-        return ValidationScorer(
-            check_scoring(self, self.scoring), partial(with_fit, self), str(self.scoring)
-        )
+    def _automatic_folds(self, task: Task, n_rows: int) -> int:
+        return TUNED.n_folds if n_rows <= TUNED.max_folded_rows else 1
 
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         if y is None:
@@ -155,6 +77,7 @@ class _Predictor(Learner):
 
 
 @public
+@with_constructor
 class TabEmbedRegressor(RegressorMixin, _Predictor):
     """Predict one or several numbers from a raw table.
 
@@ -166,7 +89,6 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         and gamma y > 0, and both predict positive numbers.
     quantile : float or list of float, optional
         For ``loss="quantile"``. A list gives a column for each, and they never cross.
-    {predicting}
     {training}
 
     Attributes
@@ -184,6 +106,9 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     True
     """
 
+    loss: str = "squared_error"
+    quantile: float | Sequence[float] | None = None
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **_Predictor._rules,
         "loss": rules.one_of(*LOSSES),
@@ -196,71 +121,6 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         )
         | rules.NONE,
     }
-
-    def __init__(
-        self,
-        embedding_config: EmbeddingLike = None,
-        *,
-        backbone: BackboneLike = "mlp",
-        scaler: str | Transformer | None = "auto",
-        numerical: ColumnList | None = None,
-        categorical: ColumnList | None = None,
-        time: ColumnList | None = None,
-        text: ColumnList | str | None = "auto",
-        missing_values: MissingValues | None = None,
-        min_frequency: float = 2,
-        max_categories: int | None = 10_000,
-        max_epochs: int | str = "auto",
-        patience: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float = 6e-3,
-        weight_decay: float = 0.15,
-        validation: str | Splitter | None = "auto",
-        validation_fraction: float = 0.1,
-        token_dropout: float = 0.01,
-        pretrained: BaseEstimator | None = None,
-        device: str = "auto",
-        random_state: RandomState | None = None,
-        verbose: bool = False,
-        time_limit: float | None = None,
-        series: ColumnList | str | None = "auto",
-        n_folds: int | str = "auto",
-        n_jobs: int | None = None,
-        scoring: Scoring = "loss",
-        loss: str = "squared_error",
-        quantile: float | Sequence[float] | None = None,
-    ) -> None:
-        super().__init__(
-            embedding_config,
-            backbone=backbone,
-            scaler=scaler,
-            numerical=numerical,
-            categorical=categorical,
-            time=time,
-            text=text,
-            missing_values=missing_values,
-            min_frequency=min_frequency,
-            max_categories=max_categories,
-            max_epochs=max_epochs,
-            patience=patience,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            validation=validation,
-            validation_fraction=validation_fraction,
-            token_dropout=token_dropout,
-            pretrained=pretrained,
-            device=device,
-            random_state=random_state,
-            verbose=verbose,
-            time_limit=time_limit,
-            series=series,
-            n_folds=n_folds,
-            n_jobs=n_jobs,
-            scoring=scoring,
-        )
-        self.loss = loss
-        self.quantile = quantile
 
     def _choose_task(self, data: Dataset) -> Task:
         if self.loss != "quantile":
@@ -303,6 +163,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
 
 @public
+@with_constructor
 class TabEmbedClassifier(ClassifierMixin, _Predictor):
     """Predict a class from a raw table.
 
@@ -313,7 +174,6 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     {embedding_config}
     class_weight : "balanced" or dict, optional
         Multiplies each row's ``sample_weight``: by its class's entry, or inversely to its count.
-    {predicting}
     {training}
 
     Attributes
@@ -332,71 +192,9 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     ['cold']
     """
 
-    _rules: ClassVar[dict[str, rules.Rule]] = {**_Predictor._rules, "class_weight": CLASS_WEIGHT}
-    classes_: np.ndarray
+    class_weight: str | Mapping[Any, float] | None = None
 
-    def __init__(
-        self,
-        embedding_config: EmbeddingLike = None,
-        *,
-        backbone: BackboneLike = "mlp",
-        scaler: str | Transformer | None = "auto",
-        numerical: ColumnList | None = None,
-        categorical: ColumnList | None = None,
-        time: ColumnList | None = None,
-        text: ColumnList | str | None = "auto",
-        missing_values: MissingValues | None = None,
-        min_frequency: float = 2,
-        max_categories: int | None = 10_000,
-        max_epochs: int | str = "auto",
-        patience: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float = 6e-3,
-        weight_decay: float = 0.15,
-        validation: str | Splitter | None = "auto",
-        validation_fraction: float = 0.1,
-        token_dropout: float = 0.01,
-        pretrained: BaseEstimator | None = None,
-        device: str = "auto",
-        random_state: RandomState | None = None,
-        verbose: bool = False,
-        time_limit: float | None = None,
-        series: ColumnList | str | None = "auto",
-        n_folds: int | str = "auto",
-        n_jobs: int | None = None,
-        scoring: Scoring = "loss",
-        class_weight: str | Mapping[Any, float] | None = None,
-    ) -> None:
-        super().__init__(
-            embedding_config,
-            backbone=backbone,
-            scaler=scaler,
-            numerical=numerical,
-            categorical=categorical,
-            time=time,
-            text=text,
-            missing_values=missing_values,
-            min_frequency=min_frequency,
-            max_categories=max_categories,
-            max_epochs=max_epochs,
-            patience=patience,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            validation=validation,
-            validation_fraction=validation_fraction,
-            token_dropout=token_dropout,
-            pretrained=pretrained,
-            device=device,
-            random_state=random_state,
-            verbose=verbose,
-            time_limit=time_limit,
-            series=series,
-            n_folds=n_folds,
-            n_jobs=n_jobs,
-            scoring=scoring,
-        )
-        self.class_weight = class_weight
+    _rules: ClassVar[dict[str, rules.Rule]] = {**_Predictor._rules, "class_weight": CLASS_WEIGHT}
 
     def _choose_task(self, data: Dataset) -> Task:
         if (n_columns := count_targets(data.sampled())) > 1:

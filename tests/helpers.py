@@ -10,7 +10,6 @@ from sklearn.base import is_classifier
 
 from skembed import (
     FeatureVocabulary,
-    MLPBackbone,
     PiecewiseBinner,
     PowerZScore,
     TabEmbedClassifier,
@@ -45,10 +44,8 @@ def mixed_table(n=120, seed=0):
 
 
 def small(learner=TabEmbedPipeline, config=None, **params):
-    """An estimator that trains in a blink."""
-    backbone = MLPBackbone(d_hidden=16, n_members=2)
-    defaults = {"max_epochs": 2, "backbone": backbone, "random_state": 0, "device": "cpu"}
-    defaults |= {} if learner is TabEmbedPipeline else {"n_folds": 1}
+    """An estimator of the default shape that trains in a blink."""
+    defaults = {"max_epochs": 2, "random_state": 0, "device": "cpu"}
     return learner(config, **defaults | params)
 
 
@@ -92,6 +89,14 @@ def fitted(name, **params):
 def output(estimator, X):
     methods = ("transform", "predict_proba", "predict")
     return next(getattr(estimator, m) for m in methods if hasattr(estimator, m))(X)
+
+
+def validated_networks(model, X, y, X_val, y_val):
+    """Fit for one epoch, and return each fold's network as a predictor of its own."""
+    networks = []
+    model.set_params(max_epochs=1, scoring=lambda network, *_: networks.append(network) or 0)
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    return networks
 
 
 def assert_same(actual, expected, tolerance=1e-5):

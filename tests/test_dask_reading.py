@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import skembed.dask
 from skembed import PowerZScore, TabEmbedClassifier
+from skembed._estimator import fitted_state
 
 X, Y = mixed_table(2000)
 FRAME = X.assign(y=Y > 1)
@@ -26,7 +27,8 @@ def read(start, columns=None):
 def streamed(monkeypatch):
     """The table is larger than the sample and the buffer."""
     monkeypatch.setattr("skembed._data.partitions._BUFFER_CELLS", 15_000)
-    monkeypatch.setattr("skembed._data.first_pass.SAMPLE_ROWS", 700)
+    for module in ("first_pass", "partitions"):
+        monkeypatch.setattr(f"skembed._data.{module}.SAMPLE_ROWS", 700)
     READS.clear()
     return dd.from_map(read, range(0, 2000, 500), meta=FRAME[:0])
 
@@ -34,7 +36,9 @@ def streamed(monkeypatch):
 def test_a_partition_is_read_three_times_and_once_an_epoch(streamed):
     model = small(TabEmbedClassifier, max_epochs=4, batch_size=32)
     skembed.dask.fit(model, streamed[MIXED], streamed["y"])
-    assert [READS[start] for start in range(0, 2000, 500)] == [3 + 4] * 4
+    # A level, if the held-out rows want one, takes one more pass.
+    n_passes = 3 + (fitted_state(model).spec.level is not None) + 4
+    assert [READS[start] for start in range(0, 2000, 500)] == [n_passes] * 4
     assert model.score(X, Y > 1) > 0.8
 
 

@@ -85,6 +85,7 @@ PREPROCESSORS = {
     "vocabulary": COLUMNS | {"time": [["text"]]},
     "zscore": {
         "apply_power_transform": [False],
+        "robust": [True],
         "fill_value": [0.5],
         "categorical": [["age"]],
         "missing_values": [[1]],

@@ -13,19 +13,24 @@ from .._utils.types import TargetLike
 
 Summary = TypeVar("Summary")
 
+# The fold of a row that every network trains on.
+NO_FOLD = -1
+
 
 @dataclass
 class Chunk:
     """Some rows of the training data."""
 
     table: Table
-    target: Target | None = None
-    weights: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    # If several folds train on these rows: the fold that holds out each row, or -1 for none.
-    folds: np.ndarray | None = None
+    target: Target | None
+    weights: np.ndarray | None
+    groups: np.ndarray | None
     # The weights as the user gave them, before any class weights.
-    sample_weight: np.ndarray | None = None
+    sample_weight: np.ndarray | None
+    # Each row's position in the table that the user gave.
+    positions: np.ndarray
+    # The fold that holds out each row, once the rows have been dealt.
+    folds: np.ndarray
 
     @classmethod
     def of(
@@ -40,17 +45,19 @@ class Chunk:
         target = None if y is None else read_target(y, table.n_rows)
         weights = read_weights(sample_weight, table.n_rows)
         groups = None if groups is None else np.asarray(groups)
-        return cls(table, target, weights, groups, sample_weight=weights)
+        positions, folds = np.arange(table.n_rows), np.full(table.n_rows, NO_FOLD)
+        return cls(table, target, weights, groups, weights, positions, folds)
 
-    def weighted_by(self, weigh: Callable[["Chunk"], np.ndarray] | None) -> Self:
-        if weigh is None:
-            return self
-        return replace(self, weights=weigh(self) * (1 if self.weights is None else self.weights))
+    def weighted(self, weigh: Callable[["Chunk"], np.ndarray] | None) -> Self:
+        """The rows with their weights multiplied by ``weigh(chunk)``, less those of no weight."""
+        weights = self.weights
+        if weigh is not None:
+            weights = weigh(self) * (1 if weights is None else weights)
+        chunk = replace(self, weights=weights)
+        return chunk if weights is None or weights.all() else chunk.rows(np.flatnonzero(weights))
 
     def is_training(self, n_folds: int) -> np.ndarray:
         """A mask of shape (n_rows, n_folds) of the rows on which each fold trains."""
-        if self.folds is None:
-            return np.ones((self.table.n_rows, n_folds), bool)
         return self.folds[:, None] != np.arange(n_folds)
 
     def cached(self) -> Self:
@@ -58,15 +65,10 @@ class Chunk:
         return replace(self, table=CachedTable.of(self.table))
 
     def rows(self, rows: np.ndarray) -> Self:
-        return replace(
-            self,
-            table=self.table.rows(rows),
-            target=self.target and self.target.rows(rows),
-            weights=None if self.weights is None else self.weights[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            folds=None if self.folds is None else self.folds[rows],
-            sample_weight=None if self.sample_weight is None else self.sample_weight[rows],
-        )
+        """The rows at these positions within the chunk."""
+        arrays = {k: x[rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        target = self.target and self.target.rows(rows)
+        return replace(self, table=self.table.rows(rows), target=target, **arrays)
 
     def reduce(
         self, summarise: Callable[["Chunk"], Summary], merge: Callable[[Summary, Summary], Summary]
@@ -90,8 +92,16 @@ class ChunkList:
 
     chunks: list[Chunk]
 
+    @property
+    def n_rows(self) -> int:
+        return sum(chunk.table.n_rows for chunk in self.chunks)
+
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         return list(map(function, self.chunks))
+
+    def mapped(self, function: Callable[[Chunk], Chunk]) -> "ChunkList":
+        """The result of ``function`` on each chunk, unless that has no rows."""
+        return ChunkList([chunk for chunk in self.gather(function) if chunk.table.n_rows])
 
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]

@@ -1,19 +1,28 @@
 """The interface that training rows have, whether they are in memory or on Dask."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._table import Schema, Table
-from .chunks import Chunk, Source, Summary
+from .chunks import Chunk, ChunkList, Source, Summary
+from .dealer import Dealer
 from .encoded import Encoded
-from .holdout import Holdout
 
 
 class Sampled(Protocol):
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
+
+
+class Splitter(Protocol):
+    """A cross-validator of scikit-learn's."""
+
+    def split(
+        self, X: np.ndarray, y: np.ndarray | None, groups: ArrayLike | None, /
+    ) -> Iterable[tuple[ArrayLike, ArrayLike]]: ...
 
 
 class Rounds(Protocol):
@@ -53,7 +62,7 @@ class Dataset(Source, Sampled, Protocol):
     def n_rows(self) -> int:
         """The number of rows: exact in memory, and estimated from the sample on Dask."""
 
-    def sampled(self) -> Source:
+    def sampled(self) -> ChunkList:
         """The sample that ``gather`` sees. In memory, it is all rows."""
 
     def distinct_targets(self) -> Source:
@@ -63,8 +72,14 @@ class Dataset(Source, Sampled, Protocol):
         """The rows with their weights multiplied by ``weigh(chunk)``. Rows whose weight is then
         zero are dropped, before any of their cells is read."""
 
-    def split(self, holdout: "Holdout") -> "Folds":
-        """The training rows and the validation rows of each fold."""
+    def split_last(self, n_rows: int) -> tuple["Dataset", ChunkList]:
+        """The table without its last ``n_rows``, and those rows."""
+
+    def split_by(self, splitter: Splitter) -> tuple["Dataset", ChunkList]:
+        """The training rows and the test rows of a splitter's last split."""
+
+    def dealt(self, dealer: Dealer) -> "Dataset":
+        """The same rows, in chunks that know each row's fold."""
 
     def epochs(
         self,
@@ -75,30 +90,8 @@ class Dataset(Source, Sampled, Protocol):
         """A function whose every call yields all rows, encoded, in well-mixed chunks. If a
         cluster's workers can train, the rows stay with them, as ``Rounds``.
 
-        ``encoded_sample`` is the result of ``gather(encode)``.
+        ``encoded_sample`` has the rows of ``gather(encode)``.
         """
-
-
-class Split(NamedTuple):
-    """The rows of one fold."""
-
-    training: Dataset
-    validation: Sampled | None
-
-
-class Folds(NamedTuple):
-    # Every row on which some fold trains. With several folds, its chunks say which holds each out.
-    rows: Dataset
-    splits: list[Split]
-    # How the validation rows were chosen, in the words of ``settings_``.
-    method: str | None
-    # The rows that the final level is fitted on: all but those that the user chose for validation.
-    learnable: Dataset
-
-    @classmethod
-    def single(cls, split: Split, method: str, learnable: Dataset | None = None) -> Self:
-        named = None if split.validation is None else method
-        return cls(split.training, [split], named, learnable or split.training)
 
 
 def sampled_numbers(data: Sampled, schema: Schema, positions: Sequence[int]) -> np.ndarray:

@@ -1,15 +1,16 @@
 """Training data that is in memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._table import Table
-from .chunks import Chunk, Summary
-from .dataset import Folds, Split
+from .chunks import Chunk, ChunkList, Summary
+from .dataset import Splitter
+from .dealer import Dealer
 from .encoded import Encoded
-from .holdout import Holdout
 
 
 @dataclass
@@ -17,7 +18,7 @@ class LoadedData:
     """A ``Dataset`` of one chunk."""
 
     chunk: Chunk
-    # If rows without weight were dropped, the rows as they were given: a splitter counts by those.
+    # The rows before those without weight were dropped. A splitter counts by these.
     given: Chunk | None = None
 
     @property
@@ -32,8 +33,8 @@ class LoadedData:
     def n_rows(self) -> int:
         return self.chunk.table.n_rows
 
-    def sampled(self) -> Chunk:
-        return self.chunk
+    def sampled(self) -> ChunkList:
+        return ChunkList([self.chunk])
 
     def distinct_targets(self) -> Chunk:
         return self.chunk
@@ -47,33 +48,31 @@ class LoadedData:
         return [function(self.chunk)]
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
-        chunk = self.chunk.weighted_by(weigh)
-        if chunk.weights is None or chunk.weights.all():
-            return LoadedData(chunk.cached())
-        if not chunk.weights.any():
+        chunk = self.chunk.weighted(weigh)
+        if not chunk.table.n_rows:
             raise ValueError("Every row has a weight of zero, by class_weight or sample_weight.")
-        return LoadedData(chunk.rows(np.flatnonzero(chunk.weights)).cached(), chunk)
+        return LoadedData(chunk.cached(), self.chunk)
 
-    def split(self, holdout: Holdout) -> Folds:
-        if isinstance(holdout.validation, str | None):
-            masks, method = holdout.held(self.chunk)
-            splits = [_split(self.chunk, np.flatnonzero(~m), np.flatnonzero(m)) for m in masks]
-            if len(splits) == 1:
-                return Folds.single(splits[0], method, self)
-            folds = np.where(np.any(masks, axis=0), np.argmax(masks, axis=0), -1)
-            return Folds(LoadedData(replace(self.chunk, folds=folds)), splits, method, self)
+    def _split(self, training: ArrayLike, validation: ArrayLike) -> tuple["LoadedData", ChunkList]:
+        """The rows at these two sets of positions in the table that the user gave."""
+        kept, aside = (
+            self.chunk.rows(np.flatnonzero(np.isin(self.chunk.positions, positions)))
+            for positions in (training, validation)
+        )
+        return LoadedData(kept), ChunkList([aside] if aside.table.n_rows else [])
+
+    def split_last(self, n_rows: int) -> tuple["LoadedData", ChunkList]:
+        return self._split(*np.split(self.chunk.positions, [self.n_rows - n_rows]))
+
+    def split_by(self, splitter: Splitter) -> tuple["LoadedData", ChunkList]:
         given = self.given or self.chunk
-        training, validation = holdout.split_by_splitter(given)
-        if given.weights is not None:
-            is_kept = given.weights > 0
-            position = np.cumsum(is_kept) - 1
-            training, validation = (position[r[is_kept[r]]] for r in (training, validation))
-            if not len(training):
-                raise ValueError(
-                    "Every training row has a sample_weight of zero, after validation rows are "
-                    "set aside."
-                )
-        return Folds.single(_split(self.chunk, training, validation), "splitter")
+        y = given.target.values if given.target else None
+        # The last split is the one that trains on the most recent rows of a time series.
+        *_, last = splitter.split(np.empty((given.table.n_rows, 1)), y, given.groups)
+        return self._split(*last)
+
+    def dealt(self, dealer: Dealer) -> "LoadedData":
+        return LoadedData(dealer.deal_table(self.chunk))
 
     def epochs(
         self,
@@ -82,8 +81,3 @@ class LoadedData:
         encoded_sample: list[Encoded[np.ndarray]],
     ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
         return lambda: iter(encoded_sample)
-
-
-def _split(chunk: Chunk, training: np.ndarray, validation: np.ndarray) -> Split:
-    held = LoadedData(chunk.rows(validation)) if len(validation) else None
-    return Split(LoadedData(chunk.rows(training)), held)

@@ -1,10 +1,10 @@
 """A Dask DataFrame as training data."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple, Self
+from functools import partial, reduce
+from typing import NamedTuple, NoReturn, Self
 
 import dask
 import dask.dataframe as dd
@@ -14,10 +14,10 @@ from dask.delayed import Delayed
 from .._table import Table, read_table
 from .chunks import Chunk, ChunkList, Source, Summary
 from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
-from .dataset import Folds, Rounds, Split
+from .dataset import Rounds, Splitter
+from .dealer import Dealer
 from .encoded import Encoded, concatenate
 from .first_pass import SAMPLE_ROWS, Frames, partition_tasks, run_first_pass
-from .holdout import Holdout, spread_evenly
 
 # Training holds a buffer of about this many cells, from several partitions, so that sorted data
 # does not pull the network towards whichever partition came last.
@@ -31,48 +31,49 @@ _SORTED_SHARE, _MIXED_PARTITIONS = 0.25, 8
 _EVEN_PIECES = 6
 _MIN_WORKER_ROWS = 500
 
-# Picks rows of a chunk, given their positions in the whole table.
-RowFilter = Callable[[Chunk, np.ndarray], np.ndarray]
+# Changes a chunk on a worker, after it is read. It may drop rows.
+Step = Callable[[Chunk], Chunk]
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """The filters that pick a partition's rows, and the function that weights them."""
+def read_partition(frames: Frames, positions: np.ndarray, steps: Iterable[Step]) -> list[Chunk]:
+    """A list of the rows as a chunk, after ``steps``. It is empty if no row with weight is left.
 
-    filters: tuple[RowFilter, ...] = ()
-    weigh: Callable[[Chunk], np.ndarray] | None = None
+    ``positions`` are those of the rows in the whole table.
+    """
+    X, y, weights = frames
+    if not len(X) or (weights is not None and (weights == 0).all()):
+        return []
+    chunk = replace(Chunk.of(read_table(X), y, weights), positions=positions)
+    return reduce(ChunkList.mapped, steps, ChunkList([chunk.weighted(None)])).chunks
 
-    def only(self, row_filter: RowFilter) -> Self:
-        return replace(self, filters=(*self.filters, row_filter))
 
-    def chunk(self, frames: Frames, positions: np.ndarray) -> Chunk | None:
-        X, y, weights = frames
-        if weights is not None and (weights == 0).all():
-            return None
-        chunk = Chunk.of(read_table(X), y, weights).weighted_by(self.weigh)
-        masks = [choose(chunk, positions) for choose in self.filters]
-        masks += [] if chunk.weights is None else [chunk.weights > 0]
-        chunk = chunk.rows(np.flatnonzero(np.all(masks, axis=0))) if masks else chunk
-        return chunk if chunk.table.n_rows else None
-
-    def apply(
-        self, function: Callable[[Chunk], Summary], frames: Frames, start: int
-    ) -> list[Summary]:
-        """A list of the result, which is empty if no row counts."""
-        chunk = self.chunk(frames, start + np.arange(len(frames[0])))
-        return [] if chunk is None else [function(chunk)]
+def _apply(
+    function: Callable[[Chunk], Summary], steps: Iterable[Step], frames: Frames, start: int
+) -> list[Summary]:
+    return list(map(function, read_partition(frames, start + np.arange(len(frames[0])), steps)))
 
 
 def _flat(results: list[list[Summary]]) -> list[Summary]:
     return [result for some in results for result in some]
 
 
-def _in_stripe(stripe: int, n_stripes: int, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
-    return positions % n_stripes == stripe
+def _stripe(stripe: int, n_stripes: int, chunk: Chunk) -> Chunk:
+    return chunk.rows(np.flatnonzero(chunk.positions % n_stripes == stripe))
 
 
-def _on_side(is_held: bool, holds: RowFilter, chunk: Chunk, positions: np.ndarray) -> np.ndarray:
-    return np.asarray(holds(chunk, positions) == is_held)
+def _between(start: int, stop: int, chunk: Chunk) -> Chunk:
+    return chunk.rows(np.flatnonzero((start <= chunk.positions) & (chunk.positions < stop)))
+
+
+def _random_rows(share: float, chunk: Chunk) -> Chunk:
+    draws = np.random.default_rng(chunk.positions[0]).random(chunk.table.n_rows)
+    return chunk.rows(np.flatnonzero(draws < share))
+
+
+def _spread_evenly(n_items: int, n_parts: int, rng: np.random.Generator) -> np.ndarray:
+    """Assign each item at random to one of ``n_parts``, such that every run of ``n_parts``
+    neighbouring items reaches all of them."""
+    return rng.random((-(-n_items // n_parts), n_parts)).argsort(axis=1).ravel()[:n_items]
 
 
 def _is_sorted(targets: list[np.ndarray | None]) -> bool:
@@ -91,38 +92,18 @@ class _Partition(NamedTuple):
     length: int
 
 
-@dataclass
-class _Pending(ChunkList):
-    """Chunks that Dask has yet to compute. They come along with the next pass over the table."""
-
-    tasks: tuple[Delayed, ...] = ()
-
-    def load_beside(self, task: Delayed | None) -> Summary:  # type: ignore[type-var]
-        found = compute(*self.tasks, *([] if task is None else [task]))
-        loaded, result = found[: len(self.tasks)], found[-1]
-        self.chunks, self.tasks = self.chunks + _flat(loaded), ()
-        return result
-
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        if self.tasks:
-            self.load_beside(None)
-        return super().gather(function)
-
-
 @dataclass(frozen=True)
 class Partitions:
     """A ``Dataset`` whose chunks are summarised and encoded on Dask's workers."""
 
     header: Table
     has_target: bool
-    # Those that have rows.
     parts: list[_Partition]
-    # Pieces of the partitions, with their rows' positions.
-    sample: list[tuple[Frames, np.ndarray]]
+    sample: ChunkList
+    # Those that are left after the steps, estimated from the sample.
+    n_rows: int
     targets: list[Chunk] | None
-    reading: _Reading = _Reading()
-    # The validation rows, if these are the training rows.
-    held: _Pending | None = None
+    steps: tuple[Step, ...] = ()
 
     @staticmethod
     def header_of(X: dd.DataFrame) -> Table:
@@ -140,78 +121,77 @@ class Partitions:
         if not sum(lengths):
             raise ValueError("Found a table with 0 sample(s), while a minimum of 1 is required.")
         starts = (np.cumsum(lengths) - lengths).tolist()
-        parts = [part for part in map(_Partition, partitions, starts, lengths) if part.length]
-        sample = [(some.frames, starts[some.partition] + some.positions) for some in drawn]
-        targets = distinct and [Chunk.of(read_table(np.zeros((len(t), 1))), t) for t in distinct]
-        rows = cls(header, y is not None, parts, sample, targets)
-        if not rows.n_rows:
+        parts = list(map(_Partition, partitions, starts, lengths))
+        sample = ChunkList(
+            _flat(
+                [
+                    read_partition(d.frames, starts[d.partition] + d.positions, [Chunk.cached])
+                    for d in drawn
+                ]
+            )
+        )
+        if not sample.n_rows:
             raise ValueError(
                 "Every sample_weight in a sample of the table is zero. Drop the rows whose weight "
                 "is zero: X[weights > 0]."
             )
-        return rows
+        n_rows = round(sum(lengths) * sample.n_rows / sum(len(d.positions) for d in drawn))
+        targets = distinct and [Chunk.of(read_table(np.zeros((len(t), 1))), t) for t in distinct]
+        return cls(header, y is not None, parts, sample, n_rows, targets)
 
     @property
     def _length(self) -> int:
         return sum(part.length for part in self.parts)
 
-    @cached_property
-    def _sampled(self) -> ChunkList:
-        return ChunkList(
-            [chunk.cached() for piece in self.sample if (chunk := self.reading.chunk(*piece))]
-        )
-
-    @property
-    def n_rows(self) -> int:
-        n_kept = sum(self.gather(lambda chunk: chunk.table.n_rows))
-        return round(self._length * n_kept / sum(len(positions) for _, positions in self.sample))
-
-    def sampled(self) -> Source:
-        return self._sampled
+    def sampled(self) -> ChunkList:
+        return self.sample
 
     def distinct_targets(self) -> Source:
         return ChunkList(self.targets) if self.targets else self
 
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        return self._sampled.gather(function)
+        return self.sample.gather(function)
 
-    def _tasks(self, function: Callable[[Chunk], object], reading: _Reading) -> list[Delayed]:
-        shared = dask.delayed(partial(reading.apply, function), traverse=False)
-        return [shared(part.frames, part.start) for part in self.parts]
+    def _tasks(self, function: Callable[[Chunk], object], *more: Step) -> list[Delayed]:
+        """For each partition that has rows, a task that gives a list of ``function``'s result."""
+        shared = dask.delayed(partial(_apply, function, (*self.steps, *more)), traverse=False)
+        return [shared(part.frames, part.start) for part in self.parts if part.length]
+
+    def _load(self, step: Step) -> ChunkList:
+        """The rows that ``step`` keeps, brought into this process."""
+        return ChunkList(_flat(compute(*self._tasks(replace, step)))).mapped(Chunk.cached)
+
+    def _after(self, step: Step) -> Self:
+        sample = self.sample.mapped(step)
+        n_rows = round(self.n_rows * sample.n_rows / self.sample.n_rows)
+        return replace(self, sample=sample, n_rows=n_rows, steps=(*self.steps, step))
 
     def reduce(
         self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
         shared = dask.delayed(partial(merge_present, merge), traverse=False)
-        task = merged_in_pairs(self._tasks(summarise, self.reading), shared)
-        found: list[Summary] = (self.held or _Pending([])).load_beside(task)
+        [found] = compute(merged_in_pairs(self._tasks(summarise), shared))
         return found[0]
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> Self:
-        return self if weigh is None else replace(self, reading=replace(self.reading, weigh=weigh))
+        return self._after(partial(Chunk.weighted, weigh=weigh))
 
-    def split(self, holdout: Holdout) -> Folds:
-        if not isinstance(holdout.validation, str | None):
-            raise ValueError(
-                "A splitter needs all rows at once. With Dask, validation must be 'auto', "
-                "'random', 'last' or None."
-            )
-        size = min(holdout.size(self._length), SAMPLE_ROWS)
-        if not size:
-            return Folds(self, [Split(self, None)], None, self)
-        if size < holdout.size(self._length):
-            # So small a share would be only a few time blocks.
-            holdout = replace(holdout, time_blocks=None)
-        holds = partial(holdout.holds, size, self._length)
-        trains, validates = (self.reading.only(partial(_on_side, b, holds)) for b in (False, True))
-        held = _Pending([], tuple(self._tasks(replace, validates)))
-        training = replace(self, reading=trains, held=held)
-        n_held = self.n_rows - training.n_rows
-        if holdout.is_unbalanced(n_held, size):
-            return self.split(replace(holdout, time_blocks=None))
-        has_both = training.n_rows and (n_held or size == SAMPLE_ROWS)
-        split = Split(training, held) if has_both else Split(self, None)
-        return Folds.single(split, holdout.method(), self)
+    def split_last(self, n_rows: int) -> tuple[Self, ChunkList]:
+        start = self._length - min(n_rows, SAMPLE_ROWS)
+        end = replace(self, parts=[part for part in self.parts if part.start + part.length > start])
+        aside = end._load(partial(_between, start, self._length))
+        return self._after(partial(_between, 0, start)), aside
+
+    def split_by(self, splitter: Splitter) -> NoReturn:
+        raise ValueError(
+            "A splitter needs all rows at once. With Dask, validation must be 'auto', 'random', "
+            "'last' or None."
+        )
+
+    def dealt(self, dealer: Dealer) -> Self:
+        """The sample is drawn anew, since only a whole partition can tell which rows are copies."""
+        dealt = replace(self, steps=(*self.steps, dealer.deal_partition))
+        return replace(dealt, sample=dealt._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows)))
 
     def epochs(
         self,
@@ -229,7 +209,7 @@ class Partitions:
         if n_workers:
             n_buffers = n_workers * math.ceil(n_buffers / n_workers)
         elif n_buffers == 1:
-            encoded = [load(self._tasks(encode, self.reading))]
+            encoded = [load(self._tasks(encode))]
             return lambda: filter(None, encoded)
 
         n_mixed = _EVEN_PIECES if n_workers > 1 else 1
@@ -252,12 +232,11 @@ class Partitions:
         """
         longest = max(part.length for part in self.parts)
         n_stripes = min(math.ceil(longest * n_mixed * n_buffers / self._length), n_buffers)
-        stripes = (self.reading.only(partial(_in_stripe, i, n_stripes)) for i in range(n_stripes))
-        by_stripe = [self._tasks(encode, reading) for reading in stripes]
+        by_stripe = [self._tasks(encode, partial(_stripe, i, n_stripes)) for i in range(n_stripes)]
         pieces = [task for of_partition in zip(*by_stripe, strict=True) for task in of_partition]
 
         def draw() -> list[list[Delayed]]:
-            buffer_of = spread_evenly(len(pieces), n_buffers, rng)
+            buffer_of = _spread_evenly(len(pieces), n_buffers, rng)
             return [[pieces[i] for i in np.flatnonzero(buffer_of == b)] for b in range(n_buffers)]
 
         return draw

@@ -1,7 +1,7 @@
 """Maps the vectors of different folds into one space.
 
-Each fold's network finds its own coordinates. The common space has those of the first folds, side
-by side, and every fold predicts them from its own by least squares.
+Each fold's network finds its own coordinates. The common space has those of the first fold, and
+every fold predicts them from its own by least squares.
 """
 
 from collections.abc import Sequence
@@ -22,13 +22,16 @@ class Alignment(NamedTuple):
 
 
 def align(vectors: Sequence[np.ndarray], is_training: np.ndarray, width: int) -> Alignment:
-    """From each fold's ``vectors`` of the same rows, of shape (n_columns, n_rows, d).
+    """The maps into a common space of ``width`` coordinates, at most d, from each fold's
+    ``vectors`` of the same rows, of shape (n_columns, n_rows, d).
 
     ``is_training`` has shape (n_rows, n_folds). A fold's map is fitted on its training rows alone,
     since the other folds' vectors of a row that it holds out know that row's target.
     """
     common = np.concatenate(vectors, axis=-1)
-    common = common[..., np.arange(width) % common.shape[-1]]
+    # A unit that never fires gives its place to one of a later fold.
+    is_constant = (np.ptp(common, axis=1) == 0).all(axis=0)
+    common = common[..., np.argsort(is_constant, kind="stable")[:width]]
     maps, shifts = [], []
     for own, mask in zip(vectors, is_training.T, strict=True):
         rows = mask if mask.any() else ~mask

@@ -1,10 +1,9 @@
 """All that a fit of a network has learned, as one immutable value."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import islice
 from operator import add
 from typing import Generic, Literal, Self
 
@@ -25,7 +24,6 @@ from .fold import BoundFolds, Fold
 from .linear import Blend
 from .outputs import ColumnVectors, RowVectors
 from .spec import ModelSpec
-from .widths import at_full_width
 
 Output = Literal["columns", "tokens", "row", "predictions"]
 History = list[dict[str, float]]
@@ -53,8 +51,7 @@ class Program(Generic[Array]):
 @stored_as("ensemble")
 @dataclass(frozen=True)
 class FittedModel:
-    """A prediction is the mean of the folds'. So are the embeddings of a cross-fitted pipeline, and
-    those of any other model are its first fold's.
+    """The trained folds. A prediction is the mean of theirs, and so is a pipeline's vector.
 
     No method changes it, so threads can share it.
     """
@@ -65,15 +62,14 @@ class FittedModel:
     history: History
     # What each "auto" became. None in a model that was stored before fits recorded this.
     settings: dict[str, object] | None = None
-    # See BoundFolds.row.
-    row_softening: float | None = None
-    # Weights of the embedding that ``transform`` uses in place of those that feed the backbone.
-    output_weights: dict[str, np.ndarray] = field(default_factory=dict)
     # None without a target or held-out rows, and in a model that was stored without them.
     importances: np.ndarray | None = None
-    # Only a cross-fitted pipeline has these.
-    shared_columns: ColumnVectors | None = None
-    shared_row: RowVectors | None = None
+    # A pipeline's outputs. Without the first, the columns' vectors are those of the first fold.
+    # Without the second, as where the network has no hidden layer, they also serve as the row's.
+    column_vectors: ColumnVectors | None = None
+    row_vectors: RowVectors | None = None
+    # The seed by which the rows were dealt to the folds, if it was recorded.
+    fold_seed: int | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -88,60 +84,51 @@ class FittedModel:
         return self.folds[0].network
 
     @cached_property
-    def full_width_fold(self) -> Fold:
-        """The first fold, at the widths that users see."""
-        return at_full_width(self.folds[0])
-
-    @cached_property
     def columns(self) -> ColumnVectors:
-        return self.shared_columns or self.full_width_fold.columns(self.output_weights)
+        return self.column_vectors or self.folds[0].columns()
 
     @property
     def supervised(self) -> Supervised:
         return self.folds[0].task
 
-    def with_levels(self, levels: Iterable[Level]) -> Self:
-        """The model with a level for each fold, in place of the one that it trained on."""
+    @property
+    def has_learned_target(self) -> bool:
+        return bool(self.history) and isinstance(self.spec.task, Supervised)
 
-        def refitted(fold: Fold, level: Level) -> Fold:
-            spec = replace(fold.spec, level=level)
-            shown = spec.level_weights(fold.network) if self.history else {}
-            return replace(fold, spec=spec, weights=fold.weights | shown)
+    def with_levels(self, levels: Sequence[Level]) -> Self:
+        """The model with another level in each fold."""
+        pairs = zip(self.folds, levels, strict=True)
+        folds = (replace(fold, spec=replace(fold.spec, level=level)) for fold, level in pairs)
+        return replace(self, folds=tuple(folds))
 
-        return replace(self, folds=tuple(map(refitted, self.folds, levels)))
+    def with_row_vectors(self) -> Self:
+        """The model as a pipeline needs it. A predictor has no ``row_vectors``, and lends the last
+        hidden layer of its first fold."""
+        if self.row_vectors or not self.network.backbone.is_nonlinear:
+            return self
+        d, n_folds = self.network.d_hidden, len(self.folds)
+        maps = np.zeros((n_folds, d, d), np.float32)
+        maps[0] = n_folds * np.eye(d)
+        row = RowVectors(np.empty((self.network.n_outputs, 0)), maps, maps[:, :1] * 0)
+        return replace(self, row_vectors=row)
+
+    def _computed_as(self, output: Output) -> Output:
+        return "columns" if output == "row" and self.row_vectors is None else output
 
     def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
-        if output == "row" and (shared := self.shared_row):
-            together: BoundFolds[Array] = BoundFolds(ops, self.folds, self.blend)
-            return Program(
-                [*together.pack.encodings],
-                lambda each: shared.apply(ops, *together.last_layers(merged(each))),
-            )
-        if output == "row":
-            row = BoundFolds(ops, self.folds[:1], self.blend).row
-            return Program(self.spec.encodings, lambda each: row(merged(each), self.row_softening))
-        if output != "predictions":
+        if (output := self._computed_as(output)) in ("columns", "tokens"):
+            groups: list[Encoding] = [group for group in self.columns.groups if group.positions]
             embed = getattr(self.columns.bind(ops), output)
-            return Program(
-                [g for g in self.columns.groups if g.positions], lambda each: embed(merged(each))
-            )
-        # The folds of an older release may differ in shape, and then run one by one.
-        is_alike = len({(tuple(f.network.shapes), f.spec.level is None) for f in self.folds}) == 1
-        runs = [self.folds] if is_alike else [(fold,) for fold in self.folds]
-        packs = [BoundFolds(ops, folds, self.blend) for folds in runs]
+            return Program(groups, lambda each: embed(merged(each)))
+        bound: BoundFolds[Array] = BoundFolds(ops, self.folds, self.blend)
 
-        def average(each: Sequence[Mapping[str, Array]]) -> Array:
-            given = iter(each)
-            first, *rest = (
-                prediction
-                for bound in packs
-                for prediction in bound.predictions(
-                    merged(islice(given, len(bound.pack.encodings)))
-                )
-            )
+        def compute(each: Sequence[Mapping[str, Array]]) -> Array:
+            if output == "row" and self.row_vectors:
+                return self.row_vectors.apply(ops, *bound.last_layers(merged(each)))
+            first, *rest = bound.predictions(merged(each))
             return reduce(add, rest, first) / len(self.folds) if rest else first
 
-        return Program([encoding for bound in packs for encoding in bound.pack.encodings], average)
+        return Program([*bound.pack.encodings], compute)
 
     @cached_property
     def _programs(self) -> dict[Output, Program[np.ndarray]]:
@@ -150,11 +137,11 @@ class FittedModel:
     def row_shape(self, output: Output) -> Shape:
         if output == "tokens":
             return len(self.schema), self.columns.embedding.token_width
-        if output == "columns":
-            return (self.columns.embedding.width,)
-        if output == "row":
-            return (self.shared_row.width if self.shared_row else self.network.d_hidden,)
-        return (self.network.n_outputs,)
+        if output == "row" and self.row_vectors:
+            return (self.row_vectors.width,)
+        return (
+            self.network.n_outputs if output == "predictions" else self.columns.embedding.width,
+        )
 
     def empty_output(self, n_rows: int, output: Output) -> np.ndarray:
         dtype = np.float64 if output == "predictions" else np.float32
@@ -163,7 +150,7 @@ class FittedModel:
 
     def infer(self, table: Table, output: Output) -> np.ndarray:
         """An output for every row of a table that the schema has read."""
-        result = self.empty_output(table.n_rows, output)
+        result = self.empty_output(table.n_rows, output := self._computed_as(output))
         if output not in self._programs:
             self._programs[output] = self.program(NUMPY, output)
         encodings, function = self._programs[output].encodings, self._programs[output].function

@@ -55,28 +55,39 @@ def embedding_weights(weights: Mapping[str, np.ndarray], branch: Branch) -> dict
 @stored_as("row_vectors")
 @dataclass(frozen=True)
 class RowVectors:
-    """Turns several folds' last layers into ``output="row"``: their mean outputs, then the mean of
-    their hidden layers in a common space."""
+    """An affine map from the folds' last layers to ``output="row"``: first their mean outputs, then
+    the mean of their hidden layers in a common space."""
 
     # Of shape (n_outputs, n_leading): from the outputs to the first coordinates.
     directions: np.ndarray
     # Of shapes (n_folds, d_hidden, n_mapped) and (n_folds, 1, n_mapped).
     maps: np.ndarray
     shifts: np.ndarray
-    # If that is more than n_leading + n_mapped, the coordinates are repeated to fill it.
-    width: int
+    # If it is set, each row is then divided by sqrt(its squared length + softening). That gives a
+    # length near 1 to all rows but the most ordinary, whose direction means little.
+    softening: float | None = None
+
+    @property
+    def width(self) -> int:
+        return self.directions.shape[1] + self.maps.shape[2]
 
     def of_fold(self, k: int) -> "RowVectors":
         return replace(self, maps=self.maps[k : k + 1], shifts=self.shifts[k : k + 1])
 
     def apply(self, ops: Ops[Array], hidden: Array, outputs: Array) -> Array:
         """Both arguments have shape (n_folds, n_rows, ...)."""
-        no_bias = ops.constant(np.zeros(self.directions.shape[1], np.float32))
-        parts = [ops.affine(ops.xp.mean(outputs, axis=0), ops.constant(self.directions), no_bias)]
+        parts = []
+        if self.directions.size:
+            no_bias = ops.constant(np.zeros(self.directions.shape[1], np.float32))
+            mean = ops.xp.mean(outputs, axis=0)
+            parts.append(ops.affine(mean, ops.constant(self.directions), no_bias))
         if self.maps.size:
             mapped = ops.affine(hidden, ops.constant(self.maps), ops.constant(self.shifts))
             parts.append(ops.xp.mean(mapped, axis=0))
-        row, n_distinct = ops.concat(parts, 1), self.directions.shape[1] + self.maps.shape[2]
-        if n_distinct == self.width:
-            return row
-        return ops.take(row, ops.constant(np.arange(self.width, dtype=np.int64) % n_distinct), 1)
+        return normalised(ops, ops.concat(parts, 1), self.softening)
+
+
+def normalised(ops: Ops[Array], rows: Array, softening: float | None) -> Array:
+    if softening is None:
+        return rows
+    return rows * ops.rsqrt(ops.xp.sum(rows * rows, axis=1, keepdims=True) + softening)

@@ -38,32 +38,31 @@ def shared_columns(
     """
     own_groups = [fold.columns().groups for fold in folds]
     bound = [fold.columns().bind(NUMPY) for fold in folds]
-    factor = 2 if "embedding" in folds[0].spec.halved else 1
     groups, member_widths, by_fold = [], {}, [Arrays() for _ in folds]
     for alike in zip(*own_groups, strict=True):
         group, weights = alike[0].merged(alike, [fold.weights for fold in folds])
-        groups.append(group.resized(factor))
-        branches = zip(*(g.branches() for g in (group, groups[-1], *alike)), strict=True)
-        for branch, wide, *own_branches in branches:
+        groups.append(group)
+        for branch, *own_branches in zip(*(g.branches() for g in (group, *alike)), strict=True):
             each = [embedding_weights(some, branch) for some in weights]
             if not branch.positions:
-                each = [_zeros(wide)] * len(folds)
+                each = [_zeros(branch)] * len(folds)
             elif not branch.layer.core.has_fixed_coordinates:
-                d, width = branch.layer.d_embedding, wide.layer.d_embedding
                 leading = [
-                    _leading_weights(fold, own, found.get(branch.name, {}), directions, width)
+                    _leading_weights(fold, own, found.get(branch.name, {}), directions)
                     for fold, own, found in zip(folds, own_branches, effects, strict=True)
                 ]
                 leading = _on_merged_inputs(alike, branch, leading)
                 vectors = [
-                    embedding.bare_part(own, some)[..., :d].swapaxes(0, 1)
+                    embedding.bare_part(own, some)[..., : branch.layer.d_embedding].swapaxes(0, 1)
                     for embedding, own, some in zip(bound, own_branches, inputs, strict=True)
                 ]
-                each, alignment = _aligned(each, leading, vectors, is_training, width)
-                if linear := group.linear_weights(branch):
+                linear = group.linear_weights(branch)
+                if linear:
+                    each, alignment = _aligned(each, leading, vectors, is_training)
                     pairs = zip(each, *alignment, strict=True)
                     each = [_mapped(linear, *arguments) for arguments in pairs]
-                else:
+                elif len(folds) > 1 or leading[0]:
+                    each, alignment = _aligned(each, leading, vectors, is_training)
                     each, member_widths[branch.name] = _as_members(branch, each, alignment)
             for arrays, own in zip(by_fold, each, strict=True):
                 arrays |= prefixed(f"embedding.{branch.name}", own)
@@ -78,12 +77,10 @@ def _zeros(branch: Branch, width: int | None = None) -> Arrays:
     return {k: np.zeros(w.shape, np.float32) for k, w in declared if isinstance(w, Weight)}
 
 
-def _leading_weights(
-    fold: Fold, branch: Branch, effects: Arrays, directions: np.ndarray, width: int
-) -> Arrays:
+def _leading_weights(fold: Fold, branch: Branch, effects: Arrays, directions: np.ndarray) -> Arrays:
     """The weights of a branch's first coordinates, which need no alignment; empty if it has
     none."""
-    level = fold.spec.level
+    level, width = fold.spec.level, branch.layer.d_embedding
     if level is not None and branch.positions == (level.grid.position,):
         effects = {"date_level": level.pooled()}
     n_effects = min(directions.shape[1], width // 4 or width // 2) if effects else 0
@@ -113,11 +110,10 @@ def _aligned(
     leading: list[Arrays],
     vectors: list[np.ndarray],
     is_training: np.ndarray,
-    width: int,
 ) -> tuple[list[Arrays], Alignment]:
     """Each fold's weights with its leading ones in front, and the maps that pass those through and
     align the rest."""
-    n = next((x.shape[-1] for x in leading[0].values()), 0)
+    n, width = next((x.shape[-1] for x in leading[0].values()), 0), vectors[0].shape[-1]
     maps, shifts = (TUNED.embedding_gain * x for x in align(vectors, is_training, width - n))
     maps = np.pad(maps, [(0, 0), (0, 0), (n, 0), (n, 0)])
     maps[..., :n, :n] = np.eye(n)

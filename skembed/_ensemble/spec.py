@@ -1,6 +1,5 @@
 """All of one fold's model that is settled before its network trains."""
 
-from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -9,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Folds
+from .._data.folds import Folds
+from .._data.target import REGRESSION
 from .._forecast.level import Level
 from .._network.embedding import Embedding
 from .._network.encoder import Encoding
@@ -24,9 +24,6 @@ from ..preprocessing.temporal._harmonics import DAY
 from ..preprocessing.temporal._timeline import Timeline
 from ..preprocessing.vocabulary._counts import ColumnCounts
 
-# So that the level outweighs what else those coordinates hold.
-_LEVEL_GAIN = 5
-
 
 @stored_as("model_spec")
 @dataclass(frozen=True)
@@ -38,8 +35,6 @@ class ModelSpec:
     # The share of each column's cells that were missing at fit.
     missing_shares: list[float]
     level: Level | None = None
-    # The parts, "embedding" and "backbone", that are half as wide as users see them.
-    halved: tuple[str, ...] = ()
     # See Network.has_skip.
     has_skip: bool = False
 
@@ -62,62 +57,26 @@ class ModelSpec:
         return next(group for group in self.groups if isinstance(group, Categories))
 
     @property
-    def histories(self) -> dict[int, Timeline]:
-        """By position, the time columns along which the target may have a level."""
-        return next(group.histories for group in self.groups if isinstance(group, Times))
-
-    def time_blocks(self) -> Callable[[Chunk], np.ndarray] | None:
-        """A function that numbers each row's block of time, if the table has dates."""
-        return next(filter(None, (group.time_blocks(self.schema) for group in self.groups)), None)
-
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
-        """Extend the groups to the data of a further fit, and return the weights to start from."""
-        groups, start = list(self.groups), dict(weights)
-        for i, group in enumerate(groups):
-            if group.positions:
-                groups[i], changed = group.extended(context, weights)
-                start |= changed
-        shares = missing_shares(context.counts)
-        return replace(self, groups=tuple(groups), missing_shares=shares), start
+    def times(self) -> Times:
+        return next(group for group in self.groups if isinstance(group, Times))
 
     def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
         """A spec for each fold, whose groups have learned from that fold's training targets."""
-        for j, timeline in list(self.histories.items())[:1]:
+        for j, timeline in list(self.times.histories.items())[:1]:
             context = replace(context, days=partial(_days, self.schema, j, timeline))
         by_group = [group.for_folds(context, folds) for group in self.groups]
         return [replace(self, groups=tuple(chain(*own))) for own in zip(*by_group, strict=True)]
 
-    def resized(self, parts: Collection[str], factor: float) -> Self:
-        """The spec with the width of its ``"embedding"`` or ``"backbone"`` times ``factor``."""
-        groups, backbone = self.groups, self.backbone
-        if "embedding" in parts:
-            groups = tuple(group.resized(factor) for group in groups)
-        if "backbone" in parts:
-            assert isinstance(backbone, SharedMLP)
-            backbone = replace(backbone, d_hidden=int(backbone.d_hidden * factor))
-        return replace(self, groups=groups, backbone=backbone)
-
-    def level_weights(self, network: Network) -> dict[str, np.ndarray]:
-        """The weight that puts the level into the first coordinates of its time column's vector."""
-        if self.level is None or not self.backbone.is_nonlinear:
-            return {}
-        [branch] = (
-            b for b in network.embedding.branches if b.positions == (self.level.grid.position,)
-        )
-        d = branch.layer.d_embedding
-        level = _LEVEL_GAIN * self.level.pooled()[:, :d]
-        padded = np.pad(level, [(0, 0), (0, d - level.shape[1])]).astype(np.float32)
-        return {f"embedding.{branch.name}.date_level": padded}
+    def with_task(self, task: Task, level: Level | None) -> Self:
+        """The spec for a fitted task. An MLP gets the skip for regression alone, since classifiers
+        overfit sooner with it."""
+        has_skip = task.name == REGRESSION and isinstance(self.backbone, SharedMLP)
+        return replace(self, task=task, level=level, has_skip=has_skip)
 
     def network(self, n_outputs: int) -> Network:
-        embedding = embedding_of(self.groups)
-        backbone, context = self.backbone, []
-        for group in self.groups:
-            context += group.backbone_branches() if backbone.is_nonlinear else []
-            backbone = group.wrap_backbone(backbone, embedding)
-        return Network(embedding, Embedding(tuple(context)), backbone, n_outputs, self.has_skip)
+        groups = self.groups if self.backbone.is_nonlinear else ()
+        context = Embedding(tuple(b for group in groups for b in group.backbone_branches()))
+        return Network(embedding_of(self.groups), context, self.backbone, n_outputs, self.has_skip)
 
 
 def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarray:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset, Folds
+from .._data.folds import Folds
 from .._network.groups.base import FitContext
 from .._table import Table
 from .._utils.ops import NUMPY
 from .choice import MAX_CELLS, choose_level
 from .curves import Curves, Panel, Shrinkage
 from .level import Level
-from .observations import Observer, ratio
+from .observations import Observations, Observer, Sums, ratio
 from .panel import Grid, proposed_keys, renumbered_keys, with_series
 from .smoothing import Smoothing
 
@@ -38,18 +38,22 @@ def _fit_levels(
     smoothings: dict[tuple[str, int], Smoothing] = {}
     task = observer.task
 
-    def fit(rows: Dataset) -> tuple[Curves, np.ndarray] | None:
-        sums, sample = observer.sums(grid, rows), observer.sample(grid, rows)
+    def fit(sums: Sums, sample: Observations) -> tuple[Curves, np.ndarray] | None:
         if not len(sample):
             return None
         return estimate(Panel(grid, sums, sample, task.level_zeros(), smoothings)), sums.weights
 
-    if (whole := fit(folds.learnable)) is None:
+    total, *fold_sums = observer.sums(grid, folds.rows, folds.n_folds)
+    sample = observer.sample(grid, folds.rows)
+    if (more := folds.level_rows) is not None:
+        whole = fit(observer.sums(grid, more)[0], observer.sample(grid, more))
+    else:
+        whole = fit(total, sample)
+    if whole is None:
         return None
     by_fold, in_training = [], []
-    for split in folds.splits:
-        is_whole = split.training is folds.learnable
-        curves, weights = whole if is_whole else fit(split.training) or whole
+    for k, sums in enumerate(fold_sums):
+        curves, weights = fit(sums, sample[sample.folds != k]) or whole
         by_fold.append(Level.of(grid, curves, weights, task))
         is_seen = weights.sum(axis=1)[:, None, None] > 0
         is_seen[0] = True
@@ -68,7 +72,9 @@ def fit_levels(
     grids = [with_series(plain, context, k).with_cells(MAX_CELLS, n_outputs) for k in tried]
     # A panel whose series are flat is still a panel, though one-hot keys would explain as much.
     plainer = replace(observer, left_out={j for grid in grids for j in grid.keys[0]})
-    if (chosen := choose_level(grids, plainer, folds.learnable, context.seed)) is None:
+    if (
+        chosen := choose_level(grids, plainer, folds.level_rows or folds.rows, context.seed)
+    ) is None:
         return None
     grid, shrinkage = chosen[0].with_cells(_MAX_CELLS, n_outputs), chosen[1]
     return _fit_levels(grid, observer, folds, lambda panel: panel.curves(shrinkage))

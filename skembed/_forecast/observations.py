@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
+from functools import reduce
 from itertools import islice
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -40,6 +42,8 @@ class Observations:
     # The other columns, and the date's harmonics, as inputs of a linear model.
     regressors: np.ndarray
     harmonics: np.ndarray
+    # The fold that holds out each row.
+    folds: np.ndarray
 
     def __len__(self) -> int:
         return len(self.series)
@@ -130,17 +134,27 @@ class Observer:
             self.values(chunk, series),
             regressors.reshape(len(regressors), len(cells)).T,
             grid.harmonics(columns),
+            chunk.folds,
         )
         return rows[~np.isnan(cells)]
 
-    def sums(self, grid: Grid, data: Dataset) -> Sums:
-        def summarise(chunk: Chunk) -> Sums:
+    def sums(self, grid: Grid, data: Dataset, n_folds: int = 0) -> list[Sums]:
+        """From one pass over the data: the sums of all rows, then of each fold's training rows."""
+
+        def of_block(chunk: Chunk) -> list[Sums]:
+            rows = self.observe(grid, chunk)
+            parts = [rows, *(rows[rows.folds != k] for k in range(n_folds))]
+            return [Sums.of(part, grid) for part in parts]
+
+        def merge(first: list[Sums], second: list[Sums]) -> list[Sums]:
+            return list(map(add, first, second))
+
+        def summarise(chunk: Chunk) -> list[Sums]:
             n_rows = chunk.table.n_rows
             blocks = np.array_split(np.arange(n_rows), n_rows // _BLOCK_ROWS + 1)
-            first, *rest = (Sums.of(self.observe(grid, chunk.rows(b)), grid) for b in blocks)
-            return sum(rest, first)
+            return reduce(merge, map(of_block, map(chunk.rows, blocks)))
 
-        return data.reduce(summarise, Sums.__add__)
+        return data.reduce(summarise, merge)
 
     def sample(self, grid: Grid, data: Sampled) -> Observations:
         """All rows, or the same random draw from them whatever the grid."""

@@ -1,7 +1,5 @@
 """The first step of a fit: how each column is read, and which role it has."""
 
-from sklearn.base import BaseEstimator
-
 from .._data.dataset import Dataset
 from .._data.date_layouts import infer_layouts
 from .._data.number_formats import infer_number_formats
@@ -11,23 +9,24 @@ from .._network.tasks.base import Task
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
 from .._utils.types import ColumnList
 from ..config import EmbeddingLayer
-from ..config._resolve import resolve_embedding
+from ..config._resolve import resolve_embedding, without_times
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing._base import fit_on_columns
+from .parameters import TrainingParameters
 
 
-def read_columns(estimator: BaseEstimator, task: Task, data: Dataset, seed: int) -> FitContext:
+def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: int) -> FitContext:
     """Find the columns' formats, then fit the ``FeatureVocabulary``, which finds their roles."""
-    schema = Schema.of(data.header, estimator.missing_values)
-    config = resolve_embedding(estimator.embedding_config)
+    schema = Schema.of(data.header, params.missing_values)
+    config = resolve_embedding(params.embedding_config)
     text = None
-    if not isinstance(estimator.text, str):
-        text = [schema.position(column, "text") for column in _listed(estimator.text)]
+    if not isinstance(params.text, str):
+        text = [schema.position(column, "text") for column in _listed(params.text)]
     declared = declared_roles(
         schema.names,
-        numerical=estimator.numerical,
-        categorical=[*_listed(estimator.categorical), *_listed(text)],
-        time=[*_listed(estimator.time), *_listed(named_times(config, schema))],
+        numerical=params.numerical,
+        categorical=[*_listed(params.categorical), *_listed(text)],
+        time=[*_listed(params.time), *_listed(named_times(config, schema))],
     )
     schema = _with_layouts(schema, declared, config, data)
     schema = infer_number_formats(schema, data.sampled(), declared)
@@ -35,14 +34,15 @@ def read_columns(estimator: BaseEstimator, task: Task, data: Dataset, seed: int)
         numerical=_positions(declared, NUMERICAL),
         categorical=_positions(declared, CATEGORICAL),
         time=_positions(declared, TIME),
-        min_frequency=estimator.min_frequency,
-        max_categories=estimator.max_categories,
+        min_frequency=params.min_frequency,
+        max_categories=params.max_categories,
     )
     fitted = fit_on_columns(vocabulary, data, schema, range(len(schema)))
     # A column that was empty at fit counts as numerical, unless it was declared otherwise.
     schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
+    config = config if schema.positions(TIME) else without_times(config)
     return FitContext(
-        data, schema, vocabulary, fitted.summary, task, seed, config, estimator.scaler, text
+        data, schema, vocabulary, fitted.summary, task, seed, config, params.scaler, text
     )
 
 

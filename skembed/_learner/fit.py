@@ -1,75 +1,75 @@
-"""A fit, from top to bottom. ``estimator`` is read for its parameters, and is never changed."""
+"""A fit, from top to bottom."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import repeat
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._data.dataset import Dataset
-from .._data.memory import LoadedData
 from .._ensemble.model import FittedModel
+from .._ensemble.out_of_fold import OutOfFold
 from .._ensemble.pack import Pack
 from .._ensemble.spec import ModelSpec, missing_shares
 from .._forecast.fit import Levels
+from .._forecast.level import Level
 from .._network.groups import fit_groups
 from .._network.layers.backbones import BACKBONES
 from .._network.layers.base import built_from
-from ..config._resolve import resolve_backbone
+from .._training.rows import FitRows, encode_rows
+from ..config._resolve import resolve_backbone, trained_configs
 from .columns import read_columns
-from .plan import FitCall, FitPlan, plan_fit, sized_for
+from .parameters import TrainingParameters
+from .plan import FitCall, FitPlan, plan_fit
 from .target import series_keys, with_target
 
 
-class Fit(NamedTuple):
+@dataclass(frozen=True)
+class Fit:
+    """A trained model, and what went into it."""
+
     model: FittedModel
-    # If it is cross-fitted, for each fold a model of that fold alone, and a mask of the rows that
-    # it held out, among those whose weight is not zero.
-    out_of_fold: Sequence[tuple[FittedModel, np.ndarray]] = ()
+    plan: FitPlan
+    # None if the model is an untrained copy of ``pretrained``.
+    rows: FitRows | None = None
+    # If the model has a level, each fold's own, which knows nothing of the rows of that fold.
+    fold_levels: Sequence[Level] = ()
+    # How a pipeline embeds the rows that it was fitted on.
+    out_of_fold: OutOfFold | None = None
 
 
-def fit_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit:
+def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     # 1. Read the table: each column's format and role, and the vocabulary.
-    context = read_columns(estimator, call.task, data, call.seed)
+    context = read_columns(params, call.task, data, call.seed)
     # 2. Fit the other preprocessors, which the column groups hold.
-    backbone = built_from(resolve_backbone(estimator.backbone), BACKBONES)
+    backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
     shares = missing_shares(context.counts)
     spec = ModelSpec(context.schema, fit_groups(context), call.task, backbone, shares)
-    keys = series_keys(estimator.series, spec)
-    # 3. Plan the folds, the training and the network's size.
-    plan = plan_fit(estimator, spec, data, call)
-    spec = sized_for(estimator, spec, plan)
+    keys = series_keys(params.series, spec)
+    # 3. Deal the rows to folds, and plan the training.
+    plan = plan_fit(params, spec, data, call)
     # 4. Fit what uses the target, on each fold's own training rows.
     specs, levels = with_target(spec.for_folds(context, plan.folds), keys, context, plan.folds)
-    # 5 and 6. Encode the rows, train the folds, and combine them.
-    return train(specs, levels, plan, {}, adapts_outputs=hasattr(estimator, "transform"))
+    # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
+    configs = copy.deepcopy(trained_configs(context.config, params.backbone))
+    return train(specs, levels, plan, [{}] * len(specs), configs)
 
 
 def train(
     specs: Sequence[ModelSpec],
     levels: Levels | None,
     plan: FitPlan,
-    start: Mapping[str, np.ndarray],
-    *,
-    adapts_outputs: bool,
+    starts: Sequence[Mapping[str, np.ndarray]],
+    configs: dict[str, object],
 ) -> Fit:
-    """Train the folds from any weights that ``start`` gives. With ``adapts_outputs``, the
-    embeddings are then suited to the estimator that comes next."""
-    from .._training import calibration, cross_fitting, folds
-    from .._training.rows import encode_rows
+    """Train the folds, each from any weights that its entry of ``starts`` gives. The ``configs``
+    are recorded in ``settings_``."""
+    from .._training.folds import train_folds
 
-    schedule, out_of_fold = plan.schedule, []
-    rows = encode_rows(Pack(tuple(specs)), plan.folds, schedule.seed)
-    model = folds.train_folds(specs, plan.folds, rows, schedule, start)
-    if schedule.is_cross_fitted:
-        assert isinstance(plan.folds.rows, LoadedData)
-        chunk = plan.folds.rows.chunk
-        model = model.with_levels(levels.by_fold) if levels else model
-        model, alone = cross_fitting.cross_fit(model, chunk, rows, schedule)
-        out_of_fold = list(zip(alone, ~chunk.is_training(len(alone)).T, strict=True))
-    elif adapts_outputs:
-        model = calibration.with_adapted_outputs(model, rows)
-    model = model.with_levels(repeat(levels.final)) if levels else model
-    return Fit(replace(model, settings=plan.settings(model)), out_of_fold)
+    rows = encode_rows(Pack(tuple(specs)), plan.folds, plan.schedule.seed)
+    model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
+    model = model.with_levels([levels.final] * len(specs)) if levels else model
+    model = replace(
+        model, settings=configs | plan.settings(model), fold_seed=plan.folds.dealer.seed
+    )
+    return Fit(model, plan, rows, levels.by_fold if levels else ())

@@ -1,7 +1,7 @@
 """A fit that starts from ``pretrained``, and what a pickle keeps of that source."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from .._data.dataset import Dataset
+from .._ensemble.fold import Fold
 from .._ensemble.model import FittedModel
+from .._ensemble.spec import ModelSpec, missing_shares
 from .._estimator import fitted_state
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Task
@@ -19,10 +21,12 @@ from .._persistence.state import parameter_defaults
 from .._table import Schema, Table
 from .._utils.messages import warn
 from .._utils.tuned import TUNED
+from ..config._base import comparable
 from ..config._resolve import resolve_backbone, resolve_embedding
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .fit import Fit, train
+from .parameters import TrainingParameters, unwrap
 from .plan import FitCall, plan_fit
 from .target import series_keys, with_target
 
@@ -34,22 +38,8 @@ _RESOLVERS: dict[str, Callable[..., object]] = {
 }
 
 
-def unwrap(pretrained: BaseEstimator) -> BaseEstimator:
-    return pretrained.estimator if isinstance(pretrained, FrozenEstimator) else pretrained
-
-
-def _comparable(value: object) -> object:
-    if isinstance(value, BaseEstimator):
-        return type(value), _comparable(value.get_params(deep=False))
-    if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str) and np.iterable(value):
-        return [_comparable(item) for item in value]
-    return value
-
-
 def _is_default(owner: BaseEstimator, name: str) -> bool:
-    return bool(_comparable(getattr(owner, name)) == parameter_defaults(type(owner))[name])
+    return bool(comparable(getattr(owner, name)) == parameter_defaults(type(owner))[name])
 
 
 def inherited(estimator: BaseEstimator, name: str) -> Any:
@@ -88,8 +78,9 @@ def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
         if _is_default(estimator, name):
             continue
         own, theirs = getattr(estimator, name), inherited(source, name)
-        meant, fitted = map(_RESOLVERS.get(name, _comparable), (own, theirs))
-        if _comparable(meant) != _comparable(fitted):
+        trained = (model.settings or {}).get(name) if name in _RESOLVERS else None
+        meant, *fitted = map(_RESOLVERS.get(name, comparable), (own, theirs, trained or theirs))
+        if meant not in fitted:
             raise ValueError(
                 f"{name}={own!r} conflicts with pretrained, which was fitted with {theirs!r}. "
                 f"Leave {name} at its default to inherit it."
@@ -109,47 +100,56 @@ def _warn_of_lost_classes(earlier: Task, task: Task) -> None:
         )
 
 
-def retrain_model(estimator: BaseEstimator, data: Dataset, call: FitCall) -> Fit:
-    """Fit one network that starts from the first fold of ``estimator.pretrained``."""
-    source, task = pretrained_model(estimator, data.header), call.task
-    _warn_of_lost_classes(source.spec.task, task)
-    is_transformer, is_untrained = hasattr(estimator, "transform"), estimator.max_epochs == 0
-    fold = source.full_width_fold if is_transformer else source.folds[0]
+def _extended(
+    folds: list[Fold], context: FitContext
+) -> tuple[list[ModelSpec], list[dict[str, np.ndarray]]]:
+    """Each fold's spec, extended to the new rows, and the weights that it starts from."""
+    # A group that the folds share must stay one object, so that its inputs are encoded once.
+    groups = {id(group): group for fold in folds for group in fold.spec.active_groups}
+    extended = {key: group.extended(context) for key, group in groups.items()}
+    specs, starts = [], []
+    for fold in folds:
+        start, own = dict(fold.weights), list(fold.spec.groups)
+        for i, group in enumerate(own):
+            if group.positions:
+                own[i], carry_over = extended[id(group)]
+                start |= carry_over(fold.weights)
+        shares = missing_shares(context.counts)
+        specs.append(replace(fold.spec, groups=tuple(own), missing_shares=shares))
+        starts.append(start)
+    return specs, starts
+
+
+def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
+    """Fit a model whose every fold starts from a fold of ``params.pretrained``."""
+    source = pretrained_model(params, data.header)
+    _warn_of_lost_classes(source.spec.task, call.task)
     schema = source.schema.named_like(Schema.of(data.header, None))
-    spec = replace(fold.spec, schema=schema, task=task.fitted_on(data.sampled()), level=None)
-    was_transformer = hasattr(unwrap(estimator.pretrained), "transform")
-    continues = is_transformer == was_transformer and spec.task.continues(fold.spec.task)
-    keeps_head = continues and not is_transformer
-    start = {k: v for k, v in fold.weights.items() if keeps_head or not k.startswith("head.")}
-    limits = {k: inherited(estimator, k) for k in ("min_frequency", "max_categories")}
-    vocabulary = copy.copy(spec.categories.preprocessor).set_params(**limits)
+    named = (replace(fold, spec=replace(fold.spec, schema=schema)) for fold in source.folds)
+    source, task = replace(source, folds=tuple(named)), call.task.fitted_on(data.sampled())
+    continues = task.continues(source.spec.task)
+    configs = {k: (source.settings or {}).get(k, inherited(params, k)) for k in _RESOLVERS}
+    if params.max_epochs == 0 and (continues or not call.needs_outputs):
+        plan = plan_fit(params, replace(source.spec, task=task), data, call)
+        model = replace(source, history=[])
+        return Fit(replace(model, settings=configs | plan.settings(model)), plan)
+
+    limits = {k: inherited(params, k) for k in ("min_frequency", "max_categories")}
+    vocabulary = copy.copy(source.spec.categories.preprocessor).set_params(**limits)
     vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
-    context = FitContext(data, schema, vocabulary, counts, task, call.seed)
-    if not is_untrained:
-        spec, start = spec.extended(context, start)
-    plan = plan_fit(estimator, spec, data, call)
-    if keeps_head and is_untrained:
-        fold = replace(fold, spec=replace(fold.spec, schema=schema))
-        model = replace(source, folds=(fold,), history=[])
-        return Fit(replace(model, settings=plan.settings(model)))
-    if is_transformer and is_untrained and source.shared_columns:
-        # Its embeddings are the mean of all folds.
-        folds = (replace(own, spec=replace(own.spec, schema=schema)) for own in source.folds)
-        model = replace(source, folds=tuple(folds), history=[])
-        return Fit(replace(model, settings=plan.settings(model)))
-    schedule = plan.schedule
-    if fold.spec.task.name is None and task.name is not None:
-        rate = schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
-        plan = replace(plan, schedule=replace(schedule, learning_rate=rate))
-    adapts_outputs = is_transformer and not is_untrained
-    keys = series_keys(inherited(estimator, "series"), spec)
+    context = FitContext(data, schema, vocabulary, counts, call.task, call.seed)
+    specs, starts = _extended(list(source.folds), context)
+    if not continues:
+        starts = [{k: x for k, x in own.items() if not k.startswith("head.")} for own in starts]
+    if len(specs) > 1 and source.spec.task.name and task.name and source.fold_seed is not None:
+        # A row that the source has seen must go to the fold that starts without its target.
+        call = replace(call, automatic_folds=len(specs), fold_seed=source.fold_seed)
+    plan = plan_fit(params, replace(specs[0], task=task), data, call)
+    if source.spec.task.name is None and task.name is not None:
+        rate = plan.schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
+        plan = replace(plan, schedule=replace(plan.schedule, learning_rate=rate))
+    parents = np.arange(plan.folds.n_folds) * len(specs) // plan.folds.n_folds
+    keys = series_keys(inherited(params, "series"), specs[0])
     earlier = replace(source, folds=source.folds[:1]) if continues else None
-    specs, levels = with_target([spec], keys, context, plan.folds, earlier)
-    model = train(specs, levels, plan, start, adapts_outputs=adapts_outputs).model
-    if is_untrained:
-        # The embeddings stay exactly as the source gave them.
-        kept = model.folds[0].weights | {k: fold.weights[k] for k in ("row_centre", "row_scale")}
-        model = replace(
-            source, folds=(replace(model.folds[0], weights=kept),), blend=None, history=[]
-        )
-    return Fit(replace(model, settings=plan.settings(model)))
+    specs, levels = with_target([specs[k] for k in parents], keys, context, plan.folds, earlier)
+    return train(specs, levels, plan, [starts[k] for k in parents], configs)

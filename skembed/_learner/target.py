@@ -1,10 +1,9 @@
 """What a fit learns from the target before a network trains: its scale, and its level in time."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
-from .._data.dataset import Folds
+from .._data.folds import Folds
 from .._ensemble.model import FittedModel
 from .._ensemble.spec import ModelSpec
 from .._forecast.fit import MAX_OUTPUTS, Levels, continue_levels, fit_levels
@@ -30,7 +29,7 @@ def series_keys(series: ColumnList | str | None, spec: ModelSpec) -> list[int] |
                 f"series names the {role} column {spec.schema.names[j]!r}. List only the columns "
                 "that tell the series apart, such as a shop's name."
             )
-    if keys and not spec.histories:
+    if keys and not spec.times.histories:
         raise ValueError(
             f"series={series!r} needs a column of dates that vary and have a trend, but the table "
             "has none. Declare it with time=, or leave series out."
@@ -50,8 +49,8 @@ def with_target(
     The level of an ``earlier`` model, which predicts the same target, is continued.
     """
     first, task, levels = specs[0], context.task, None
-    if first.histories and isinstance(task, Supervised):
-        position, timeline = next(iter(first.histories.items()))
+    if first.times.histories and isinstance(task, Supervised):
+        position, timeline = next(iter(first.times.histories.items()))
         grid = Grid(position, timeline)
         # Every warning about these rows has been given.
         with quietly():
@@ -61,11 +60,13 @@ def with_target(
                 observer = Observer(first.schema, first.active_groups, task)
                 predict = partial(earlier.infer, output="predictions")
                 levels = continue_levels(grid, level, predict, context, observer, folds)
-            elif (task := task.fitted_on(folds.learnable.sampled())).n_outputs <= MAX_OUTPUTS:
+            elif (
+                task := task.fitted_on((folds.level_rows or folds.rows).sampled())
+            ).n_outputs <= MAX_OUTPUTS:
                 observer = Observer(first.schema, first.active_groups, task)
                 levels = fit_levels(grid, keys, context, observer, folds)
     if levels:
         pairs = zip(specs, levels.in_training, strict=True)
-        return [replace(spec, task=task, level=own) for spec, own in pairs], levels
+        return [spec.with_task(task, own) for spec, own in pairs], levels
     task = context.task.fitted_on(folds.rows.sampled())
-    return [replace(spec, task=task) for spec in specs], None
+    return [spec.with_task(task, None) for spec in specs], None

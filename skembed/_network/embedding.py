@@ -124,15 +124,16 @@ class Embedding:
 
     @property
     def token_width(self) -> int:
+        """The width of every column's token. A time column's trend may be its last coordinate."""
         widths = sorted({branch.layer.d_embedding for branch in self.branches})
-        if len(widths) > 1:
+        if any(widths[-1] not in (b.layer.d_embedding, b.shape[1]) for b in self.branches):
             raise ValueError(
                 f"Tokens need one width, but the columns have widths {widths}. "
                 "Use an embedding_type that has d_embedding, and set the same d_embedding for "
                 "time columns: {'embedding_type': 'linear', 'd_embedding': 8, "
                 "'temporal': {'d_embedding': 8}}."
             )
-        return widths[0]
+        return widths[-1]
 
     def weights(self) -> Declared:
         declared = Declared()
@@ -192,11 +193,11 @@ class BoundEmbedding(Generic[Array]):
         return self._side_by_side(self.parts(inputs), self.embedding.shapes)
 
     def tokens(self, inputs: Mapping[str, Array]) -> Array:
-        """One vector for each column, of shape (n_rows, n_columns, d). A time column's trend is
-        added to the last entry of its vector."""
+        """One vector for each column, of shape (n_rows, n_columns, d). Where a time column's
+        trend would make it wider, it is added to the last entry of its vector."""
         ops, d, parts = self.ops, self.embedding.token_width, self.parts(inputs)
         for i, branch in enumerate(self.embedding.branches):
-            if branch.layer.trend:
+            if branch.shape[1] > d:
                 last = parts[i][..., d - 1 : d] + parts[i][..., d:]
                 parts[i] = ops.concat([parts[i][..., : d - 1], last], -1)
         joined = self._side_by_side(parts, [(n, d) for n, _ in self.embedding.shapes])

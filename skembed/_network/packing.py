@@ -194,10 +194,6 @@ class BoundNetwork(Generic[Array]):
         ]
         return self.ops.join_parts(parts, self._shapes)
 
-    def hidden(self, inputs: Mapping[str, Array]) -> Array:
-        """The last hidden layer, of shape (n_folds, n_members, n_rows, d_hidden)."""
-        return self.backbone(self.embed(inputs))
-
     def head(self, hidden: Array) -> Array:
         """The output layer, which gives shape (n_folds, n_members, n_rows, n_outputs)."""
         n_folds, _, n_outputs = self._head.shape

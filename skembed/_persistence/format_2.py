@@ -33,11 +33,11 @@ def migrate_format_2(state: Record) -> Record:
     if fitted is not None and fitted["type"] == "model":
         fitted = _ensemble(fitted)
     if fitted is not None and fitted["type"] == "fitted_vocabulary":
-        fitted["summary"] = [_with_keys(c, {"doubt": "warning"}) for c in fitted["summary"]]
+        fitted["summary"] = [with_keys(c, {"doubt": "warning"}) for c in fitted["summary"]]
     return state | {"fitted": fitted}
 
 
-def _with_keys(record: Record, names: dict[str, str | None]) -> Record:
+def with_keys(record: Record, names: dict[str, str | None]) -> Record:
     return {new: value for key, value in record.items() if (new := names.get(key, key))}
 
 
@@ -46,7 +46,7 @@ def _rename(value: Any, recurse: Callable[[Any], Any]) -> Any:
     if type(value) is not dict or value.get("type") not in _RENAMED:
         return value
     name, fields = _RENAMED[value["type"]]
-    return _with_keys(value, fields) | {"type": name}
+    return with_keys(value, fields) | {"type": name}
 
 
 def _ensemble(model: Record) -> Record:
@@ -86,8 +86,8 @@ def _fold(fold: Record, model: Record, migrated: list[list[Record]]) -> Record:
         "type": "fold",
         "spec": spec,
         "n_outputs": model["n_outputs"],
-        "weights": _with_keys(fold["weights"], {**gates}),
-        "linear": linear and _with_keys(linear, {"network_share": None, "linear_share": None}),
+        "weights": with_keys(fold["weights"], {**gates}),
+        "linear": linear and with_keys(linear, {"network_share": None, "linear_share": None}),
     }
 
 
@@ -96,24 +96,24 @@ def _groups(group: Record, model: Record) -> list[Record]:
         return [_numbers(group, model), *_exact_values(group)]
     if group["type"] == "categories":
         vocabulary = _vocabulary(group["vocabulary"], model["schema"])
-        renamed = _with_keys(group, {"vocabulary": None, "spellers": "ngram_encoders"})
+        renamed = with_keys(group, {"vocabulary": None, "spellers": "ngram_encoders"})
         return [renamed | {"preprocessor": vocabulary}]
     return [_times(group, model["schema"])]
 
 
-def _schema_of(schema: Record, positions: tuple[int, ...]) -> Record:
+def schema_of(schema: Record, positions: tuple[int, ...]) -> Record:
     columns = tuple(schema["columns"][j] | {"position": i} for i, j in enumerate(positions))
     return schema | {"columns": columns}
 
 
 def _numbers(group: Record, model: Record) -> Record:
-    schema, scaler, binner = _schema_of(model["schema"], group["positions"]), group["scaler"], None
+    schema, scaler, binner = schema_of(model["schema"], group["positions"]), group["scaler"], None
     if scaler["type"] == "zscore":
         scaler = {"type": "standard", "zscore": _zscore(scaler, schema)}
     if group["bins"] is not None:
         has_gaps = [model["missing_shares"][j] > 0 for j in group["positions"]]
         binner = _binner(group["bins"], schema, has_gaps, group["layer"]["extrapolate"])
-    renamed = _with_keys(group, {"bins": None, "spikes": None})
+    renamed = with_keys(group, {"bins": None, "spikes": None})
     return renamed | {"scaler": scaler, "binner": binner}
 
 
@@ -185,11 +185,11 @@ def _vocabulary(vocabulary: Record, schema: Record) -> Record:
 
 
 def _featurizer(fourier: Record, schema: Record) -> Record:
-    plan = _with_keys(fourier, {"summary": None}) | {"type": "fourier_plan"}
-    parameters = _with_keys(plan, {"type": None, "time_format": None, "orders": "order"})
+    plan = with_keys(fourier, {"summary": None}) | {"type": "fourier_plan"}
+    parameters = with_keys(plan, {"type": None, "time_format": None, "orders": "order"})
     return {
         "type": "temporal_featurizer",
-        "parameters": parameters | _with_keys(fourier["time_format"], {"type": None}),
+        "parameters": parameters | with_keys(fourier["time_format"], {"type": None}),
         "fitted": {
             "type": "fitted_featurizer",
             "schema": schema,
@@ -216,11 +216,11 @@ def _times(group: Record, schema: Record) -> Record:
         strict=True,
     )
     timelines = tuple(
-        _with_keys(timeline, {"clock": None})
-        | {"featurizer": _featurizer(fourier, _schema_of(schema, (j,)))}
+        with_keys(timeline, {"clock": None})
+        | {"featurizer": _featurizer(fourier, schema_of(schema, (j,)))}
         for j, fourier, timeline in columns
     )
-    renamed = _with_keys(group, {"clocks": None, "heard": "active_harmonics"})
+    renamed = with_keys(group, {"clocks": None, "heard": "active_harmonics"})
     return (
         {"calendars": ({},) * n_columns, "active_harmonics": ()}
         | renamed

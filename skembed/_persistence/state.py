@@ -9,13 +9,18 @@ from sklearn.base import BaseEstimator
 from .._utils.reference import with_shared_text
 from .format_1 import migrate_format_1
 from .format_2 import migrate_format_2
+from .format_3 import migrate_format_3
 
 State = dict[str, Any]
 Class = TypeVar("Class", bound=type)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # MIGRATIONS[n] takes a state in format n, and returns it in format n + 1.
-MIGRATIONS: dict[int, Callable[[State], State]] = {1: migrate_format_1, 2: migrate_format_2}
+MIGRATIONS: dict[int, Callable[[State], State]] = {
+    1: migrate_format_1,
+    2: migrate_format_2,
+    3: migrate_format_3,
+}
 
 
 def public(cls: Class) -> Class:
@@ -48,13 +53,12 @@ class Stored(BaseEstimator):
                 f"This {name} was saved in format {version} by a newer skembed, and this release "
                 f"reads formats up to {FORMAT_VERSION}. Upgrade skembed to load it."
             )
-        for step in range(version, FORMAT_VERSION):
-            state = MIGRATIONS[step](state)
-        self.__dict__.update(parameter_defaults(type(self)) | state["attributes"])
-        if state["fitted"] is None:
-            return
         try:
-            self._restore_fit(state["fitted"])
+            for step in range(version, FORMAT_VERSION):
+                state = MIGRATIONS[step](state)
+            self.__dict__.update(parameter_defaults(type(self)) | state["attributes"])
+            if state["fitted"] is not None:
+                self._restore_fit(state["fitted"])
         except ValueError as error:
             raise ValueError(
                 f"This stored {name} cannot be loaded: {error}. Load an intact copy with the "

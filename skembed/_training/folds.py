@@ -10,20 +10,20 @@ from functools import partial
 import numpy as np
 import torch
 
-from .._data.dataset import Folds
 from .._data.encoded import Encoded
-from .._ensemble.fold import Fold
+from .._data.folds import Folds
+from .._ensemble.fold import BoundFolds, Fold
+from .._ensemble.linear import LinearModel
 from .._ensemble.model import FittedModel
 from .._ensemble.pack import Pack
 from .._ensemble.spec import ModelSpec
 from .._network.network import Network
 from .._network.tasks.base import Objective
 from .._utils.limits import check_memory, memory_held
+from .._utils.ops import NUMPY
 from ..nn._settings import isolated_torch_settings
-from .calibration import with_calibrated_tasks
 from .inspection import permutation_importances, with_column_means
 from .linear import (
-    LinearFit,
     best_constant,
     blend_losses,
     fit_linear_model,
@@ -49,10 +49,10 @@ def train_folds(
     folds: Folds,
     rows: FitRows,
     schedule: Schedule,
-    start: Mapping[str, np.ndarray],
+    starts: Sequence[Mapping[str, np.ndarray]],
 ) -> FittedModel:
-    """Train the folds on their encoded ``rows``, from any weights that ``start`` gives, and combine
-    them."""
+    """Train the folds on their encoded ``rows``, each from any weights that its entry of
+    ``starts`` gives, and blend them with linear models."""
     with isolated_torch_settings(schedule.n_threads), ExitStack() as stack:
         pack = Pack(tuple(specs))
         objective, constants = _objective(pack, rows)
@@ -60,34 +60,28 @@ def train_folds(
         _check_size(network, len(specs), min(schedule.batch_size, rows.n_training))
         # Every member's outputs on these rows are held at once.
         n_held = max(_BLENDED_FLOATS // network.n_member_outputs, 16)
-        held = [next(without_fold_axis(some).slices(n_held)) for some in rows.validation]
+        held = [next(without_fold_axis(some).slices(n_held)) for some in rows.held]
         linear = _fit_linear_models(pack, objective, constants, rows, held, schedule)
 
         trainer, epoch = stack.enter_context(
-            _trainer(pack, objective, rows, start, constants, schedule)
+            _trainer(pack, objective, rows, starts, constants, schedule)
         )
         score = _scoring(trainer, specs, folds, schedule)
         weights, history = run_epochs(trainer, epoch, rows, schedule, score)
-        trained = _folds_of(trainer, specs, weights, linear)
-        model = FittedModel(trained, None, history)
+        model = FittedModel(_folds_of(trainer, specs, weights, linear), None, history)
+        if isinstance(objective, MaskedCells):
+            return model
         if linear:
             losses = sum(
                 blend_losses(objective, linear[k], trainer.outputs(k, weights[k], some), some)
                 for k, some in enumerate(held)
             )
-            blend = likely_blend(
-                model.supervised, np.asarray(losses), sum(some.n_rows for some in held)
-            )
-            model = with_calibrated_tasks(replace(model, blend=blend), held)
-        if isinstance(objective, MaskedCells):
-            return model
+            n_rows, is_retrained = sum(some.n_rows for some in held), "head.weight" in starts[0]
+            blend = likely_blend(model.supervised, np.asarray(losses), n_rows, is_retrained)
+            model = replace(model, blend=blend)
         if held:
-            # A linear model that was refitted on the held-out rows would flatter the ids.
-            each = [
-                replace(f, linear=fit.held_model) for f, fit in zip(trained, linear, strict=False)
-            ]
-            unfitted = replace(model, folds=tuple(each) or trained)
-            found = permutation_importances(unfitted, held, rows.n_training, schedule)
+            model = _with_calibrated_tasks(model, held)
+            found = permutation_importances(model, held, rows.n_training, schedule)
             model = replace(model, importances=found)
         return with_column_means(model, map(rows.sample, range(len(specs))))
 
@@ -97,19 +91,22 @@ def _trainer(
     pack: Pack,
     objective: Objective,
     rows: FitRows,
-    start: Mapping[str, np.ndarray],
+    starts: Sequence[Mapping[str, np.ndarray]],
     constants: Sequence[np.ndarray],
     schedule: Schedule,
 ) -> Iterator[tuple[Trainer, Callable[[bool], Steps]]]:
     """The trainer, and the function that takes it through an epoch: here, or on a cluster."""
     if callable(chunks := rows.epoch):
-        trainer = Trainer(pack, objective, rows.n_training, start, constants, schedule)
+        trainer = Trainer(pack, objective, rows.n_training, starts, constants, schedule)
         yield trainer, lambda is_repeat: trainer.steps(chunks(), is_repeat)
         return
     with chunks as rounds:
         build = partial(Trainer, pack, objective, rows.n_training // rounds.n_workers)
         # The workers get their weights with each round.
-        trainer, on_worker = build(start, constants, schedule), partial(build, {}, constants)
+        trainer, on_worker = (
+            build(starts, constants, schedule),
+            partial(build, [{}] * len(starts), constants),
+        )
         yield trainer, partial(cluster_epoch, rounds, on_worker, trainer, schedule, rows.n_training)
 
 
@@ -121,7 +118,7 @@ def _objective(pack: Pack, rows: FitRows) -> tuple[Objective, list[np.ndarray]]:
             best_constant(summed_loss(task, s), s.n_rows, task.n_outputs) for s in samples
         ]
     objective = MaskedCells(pack.specs[0].active_groups, next(samples).map(torch.as_tensor))
-    return objective, [np.zeros(objective.n_outputs, np.float32)]
+    return objective, [np.zeros(objective.n_outputs, np.float32)] * len(pack.specs)
 
 
 def _fit_linear_models(
@@ -131,16 +128,17 @@ def _fit_linear_models(
     rows: FitRows,
     held: Sequence[Encoded[np.ndarray]],
     schedule: Schedule,
-) -> list[LinearFit]:
-    """One for each fold; or none, if there is no blend or they would take too much of the time."""
-    if not held or not schedule.blends or objective.n_outputs > _MAX_LINEAR_OUTPUTS:
+) -> list[LinearModel]:
+    """One for each fold; or none, if there is no target to learn, there are no ``held`` rows to
+    choose a blend, or they would take too much of the time."""
+    learns_target = schedule.max_epochs and not isinstance(objective, MaskedCells)
+    if not (held and learns_target) or objective.n_outputs > _MAX_LINEAR_OUTPUTS:
         return []
     start, fits = time.monotonic(), []
     seconds_each = _LINEAR_TIME_SHARE * (schedule.deadline - start) / len(pack.specs)
     for k, spec in enumerate(pack.specs):
         arguments = spec.linear_inputs, objective, constants[k], rows.sample(k), held[k]
-        deadline = start + (k + 1) * seconds_each
-        fit = fit_linear_model(*arguments, deadline, refits=not schedule.is_cross_fitted)
+        fit = fit_linear_model(*arguments, deadline=start + (k + 1) * seconds_each)
         if fit is None:
             return []
         fits.append(fit)
@@ -151,23 +149,40 @@ def _folds_of(
     trainer: Trainer,
     specs: Sequence[ModelSpec],
     weights: FoldWeights,
-    linear: Sequence[LinearFit] = (),
+    linear: Sequence[LinearModel] = (),
 ) -> tuple[Fold, ...]:
     folds = []
     for k, (spec, network) in enumerate(zip(specs, trainer.packed.networks, strict=True)):
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in weights[k].items()}
-        folds.append(Fold.of(spec, network, arrays, linear[k].model if linear else None))
+        folds.append(Fold(spec, network.n_outputs, arrays, linear[k] if linear else None))
     return tuple(folds)
+
+
+def _with_calibrated_tasks(model: FittedModel, held: Sequence[Encoded[np.ndarray]]) -> FittedModel:
+    """Let each fold's task correct its predictions, by that fold's ``held`` rows."""
+
+    def outputs(fold: Fold, rows: Encoded[np.ndarray]) -> np.ndarray:
+        bound, blocks = (
+            BoundFolds(NUMPY, [fold], model.blend),
+            rows.slices(fold.network.block_rows()),
+        )
+        return np.concatenate([bound.outputs(block.inputs)[0] for block in blocks], axis=1)
+
+    def calibrated(fold: Fold, rows: Encoded[np.ndarray]) -> Fold:
+        task = fold.task.calibrated(partial(outputs, fold, rows), rows)
+        return replace(fold, spec=replace(fold.spec, task=task))
+
+    return replace(model, folds=tuple(map(calibrated, model.folds, held)))
 
 
 def _scoring(
     trainer: Trainer, specs: Sequence[ModelSpec], folds: Folds, schedule: Schedule
 ) -> Callable[[FoldWeights], float] | None:
-    """The function that scores each fold on its own held-out rows, and takes the mean."""
-    if schedule.scorer is None:
+    """The function that scores each fold on its validation rows, and takes the mean."""
+    if schedule.scorer is None or folds.method is None:
         return None
-    held = [split.validation.gather(lambda c: c) for split in folds.splits if split.validation]
-    scorers = [schedule.scorer(chunks, specs[0].task) for chunks in held if chunks]
+    held = list(map(folds.validation, range(folds.n_folds)))
+    scorers = [schedule.scorer(chunks, specs[0].task) for chunks in held]
     sizes = [sum(chunk.table.n_rows for chunk in chunks) for chunks in held]
 
     def score(weights: FoldWeights) -> float:

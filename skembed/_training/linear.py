@@ -3,16 +3,15 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import optimize, sparse
 from torch import Tensor
 
-from .._data.encoded import Encoded, concatenate
+from .._data.encoded import Encoded
 from .._ensemble.linear import Blend, LinearModel, number_features
 from .._forecast.level import add_level
 from .._network.groups.base import LinearInput
@@ -23,6 +22,7 @@ from .._utils.parallel import serial_blas
 # Of the sum of squared coefficients, beside the summed loss: tried in turn while they help.
 _PENALTIES = (300, 100, 30, 10, 3, 1, 0.1)
 _MAX_ITERATIONS = 30
+_RETRAINED_ODDS = 1e5
 BLENDS = [
     Blend(gain * share / 10, gain * (1 - share / 10))
     for gain in (1, 1.1, 0.9, 1.25, 0.75, 0.5, 0.25, 0)
@@ -33,7 +33,10 @@ Loss = Callable[[Tensor], Tensor]
 
 
 def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
-    """Of outputs that do not ride on the level yet."""
+    """The function from outputs for these ``rows`` to their weighted sum of losses.
+
+    If the rows have a level, that function adds it to the outputs first.
+    """
     tensors = rows.map(torch.as_tensor)
 
     def loss(outputs: Tensor) -> Tensor:
@@ -50,9 +53,6 @@ class _Design:
 
     dense: np.ndarray
     one_hot: sparse.csr_array
-
-    def first_rows(self, n_rows: int) -> "_Design":
-        return _Design(self.dense[:n_rows], self.one_hot[:n_rows])
 
     @cached_property
     def squares(self) -> np.ndarray:
@@ -108,7 +108,7 @@ def best_constant(loss: Loss, n_rows: int, n_outputs: int) -> np.ndarray:
 
 
 class _Ridge:
-    """Ridge fits on the leading rows of one design."""
+    """Ridge fits of the same rows, under any penalty."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class _Ridge:
         constant: np.ndarray,
         rows: Encoded[np.ndarray],
     ) -> None:
-        self._objective, self._constant, self._rows = objective, constant, rows
+        self._loss, self._constant = summed_loss(objective, rows), constant
         self._inputs, self._means, self._scales = inputs, {}, {}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
         for name, (kind, _, n_tokens, soft_clip) in inputs.items():
@@ -139,17 +139,13 @@ class _Ridge:
         tokens = sparse.hstack(
             [sparse.csr_array((rows.n_rows, 0)), *one_hot.values()], format="csr"
         )
-        design, blocks = (
-            _Design(np.hstack(list(dense.values()), dtype=np.float32), tokens),
-            dense | one_hot,
-        )
-        self._first_rows = cache(design.first_rows)
+        self._design = _Design(np.hstack(list(dense.values()), dtype=np.float32), tokens)
+        blocks = dense | one_hot
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))
 
-    def solve(self, n_rows: int, penalty: float, start: np.ndarray) -> np.ndarray:
-        loss = summed_loss(self._objective, next(self._rows.slices(n_rows)))
-        return _minimise(loss, self._first_rows(n_rows), self._constant, start, penalty)
+    def solve(self, penalty: float, start: np.ndarray) -> np.ndarray:
+        return _minimise(self._loss, self._design, self._constant, start, penalty)
 
     def model(self, coefficients: np.ndarray) -> LinearModel:
         parts = dict(zip(self._names, np.split(coefficients, self._stops), strict=False))
@@ -165,11 +161,9 @@ class _Ridge:
         )
 
 
-class LinearFit(NamedTuple):
-    model: LinearModel
-    # The model that was fitted without the held-out rows, and what it adds to the constant on them.
-    held_model: LinearModel
-    held_terms: np.ndarray
+def _terms(linear: LinearModel, rows: Encoded[np.ndarray]) -> np.ndarray:
+    """What the linear model adds to its constant, of shape (n_rows, n_outputs)."""
+    return linear.terms(NUMPY, rows.inputs) + np.zeros((rows.n_rows, 1), np.float32)
 
 
 def fit_linear_model(
@@ -179,49 +173,42 @@ def fit_linear_model(
     training: Encoded[np.ndarray],
     held: Encoded[np.ndarray],
     deadline: float,
-    *,
-    refits: bool = False,
-) -> LinearFit | None:
-    """Choose the penalty by the ``held`` rows. With ``refits``, they then join the fit.
+) -> LinearModel | None:
+    """Fit a ridge model to the ``training`` rows, with the penalty that suits the ``held`` rows.
 
     It gives up, and returns None, once ``time.monotonic()`` has passed the ``deadline``.
     """
     if time.monotonic() > deadline:
         return None
-    ridge = _Ridge(inputs, objective, constant, concatenate([training, held]))
-    held_loss = summed_loss(objective, held)
+    ridge, held_loss = _Ridge(inputs, objective, constant, training), summed_loss(objective, held)
     found, tried = ridge.zeros, []
     for penalty in _PENALTIES:
-        found = ridge.solve(training.n_rows, penalty, found)
+        model = ridge.model(found := ridge.solve(penalty, found))
         if time.monotonic() > deadline:
             return None
-        terms = ridge.model(found).terms(NUMPY, held.inputs) + np.zeros(
-            (held.n_rows, 1), np.float32
-        )
-        tried.append(
-            (float(held_loss(torch.as_tensor(constant + terms)[None])), penalty, found, terms)
-        )
+        outputs = torch.as_tensor(constant + _terms(model, held))
+        tried.append((float(held_loss(outputs[None])), model))
         if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
             break
-    _, penalty, found, terms = min(tried, key=itemgetter(0))
-    held_model = ridge.model(found)
-    if refits:
-        found = ridge.solve(training.n_rows + held.n_rows, penalty, found)
-    return LinearFit(ridge.model(found), held_model, terms)
+    return min(tried, key=itemgetter(0))[1]
 
 
 def blend_losses(
-    objective: Objective, linear: LinearFit, outputs: np.ndarray, held: Encoded[np.ndarray]
+    objective: Objective, linear: LinearModel, outputs: np.ndarray, held: Encoded[np.ndarray]
 ) -> np.ndarray:
     """The summed loss on the ``held`` rows of each of BLENDS, given a network's ``outputs``."""
-    loss, constant = summed_loss(objective, held), linear.model.constant
-    mixes = (blend.mix(NUMPY, outputs, linear.held_terms, constant) for blend in BLENDS)
+    loss, terms = summed_loss(objective, held), _terms(linear, held)
+    mixes = (blend.mix(NUMPY, outputs, terms, linear.constant) for blend in BLENDS)
     return np.array([float(loss(torch.as_tensor(mixed))) for mixed in mixes])
 
 
-def likely_blend(task: Task, losses: np.ndarray, n_rows: int) -> Blend:
-    """The mean of BLENDS by their likelihood, since on few rows the best one is mostly lucky."""
+def likely_blend(task: Task, losses: np.ndarray, n_rows: int, is_retrained: bool) -> Blend:
+    """The mean of BLENDS by their likelihood, since on few rows the best one is mostly lucky.
+
+    A network that ``is_retrained`` also knows the rows of its source, unlike the linear model. So
+    it stands alone unless the held-out rows clearly speak against that.
+    """
     assert isinstance(task, Supervised)
-    least = losses.min()
-    odds = np.exp((least - losses) / task.loss_per_nat(least / n_rows))
+    odds = np.exp((losses.min() - losses) / [task.loss_per_nat(x / n_rows) for x in losses])
+    odds[BLENDS.index(Blend(1, 0))] *= _RETRAINED_ODDS if is_retrained else 1
     return Blend(*np.average([astuple(blend) for blend in BLENDS], axis=0, weights=odds).tolist())

@@ -1,4 +1,4 @@
-"""The one training loop: epochs, until the out-of-fold loss stops falling or the time is up."""
+"""The one training loop: epochs, until the validation loss stops falling or the time is up."""
 
 import math
 import time
@@ -67,7 +67,9 @@ def run_epochs(
     ``epoch`` is told whether the rows have been trained on before.
     """
     held = trainer.prepare_validation(rows.validation)
-    timer = _Timer(schedule.deadline, sum(some.n_rows for some in held), trainer.packed.n_folds)
+    timer = _Timer(
+        schedule.deadline, sum(some.n_rows for some in rows.held), trainer.packed.n_folds
+    )
     history, best = History(), trainer.averaged()
     epochs = range(1, schedule.max_epochs + 1)
     with tqdm(epochs, desc="skembed", unit="epoch", disable=not schedule.verbose) as progress:

@@ -65,7 +65,9 @@ class MaskedCells(Objective):
             targets.append(values.masked_fill(~is_masked[:, self._positions[i]], math.nan))
         inputs |= {_WHOLE + name: x for name, x in rows.inputs.items()}
         inputs[_IS_CHANGED] = masker.draw_cells(rows.n_rows) < _CHANGED_SHARE
-        return Encoded(inputs, torch.cat(targets, dim=1)[:, None], rows.weights)
+        assert rows.weights is not None
+        target = torch.cat(targets, dim=1)[:, None].expand(-1, rows.weights.shape[1], -1)
+        return Encoded(inputs, target, rows.weights)
 
     def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         asked, cells, n = ~target.isnan(), target.nan_to_num(), len(self._shares)
@@ -93,12 +95,11 @@ def contrastive_loss(
     whole = {k.removeprefix(_WHOLE): x for k, x in inputs.items() if k.startswith(_WHOLE)}
     embedded = network.embed(whole)
     changed = network.backbone(embedded.roll(1, 1).where(inputs[_IS_CHANGED][:, owners], embedded))
-    first, second = (x[0].float().mean(dim=0) for x in (hidden, changed))
-    first, second = (functional.normalize(x - x.mean(dim=0), dim=1) for x in (first, second))
-    return (
-        -_CONTRASTIVE_WEIGHT
-        * (first @ second.T / _TEMPERATURE).log_softmax(dim=1).diagonal().mean()
-    )
+    # Both have shape (n_folds, n_rows, d_hidden).
+    first, second = (x.float().mean(dim=1) for x in (hidden, changed))
+    first, second = (functional.normalize(x - x.mean(1, True), dim=2) for x in (first, second))
+    matches = (first @ second.mT / _TEMPERATURE).log_softmax(dim=2).diagonal(dim1=1, dim2=2)
+    return -_CONTRASTIVE_WEIGHT * matches.mean(dim=1).sum()
 
 
 def _mean_and_scale(values: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -13,13 +13,16 @@ from operator import attrgetter, itemgetter
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Folds, Rounds
+from .._data.dataset import Rounds
 from .._data.encoded import Encoded, concatenate
+from .._data.folds import Folds
 from .._ensemble.pack import Pack
 from .._network.encoder import chunk_width, encode_table
 from .._network.packing import fold_suffix, own_entries
 
-# The linear model and the row's scale are fitted on about this many numbers at most.
+Rows = Encoded[np.ndarray]
+
+# The linear models are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
 
 
@@ -27,49 +30,62 @@ _SAMPLE_CELLS = 2**21
 class FitRows:
     n_training: int
     # Each call yields all training rows, in chunks; unless they stay on a cluster's workers.
-    epoch: Callable[[], Iterable[Encoded[np.ndarray]]] | Rounds
-    # From a fold's number, a shuffled sample of its training rows, without an axis of folds.
-    sample: Callable[[int], Encoded[np.ndarray]]
-    # For each fold, its validation rows as a pack of one encodes them. Empty if there are none.
-    validation: list[Encoded[np.ndarray]]
+    epoch: Callable[[], Iterable[Rows]] | Rounds
+    # For each fold, the rows that it holds out, and those that decide when to stop. Both are
+    # encoded for that fold alone, and are empty lists if there are none.
+    held: list[Rows]
+    validation: list[Rows]
+    # The training rows that are in memory, and the seed by which they are sampled.
+    _pieces: list[Rows]
+    _sampled_share: float
+    _seed: int
+
+    def _drawn(self, piece: Rows, share: float) -> np.ndarray:
+        order = np.random.default_rng(self._seed).permutation(piece.n_rows)
+        return order[: math.ceil(share * piece.n_rows)]
+
+    def sample(self, k: int) -> Rows:
+        """A shuffled sample of the training rows of fold ``k``, without an axis of folds."""
+        parts = []
+        for piece in self._pieces:
+            assert piece.weights is not None
+            some = self._drawn(piece, self._sampled_share)
+            parts.append(_of_fold(piece, k, some[piece.weights[some, k] > 0]))
+        return without_fold_axis(concatenate(parts))
+
+    def common_sample(self, n_rows: int) -> Rows:
+        """About ``n_rows`` random rows, with the inputs and weights of all folds."""
+        share = n_rows / sum(piece.n_rows for piece in self._pieces)
+        return concatenate([p.map(itemgetter(self._drawn(p, share))) for p in self._pieces])
 
 
 def encode_rows(pack: Pack, folds: Folds, seed: int) -> FitRows:
     weights = [some for some in folds.rows.gather(attrgetter("weights")) if some is not None]
-    mean_weight = float(np.concatenate(weights).mean()) if weights else 1.0
-    encode = partial(_encode, pack, mean_weight)
-    encoded = folds.rows.gather(encode)
-    if len(folds.splits) == 1:
-        held = folds.splits[0].validation
-        pieces = [] if held is None else held.gather(encode)
-        validation = [concatenate(pieces)] if pieces else []
+    encode = partial(_encode, pack, float(np.concatenate(weights).mean()) if weights else 1.0)
+    chunks = folds.rows.sampled().chunks
+    pieces = list(map(encode, chunks))
+
+    def by_fold(choose: Callable[[Chunk, int], np.ndarray]) -> list[Rows]:
+        each = (
+            concatenate([_of_fold(p, k, choose(c, k)) for p, c in zip(pieces, chunks, strict=True)])
+            for k in range(folds.n_folds)
+        )
+        return [rows for rows in each if rows.n_rows]
+
+    held = by_fold(lambda chunk, k: np.flatnonzero(chunk.folds == k))
+    if aside := folds.set_aside.gather(encode):
+        validation = [_of_fold(concatenate(aside), k, slice(None)) for k in range(folds.n_folds)]
     else:
-        # The rows are in memory, and those that a fold holds out are among them.
-        [rows], [is_training] = encoded, folds.rows.gather(lambda c: c.is_training(len(pack.specs)))
-        assert rows.target is not None and rows.weights is not None
-        validation = [
-            _of_fold(rows, k, np.flatnonzero(~own)) for k, own in enumerate(is_training.T)
-        ]
-        # The target too, so that not even an overflow of a held-out row's loss reaches its fold.
-        rows.weights[~is_training] = rows.target[~is_training] = 0
+        validation = held if folds.validated_share == 1 else by_fold(folds.validated)
+    pieces = list(map(_for_training, pieces, chunks))
     spec = pack.specs[0]
     width = max(len(spec.schema) + getattr(spec.task, "n_outputs", 0), chunk_width(spec.encodings))
-    share = max(_SAMPLE_CELLS // width, 1024) / sum(piece.n_rows for piece in encoded)
-
-    def sample_of(k: int, piece: Encoded[np.ndarray]) -> Encoded[np.ndarray]:
-        assert piece.weights is not None
-        some = np.random.default_rng(seed).permutation(piece.n_rows)[
-            : math.ceil(share * piece.n_rows)
-        ]
-        return without_fold_axis(_of_fold(piece, k, some[piece.weights[some, k] > 0]))
-
-    def sample(k: int) -> Encoded[np.ndarray]:
-        return concatenate([sample_of(k, piece) for piece in encoded])
-
-    return FitRows(folds.rows.n_rows, folds.rows.epochs(encode, seed, encoded), sample, validation)
+    share = max(_SAMPLE_CELLS // width, 1024) / sum(piece.n_rows for piece in pieces)
+    epoch = folds.rows.epochs(partial(_encode_for_training, encode), seed, pieces)
+    return FitRows(folds.rows.n_rows, epoch, held, validation, pieces, share, seed)
 
 
-def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Encoded[np.ndarray]:
+def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Rows:
     inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table), quiet=True)
     weights = np.ones((chunk.table.n_rows, len(pack.specs)), np.float32)
     if chunk.weights is not None:
@@ -81,14 +97,30 @@ def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Encoded[np.ndarray]
     return Encoded(inputs, np.stack(targets, axis=1) if targets else None, weights)
 
 
-def _of_fold(rows: Encoded[np.ndarray], k: int, positions: np.ndarray) -> Encoded[np.ndarray]:
-    """A copy of some rows, as a pack of fold ``k`` alone would encode them."""
+def _for_training(rows: Rows, chunk: Chunk) -> Rows:
+    """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out."""
+    assert rows.weights is not None
+    is_training = chunk.is_training(rows.weights.shape[1])
+    rows.weights[~is_training] = 0
+    if rows.target is not None:
+        # So that not even an overflow of a held-out row's loss reaches its fold.
+        rows.target[~is_training] = 0
+    is_used = is_training.any(axis=1)
+    return rows if is_used.all() else rows.map(itemgetter(is_used))
+
+
+def _encode_for_training(encode: Callable[[Chunk], Rows], chunk: Chunk) -> Rows:
+    return _for_training(encode(chunk), chunk)
+
+
+def _of_fold(rows: Rows, k: int, positions: np.ndarray | slice) -> Rows:
+    """Some rows, as a pack of fold ``k`` alone would encode them."""
     target, weights = (None if a is None else a[:, k : k + 1] for a in (rows.target, rows.weights))
     own = Encoded(own_entries(rows.inputs, fold_suffix(k)), target, weights)
     return own.map(itemgetter(positions))
 
 
-def without_fold_axis(rows: Encoded[np.ndarray]) -> Encoded[np.ndarray]:
+def without_fold_axis(rows: Rows) -> Rows:
     """The rows of a pack of one, with a plain target and plain weights."""
     target, weights = (None if a is None else a[:, 0] for a in (rows.target, rows.weights))
     return Encoded(rows.inputs, target, weights)

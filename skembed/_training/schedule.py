@@ -30,9 +30,5 @@ class Schedule:
     deadline: float
     # Whether recent validation rows have their date masked, so that they test a forecast.
     masks_validation_dates: bool
-    # Whether a linear model is fitted too, to be blended with the network.
-    blends: bool
-    # Whether each fold must stay ignorant of its held-out rows' targets, to give their vectors.
-    is_cross_fitted: bool
     # None if early stopping watches the loss.
     scorer: Scorer | None = None

@@ -86,11 +86,12 @@ class Trainer:
         pack: Pack,
         objective: Objective,
         n_rows: int,
-        pretrained: Mapping[str, np.ndarray],
+        pretrained: Sequence[Mapping[str, np.ndarray]],
         constants: Sequence[np.ndarray],
         schedule: Schedule,
     ) -> None:
-        """Each fold's outputs start near its entry of ``constants``."""
+        """Each fold starts from any weights that its entry of ``pretrained`` has, and otherwise
+        with outputs near its entry of ``constants``."""
         self._pack, self._objective, self._schedule = pack, objective, schedule
         self._device = device = torch.device(schedule.device)
         self.packed = packed = pack.network(objective.n_outputs)
@@ -101,7 +102,9 @@ class Trainer:
                 "head.weight": weights["head.weight"] * TUNED.head_start,
                 "head.bias": constant,
             }
-            starts.append(weights | {k: pretrained[k] for k in weights if k in pretrained})
+            starts.append(
+                weights | {name: x for name, x in pretrained[k].items() if name in weights}
+            )
         self._ramp_means = {
             k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
         }
@@ -132,10 +135,11 @@ class Trainer:
             for group in pack.specs[0].active_groups
             for lookup in group.lookups()
         ]
-        self._pretrained = _on_device(
-            {k.weight: pretrained[k.weight] for k, _ in self._lookups if k.weight in pretrained},
-            device,
-        )
+        tables = {lookup.weight for lookup, _ in self._lookups}
+        self._pretrained = [
+            _on_device({name: own[name] for name in tables & own.keys()}, device)
+            for own in pretrained
+        ]
 
     def _recentred(self, weights: Mapping[str, Tensor], sign: int) -> dict[str, Tensor]:
         """The weights with the biases that suit centred ramps (sign 1), or back again (sign -1).
@@ -174,6 +178,8 @@ class Trainer:
 
     def batches(self, chunk: Encoded[np.ndarray], *, is_repeat: bool) -> Iterator[Encoded[Tensor]]:
         """Shuffle and mask a chunk of rows. It ``is_repeat`` after the first epoch."""
+        if not chunk.n_rows:
+            return
         rows, batch_size = self.to_device(chunk), self._schedule.batch_size
         order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu")
         # A piece at a time, so that the shuffled and masked copies stay small.
@@ -228,7 +234,7 @@ class Trainer:
             weights = {name: x.clone() for name, x in self.packed.unpack(average, k).items()}
             for lookup, seen_weight in self._lookups if self.optimiser.n_steps else ():
                 table = weights[lookup.weight]
-                others = self._pretrained.get(lookup.weight, table[lookup.fallback])
+                others = self._pretrained[k].get(lookup.weight, table[lookup.fallback])
                 weights[lookup.weight] = torch.where(seen_weight[:, k, None] > 0, table, others)
             folds.append(weights)
         return folds
@@ -236,7 +242,7 @@ class Trainer:
     def validation_loss(
         self, folds: Sequence[Mapping[str, Tensor]], held: Sequence[Encoded[Tensor]]
     ) -> float:
-        """The mean loss over all folds' held-out rows, each under the weights of its own fold."""
+        """The mean loss over each fold's validation rows, under that fold's weights."""
         total = weight = torch.zeros((), dtype=torch.float32, device=self._device)
         for alone, weights, rows in zip(self._alone, folds, held, strict=True):
             network = alone.bind(weights)

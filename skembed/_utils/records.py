@@ -1,6 +1,6 @@
 """Fitted values as records: plain dicts of builtins and arrays, which is what a pickle holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
@@ -99,6 +99,17 @@ def _build(record: Any, recurse: Callable[[Any], Any]) -> Any:
         return _BUILDERS[name](**value)
     except TypeError as error:
         raise ValueError(f"its part of type {name!r} has the wrong entries ({error})") from None
+
+
+def check_shapes(weights: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse stored weights that are not just those of ``shapes``."""
+    for name, wanted in shapes.items():
+        if name not in weights:
+            raise ValueError(f"it lacks the weight {name!r}")
+        if (shape := np.shape(weights[name])) != wanted:
+            raise ValueError(f"its weight {name!r} has shape {shape}, not {wanted}")
+    for name in weights.keys() - shapes.keys():
+        raise ValueError(f"it holds the weight {name!r}, for which its network has no place")
 
 
 def to_record(value: object) -> Any:

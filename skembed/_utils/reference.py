@@ -9,11 +9,12 @@ _SHARED = {
     "embedding_config": """
     embedding_config : str, dict or config object, optional
         For example ``"periodic"``, ``{"embedding_type": "periodic", "d_embedding": 8}`` or
-        ``PeriodicEmbeddings(8)``. By default, piecewise with 48 bins.
+        ``PeriodicEmbeddings(8)``. A type's name means its config with the defaults. By default, the
+        embedding is piecewise with 48 bins, and every column gets 8 coordinates.
     """,
     "training": """
     backbone : {"mlp", "linear", "transformer"}, MLPBackbone or TransformerBackbone, default="mlp"
-        The network between the embeddings and the output layer.
+        The network between the embeddings and the output layer. ``"mlp"`` is ``MLPBackbone()``.
     scaler : {"auto", "robust", "power", "zscore"}, transformer or None, default="auto"
         Scales the numbers before they are embedded; bins are placed on the raw values.
         ``"auto"`` is ``"power"`` under the sinusoidal type and ``"robust"`` otherwise.
@@ -29,6 +30,10 @@ _SHARED = {
         The count, or fraction of the rows, that a category needs to get its own vector.
     max_categories : int or None, default=10_000
         The most categories of one column that get their own vector.
+    n_folds : int or "auto", default="auto"
+        The number of networks. Each holds out one fold of the rows, and their results are averaged.
+        ``"auto"`` is 5; beyond a million rows it is 3 for a pipeline and 1 for a predictor, and it
+        is 1 for a pipeline that learns no target.
     max_epochs : int or "auto", default="auto"
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"
@@ -42,10 +47,15 @@ _SHARED = {
     weight_decay : float, default=0.15
         AdamW's decay, which Muon's follows. Biases and scales are spared.
     validation : {"auto", "random", "last"}, splitter or None, default="auto"
-        Which rows decide when to stop: a random share, the last rows, or a splitter's last
-        split. None trains on all rows for ``max_epochs``.
-    validation_fraction : float, default=0.1
-        The share of the rows that validate a single network.
+        Which rows decide when to stop. Under ``"auto"`` and ``"random"``, each network is judged on
+        the rows that it holds out. ``"last"`` sets the last rows aside from all networks, and a
+        splitter the test rows of its last split. None trains for ``max_epochs``.
+    validation_fraction : float or "auto", default="auto"
+        The share of the rows that decide when to stop. ``"auto"`` is all of them, or a tenth under
+        ``validation="last"`` or ``n_folds=1``.
+    scoring : str, callable or None, default="loss"
+        What early stopping watches: the loss, a scikit-learn scorer, or for None a predictor's
+        ``score``. A pipeline's scorer is given a predictor that has the same network.
     token_dropout : float, default=0.01
         The share of cells swapped for ``[UNK]`` in training, so that gaps and unseen categories
         meet a trained vector. Rare categories are swapped more often, unless this is 0.
@@ -54,6 +64,8 @@ _SHARED = {
         Wrap it in ``FrozenEstimator`` to carry it through ``clone``.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         Where to train. A fitted estimator always runs on the CPU.
+    n_jobs : int, optional
+        The threads that train the folds; -1 uses every core. By default, torch's own number.
     random_state : int or RandomState, optional
         Seeds the whole fit. By default, a seed is drawn from NumPy's global state.
     verbose : bool, default=False
@@ -66,16 +78,6 @@ _SHARED = {
         In a table with a date, the columns that tell its series apart, such as ``["shop"]``. Each
         series gets its own level of the target. ``"auto"`` lets held-out rows choose the columns,
         and None allows only one level for the whole table.
-    """,
-    "predicting": """
-    n_folds : int or "auto", default="auto"
-        Train a network for each of this many validation folds, and average their predictions.
-        ``"auto"`` is 5 for 25 to a million rows. It is 1 otherwise, and with ``X_val``,
-        ``pretrained``, Dask, or ``validation`` or ``validation_fraction`` off their defaults.
-    n_jobs : int, optional
-        The threads that train the folds; -1 uses every core. By default, torch's own number.
-    scoring : str, callable or None, default="loss"
-        What early stopping watches: the loss, a scikit-learn scorer, or for None ``score``.
     """,
     "trained": """
     history_ : list of dict
@@ -90,10 +92,11 @@ _SHARED = {
         of the total; all 0 if no column helps. Only after a fit with a target and held-out rows.
     preprocessors_ : list of (name, transformer, columns)
         Copies of the fitted preprocessors that feed the network. Each transforms ``X[columns]``
-        by itself. Tree bins are the first fold's, and the robust scaler is not listed.
+        by itself. Tree bins are the first fold's.
     settings_ : dict
-        What each ``"auto"`` became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``,
-        ``patience``, ``series`` and ``blend``.
+        The ``embedding_config`` and ``backbone`` that were trained, and what each ``"auto"``
+        became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``, ``patience``,
+        ``series`` and ``blend``.
     """,
     "n_features": """
     n_features : int

@@ -1,7 +1,7 @@
 """The defaults that were tuned on benchmark tables, in one place.
 
-Those that are parameters of the estimators (``learning_rate``, ``weight_decay``, ``dropout`` and
-``token_dropout``) are in their signatures.
+Those that are parameters of the estimators or of the configs, such as ``learning_rate`` and
+``d_hidden``, are in their signatures.
 """
 
 from dataclasses import dataclass
@@ -16,13 +16,11 @@ class Tuned:
     max_folded_rows: int = 1_000_000
     fewest_folds: int = 3
 
-    # ---- The network. A predictor trains it at half of these widths.
+    # ---- What embedding_config=None means: a piecewise embedding of this width and these bins
+    d_embedding: int = 8
     n_bins: int = 48
-    d_hidden: int = 256
-    # The folds are an ensemble already, so only a single network gets more than one member.
-    n_members: int = 4
 
-    # ---- The outputs of a cross-fitted pipeline, sized for a linear model's default penalty
+    # ---- The outputs of a pipeline, sized for a linear model's default penalty
     effect_gain: float = 4
     value_gain: float = 0.5
     embedding_gain: float = 0.3
@@ -67,6 +65,8 @@ class Tuned:
     # On a table that would take more batches than this, they grow again, up to this many rows.
     max_batches_per_epoch: int = 128
     largest_batch: int = 512
+    # The rows of an aggregated table cancel in pairs, so it takes more of them to steady a step.
+    aggregated_batch_size: tuple[int, int] = (16, 2048)
     max_epochs: tuple[int, int] = (8, 120)
     # Within those epochs, the network sees about this many rows at most.
     row_budget: int = 1_400_000

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from .._persistence.state import public
 from .._utils import rules
-from ._base import AUTO_SIZE, SIZE, Config
+from ._base import SIZE, Config
 
 _DROPOUT = rules.number(0, 1, with_low=True)
 
@@ -15,21 +15,19 @@ class LinearBackbone(Config):
 
 @public
 class MLPBackbone(Config):
-    """A multilayer perceptron, as an ensemble whose members share their weights (TabM).
+    """A multilayer perceptron. With its defaults, it is what ``backbone="mlp"`` means.
 
     Parameters
     ----------
     n_layers : int, default=2
         The number of hidden layers.
-    d_hidden : int or "auto", default=256
-        The width of each layer, and of ``output="row"``. ``"auto"``, which ``backbone="mlp"`` has,
-        is 256 too, but lets a predictor train a network that is half as wide inside.
+    d_hidden : int, default=128
+        The width of each layer, and of ``output="row"``.
     dropout : float, default=0.1
         The share of hidden units that training drops.
-    n_members : int or "auto", default=4
-        The size of the ensemble; 1 is a plain MLP. Each row of a batch trains two members.
-        ``"auto"``, which ``backbone="mlp"`` has, is 4 for a single network and 1 for each of
-        several folds.
+    n_members : int, default=1
+        More than 1 makes each fold's network an ensemble whose members share their weights (TabM).
+        The folds are an ensemble already, so try this with ``n_folds=1``.
 
     Examples
     --------
@@ -41,17 +39,13 @@ class MLPBackbone(Config):
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_layers": SIZE,
-        "d_hidden": AUTO_SIZE,
+        "d_hidden": SIZE,
         "dropout": _DROPOUT,
-        "n_members": AUTO_SIZE,
+        "n_members": SIZE,
     }
 
     def __init__(
-        self,
-        n_layers: int = 2,
-        d_hidden: int | str = 256,
-        dropout: float = 0.1,
-        n_members: int | str = 4,
+        self, n_layers: int = 2, d_hidden: int = 128, dropout: float = 0.1, n_members: int = 1
     ) -> None:
         self.n_layers = n_layers
         self.d_hidden = d_hidden

@@ -1,21 +1,43 @@
 """What all configs share."""
 
+from collections.abc import Iterable
 from typing import ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
 
 from .._persistence.state import Stored
 from .._utils import rules
 from .._utils.limits import MAX_WIDTH, check_width
 
 SIZE = rules.integer(1)
-AUTO_SIZE = SIZE | rules.one_of("auto")
 
 
 class Config(Stored):
     _rules: ClassVar[dict[str, rules.Rule]] = {}
 
+    def __eq__(self, other: object) -> bool:
+        """Configs of the same type and parameters are equal."""
+        return comparable(self) == comparable(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+def comparable(value: object) -> object:
+    """A parameter's value in a form that ``==`` compares by content, also for estimators and
+    arrays."""
+    if isinstance(value, BaseEstimator):
+        return type(value), comparable(value.get_params(deep=False))
+    if isinstance(value, dict):
+        return {key: comparable(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str) and np.iterable(value):
+        return [comparable(item) for item in value]
+    return value
+
 
 def check_config(config: Config) -> None:
     for name, rule in config._rules.items():
         rule.check(getattr(config, name), name, type(config).__name__)
-        if rule in (SIZE, AUTO_SIZE) and getattr(config, name) != "auto":
+        if rule is SIZE:
             check_width(name, getattr(config, name), MAX_WIDTH)

@@ -15,10 +15,7 @@ _ACTIVATION = rules.one_of(*ACTIVATIONS)
 
 
 class EmbeddingConfig(Config):
-    @property
-    def needs_x_train(self) -> bool:
-        """Whether the embedding is sized from the training data."""
-        return False
+    """Base of the configs that ``embedding_config`` takes."""
 
 
 @public
@@ -162,10 +159,6 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
         self.strategy = strategy
         self.extrapolate = extrapolate
 
-    @property
-    def needs_x_train(self) -> bool:
-        return True
-
 
 @public
 class BatchNormEmbeddings(EmbeddingConfig):
@@ -293,7 +286,3 @@ class TemporalEmbeddings(EmbeddingConfig):
         self.unit = unit
         self.format = format
         self.timezone = timezone
-
-    @property
-    def needs_x_train(self) -> bool:
-        return True

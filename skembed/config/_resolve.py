@@ -1,6 +1,5 @@
 """Turns a string, a dict or a config object into one checked ``EmbeddingLayer`` or backbone."""
 
-import copy
 import difflib
 import inspect
 from collections.abc import Collection, Mapping
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 from .._persistence.state import public
 from .._utils import rules
 from .._utils.messages import warn
+from .._utils.records import register
 from .._utils.tuned import TUNED
 from ._backbones import LinearBackbone, MLPBackbone, TransformerBackbone
 from ._base import Config, check_config
@@ -17,8 +17,13 @@ from ._embeddings import NUMERICAL_TYPES, EmbeddingConfig, IdentityEmbedding, Te
 EmbeddingLike: TypeAlias = str | Mapping[str, object] | EmbeddingConfig | None
 BackboneLike: TypeAlias = str | Config
 
-# What embedding_config=None means.
-_DEFAULT_EMBEDDING: dict[str, Any] = {"embedding_type": "piecewise", "bins": TUNED.n_bins}
+# What embedding_config=None means. A time column's trend is one of its coordinates.
+_DEFAULT_EMBEDDING: dict[str, Any] = {
+    "embedding_type": "piecewise",
+    "d_embedding": TUNED.d_embedding,
+    "bins": TUNED.n_bins,
+    "temporal": {"d_embedding": TUNED.d_embedding - 1},
+}
 BACKBONE_NAMES: dict[str, type[Config]] = {
     "linear": LinearBackbone,
     "mlp": MLPBackbone,
@@ -75,12 +80,6 @@ class EmbeddingLayer(EmbeddingConfig):
         self.num = num
         self.temp = temp
         self.by_column = by_column
-
-    @property
-    def needs_x_train(self) -> bool:
-        layer = resolve_embedding(self)
-        parts = layer.num, layer.temp, *(layer.by_column or {}).values()
-        return any(part.needs_x_train for part in parts if part is not None)
 
 
 def parameter_names(config: type) -> list[str]:
@@ -193,33 +192,41 @@ def resolve_embedding(given: EmbeddingLike) -> EmbeddingLayer:
     return EmbeddingLayer(main, config.temp, own or None)
 
 
+def without_times(config: EmbeddingLayer) -> EmbeddingLayer:
+    """The config for a table that has no time column."""
+    if config.temp and config.temp != resolve_embedding(None).temp:
+        raise ValueError(
+            "embedding_config has temporal settings, but the table has no time column. Name "
+            "one with its index, as in {'temporal': {'index': 't'}}."
+        )
+    return EmbeddingLayer(config.num, None, config.by_column)
+
+
 def as_backbone(backbone: BackboneLike) -> Config:
-    if backbone == "mlp":
-        return MLPBackbone(d_hidden="auto", n_members="auto")
     return BACKBONE_NAMES[backbone]() if isinstance(backbone, str) else backbone
 
 
-def resolve_backbone(backbone: BackboneLike, n_folds: int = 1) -> Config:
-    """Any form of ``backbone`` as a checked config, with a number for each size that is "auto"."""
-    config = as_backbone(backbone)
-    check_config(config)
-    sizes = {"d_hidden": TUNED.d_hidden, "n_members": TUNED.n_members if n_folds == 1 else 1}
-    automatic = {
-        name: size for name, size in sizes.items() if getattr(config, name, None) == "auto"
+def resolve_backbone(backbone: BackboneLike) -> Config:
+    """Any form of ``backbone`` as a checked config."""
+    check_config(config := as_backbone(backbone))
+    return config
+
+
+def trained_configs(embedding: EmbeddingLayer, backbone: BackboneLike) -> dict[str, object]:
+    """The entries of ``settings_`` that say which network was trained."""
+    # The linear backbone has no parameters, and so no public config.
+    return {
+        "embedding_config": embedding,
+        "backbone": backbone if backbone == "linear" else as_backbone(backbone),
     }
-    return copy.copy(config).set_params(**automatic)
 
 
-def unset_widths(embedding: EmbeddingLike, backbone: BackboneLike) -> tuple[str, ...]:
-    """The parts, "embedding" and "backbone", whose width the user has left to skembed.
-
-    The sinusoidal type always keeps its width, since its frequencies follow from that.
-    """
-    config, settings = as_backbone(backbone), as_dict(embedding)
-    is_unset = {
-        "embedding": isinstance(settings, Mapping)
-        and settings.get("d_embedding") is None
-        and settings.get("embedding_type") != "sinusoidal",
-        "backbone": getattr(config, "d_hidden", None) == "auto",
-    }
-    return tuple(part for part in is_unset if is_unset[part])
+# Inside a fitted model a config is stored as a record, so that the pickle names no further class.
+for _kind in (
+    *NUMERICAL_TYPES.values(),
+    TemporalEmbeddings,
+    EmbeddingLayer,
+    MLPBackbone,
+    TransformerBackbone,
+):
+    register(_kind.__name__, _kind, lambda config: config.get_params(deep=False), _kind)

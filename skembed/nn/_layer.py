@@ -97,16 +97,6 @@ class DatedEmbedder(TemporalEmbedder):
         LayerModule.__init__(self, layer)
         self.n_waves, self.trend = layer.n_waves, layer.trend
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Tensor], prefix: str, *args: object, **kwargs: object
-    ) -> None:
-        if prefix + "weight" in state_dict and prefix + "date_weight" not in state_dict:
-            # A plain TemporalEmbedder's: it has no curve, and uses every harmonic.
-            state_dict.setdefault(prefix + "heard", torch.ones_like(self.get_buffer("heard")))
-            for name in self._layer.weights():
-                state_dict.setdefault(prefix + name, torch.zeros_like(getattr(self, name)))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
 
 class FoldMeanEmbedder(LayerModule):
     """The embedder of a cross-fitted pipeline whose folds cannot be merged. It holds them all, and

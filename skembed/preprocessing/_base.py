@@ -61,7 +61,8 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         y : array-like of shape (n_rows,), optional
             Used only by ``PiecewiseBinner(strategy="tree")``.
         """
-        return self._fit_dataset(lambda _: LoadedData(self._chunk(read_table(X), y)))
+        self._fit_dataset(lambda _: LoadedData(self._chunk(read_table(X), y)))
+        return self
 
     def partial_fit(self, X: TableLike, y: TargetLike | None = None) -> Self:
         """Learn from one more chunk of rows; the arguments are those of ``fit``.
@@ -72,7 +73,7 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         earlier = fitted_state(self) if hasattr(self, "_fitted") else None
         if earlier is None:
             table = read_table(X)
-            schema = self._schema_of(table, Chunk(table))
+            schema = self._schema_of(table, Chunk.of(table))
         else:
             table = earlier.schema.wrap(X, type(self).__name__)
             schema = earlier.schema.with_blank(())

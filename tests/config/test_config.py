@@ -4,7 +4,6 @@ import pytest
 from helpers import LEARNERS, TYPES, assert_same, mixed_table, small
 from sklearn.base import clone
 
-import skembed
 from skembed import (
     EmbeddingLayer,
     LinearEmbeddings,
@@ -99,12 +98,6 @@ def test_unknown_keys_warn():
 def test_bad_configs(config, message):
     with pytest.raises(ValueError, match=message):
         embed(config)
-
-
-def test_needs_x_train():
-    assert skembed.PiecewiseLinearEmbeddings().needs_x_train and TemporalEmbeddings(0).needs_x_train
-    assert EmbeddingLayer(temp=TemporalEmbeddings(0)).needs_x_train
-    assert not EmbeddingLayer(PeriodicEmbeddings()).needs_x_train
 
 
 @pytest.mark.parametrize("learner", LEARNERS[1:])

@@ -72,15 +72,14 @@ def test_nor_does_anything_else_that_picks_out_a_few_rows(kind, output):
 def test_transform_is_the_mean_of_the_folds_at_the_width_of_one_network(config, backbone, output):
     table = X.drop(columns="when")
     pipe = small(config=config, backbone=backbone, output=output, n_folds=3, max_epochs=1)
-    (model, out_of_fold), _ = pipe._fit(table, Y)
-    each = [fold.infer(model.schema.read(table, ""), output) for fold, _ in out_of_fold]
+    fit = pipe._fit(table, Y)
+    each = [own.infer(fit.model.schema.read(table, ""), output) for own in fit.out_of_fold.by_fold]
     # The running statistics of batchnorm are averaged, and not its results.
     tolerance = 0.02 if config == "batchnorm" else 1e-4
     assert_same(pipe.transform(table), np.mean(each, axis=0), tolerance)
     assert np.ptp(each, axis=0).max() > 1e-3
     vectors = pipe.fit_transform(table, Y)
-    for own, (_, is_held) in zip(each, out_of_fold, strict=True):
-        assert_same(vectors[is_held], own[is_held])
+    assert_same(vectors, np.array(each)[fit.plan.folds.rows.chunk.folds, np.arange(len(Y))])
     names = pipe.get_feature_names_out().tolist()
     assert names == pipe.set_params(n_folds=1).fit(table, Y).get_feature_names_out().tolist()
     assert len(names) == vectors.shape[1]
@@ -115,7 +114,7 @@ def test_merged_bins_keep_each_folds_curve(config):
         model, columns = FittedModel((fold,), None, []), fold.columns()
         moved = ColumnVectors((merged, *columns.groups[1:]), own)
         before, after = (
-            replace(model, shared_columns=c).infer(table, "columns") for c in (columns, moved)
+            replace(model, column_vectors=c).infer(table, "columns") for c in (columns, moved)
         )
         assert_same(after, before, 1e-4)
 
@@ -129,18 +128,17 @@ def test_identity_columns_and_trends_are_not_remapped():
 
 
 @pytest.mark.parametrize(
-    ("params", "y", "n_rows"),
+    ("params", "y"),
     [
-        ({"n_folds": 1}, Y, 200),
-        ({"n_folds": 3}, None, 200),
-        ({"max_epochs": 0}, Y, 200),
-        ({}, Y[:20], 20),
+        ({"n_folds": 1}, Y),
+        ({}, None),
+        ({"max_epochs": 0}, Y),
     ],
-    ids=["one fold", "no target", "untrained", "tiny"],
+    ids=["one fold", "no target", "untrained"],
 )
-def test_one_network_gives_what_transform_gives(params, y, n_rows):
+def test_one_network_gives_what_transform_gives(params, y):
     pipe = small(**params)
-    assert_same(pipe.fit_transform(X[:n_rows], y), pipe.transform(X[:n_rows]), 0)
+    assert_same(pipe.fit_transform(X, y), pipe.transform(X), 0)
     assert pipe.settings_["n_folds"] == 1
 
 
@@ -155,9 +153,9 @@ def test_a_row_that_no_fold_holds_out_gets_the_mean(output):
 
 
 def test_a_row_starts_with_the_prediction():
-    predictions = small(TabEmbedRegressor, n_folds=5).fit(X, Y).predict(X)
+    predictions = small(TabEmbedRegressor).fit(X, Y).predict(X)
     first = small(output="row").fit(X, Y).transform(X)[:, 0]
-    assert rmse(predictions, first * Y.std() + Y.mean()) < 0.1 * Y.std()
+    assert rmse(predictions, first * Y.std(ddof=1) + Y.mean()) < 1e-5
 
     x = np.random.default_rng(0).normal(size=(3000, 1))
     labels = np.random.default_rng(1).logistic(size=3000) < 2 * x[:, 0]
@@ -204,17 +202,11 @@ def test_every_view_shows_the_vectors_of_transform(config):
     vectors = pipe.transform(table)
     assert_same(pipe.module_(*pipe.to_tensors(table)).detach(), vectors)
     assert_same(pipe.module_.tokens(*pipe.to_tensors(table)).detach(), pipe.transform_tokens(table))
-    assert_same(pipe.transform_tokens(table)[:, :2].reshape(-1, 32), vectors[:, :32])
     known = pipe.category_embeddings("title")
+    d = known.shape[1]
+    assert_same(pipe.transform_tokens(table)[:, :2].reshape(-1, 2 * d), vectors[:, : 2 * d])
     is_known = table["title"].isin(known.index).to_numpy()
-    assert_same(known.loc[table["title"][is_known]], vectors[is_known, :16])
-
-
-def test_a_hidden_layer_too_wide_to_map_is_repeated(monkeypatch):
-    monkeypatch.setattr("skembed._training.cross_fitting._MAX_MAP_SIZE", 16 * 4)
-    rows = small(output="row").fit_transform(X, Y)
-    assert_same(rows, rows[:, np.arange(16) % 5], 0)
-    assert rows[:, 1:5].std() > 0.01
+    assert_same(known.loc[table["title"][is_known]], vectors[is_known, :d])
 
 
 def test_a_rows_own_target_is_not_in_the_level_of_its_series():

@@ -83,7 +83,9 @@ def test_many_columns_share_pairs_exactly(n_columns, seed):
 
 @every_backbone
 def test_contributions_match_all_coalitions_of_the_whole_network(backbone):
-    model = regressor(backbone=backbone, validation=None, config={"temporal": {"trend": False}})
+    model = regressor(
+        backbone=backbone, validation=None, n_folds=1, config={"temporal": {"trend": False}}
+    )
     [fold] = fitted_state(model.fit(X, Y)).folds
     network = BoundFolds(NUMPY, [fold], None).network
     embedded = network.embed(encode_table(fold.spec.encodings, fold.spec.schema.read(X, "")))
@@ -178,7 +180,7 @@ def test_where_no_column_helps_all_importances_are_zero():
 
 
 def test_what_lacks_importances_or_means_says_why():
-    for model in (small().fit(X), regressor(validation=None).fit(X, Y)):
+    for model in (small().fit(X), regressor(validation=None, n_folds=1).fit(X, Y)):
         with pytest.raises(AttributeError, match="a target and held-out rows"):
             _ = model.feature_importances_
     state = fitted_state(model)

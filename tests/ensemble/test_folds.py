@@ -1,5 +1,6 @@
 """One network for each validation fold, all trained as one."""
 
+from collections import namedtuple
 from dataclasses import replace
 
 import joblib
@@ -9,22 +10,14 @@ import pytest
 import torch
 from distributed import Client, LocalCluster
 from helpers import TYPES, assert_same, mixed_table, small
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 from skembed import PiecewiseBinner, TabEmbedClassifier, TabEmbedRegressor
-from skembed._data.chunks import Chunk
-from skembed._data.holdout import Holdout
 from skembed._estimator import fitted_state
-from skembed._table import read_table
 from skembed._training import folds
 
 X, Y = mixed_table(200)
-
-
-def n_networks(model):
-    return model.settings_["n_folds"]
+Split = namedtuple("Split", "training held")
 
 
 @pytest.fixture
@@ -34,7 +27,10 @@ def trained(monkeypatch):
 
     def record(specs, rows, *args, **kwargs):
         model = train_folds(specs, rows, *args, **kwargs)
-        calls.extend(zip(rows.splits, model.folds, strict=True))
+        chunk = rows.rows.chunk
+        for k, fold in enumerate(model.folds):
+            sides = (chunk.rows(np.flatnonzero((chunk.folds == k) == b)) for b in (False, True))
+            calls.append((Split(*sides), fold))
         return model
 
     monkeypatch.setattr(folds, "train_folds", record)
@@ -48,14 +44,14 @@ def alone(model, fold, rows):
 
 
 def held_targets(trained):
-    return [split.validation.chunk.target.values for split, _ in trained]
+    return [split.held.target.values for split, _ in trained]
 
 
 def test_every_row_validates_once_and_trains_otherwise(trained):
     small(TabEmbedRegressor, n_folds=4).fit(X.drop(columns="when"), Y)
     assert sorted(np.concatenate(held_targets(trained))) == sorted(Y)
     for (split, _), held in zip(trained, held_targets(trained), strict=True):
-        assert sorted([*split.training.chunk.target.values, *held]) == sorted(Y)
+        assert sorted([*split.training.target.values, *held]) == sorted(Y)
 
 
 TREE = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
@@ -93,7 +89,7 @@ def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     y, groups = y - y.min() + 1, np.arange(len(y)) % 29
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
     model.set_params(loss=loss, quantile=0.7).fit(rows, y, groups=groups)
-    is_held = np.isin(groups, trained[0][0].validation.chunk.groups)
+    is_held = np.isin(groups, trained[0][0].held.groups)
     # Shuffled, since all folds share the target's mean and scale.
     y[is_held] = y[is_held][::-1]
     model.fit(rows, y, groups=groups)
@@ -110,7 +106,7 @@ def test_each_fold_finds_its_own_exact_values(trained):
     model = small(TabEmbedRegressor, TREE, n_folds=3).fit(rows, y, groups=groups)
     for split, fold in trained:
         [values] = fold.spec.groups[1].values
-        assert (5.0 in values) == (2 in split.training.chunk.groups) and 290.0 in values
+        assert (5.0 in values) == (2 in split.training.groups) and 290.0 in values
     assert_same(model.predict(rows), np.mean([alone(model, f, rows) for _, f in trained], 0)[:, 0])
 
 
@@ -120,7 +116,7 @@ def test_history_and_scores_cover_all_folds(trained):
     [epoch] = model.fit(rows, labels, groups=np.arange(200)).history_
     out_of_fold = np.zeros((200, 2))
     for split, fold in trained:
-        held, networks = split.validation.chunk.groups, replace(fitted_state(model), blend=None)
+        held, networks = split.held.groups, replace(fitted_state(model), blend=None)
         table = networks.schema.read(rows.iloc[held], "")
         out_of_fold[held] = replace(networks, folds=(fold,)).infer(table, "predictions")
     assert epoch["validation_loss"] == pytest.approx(log_loss(labels, out_of_fold), rel=1e-5)
@@ -142,7 +138,7 @@ def test_a_category_that_a_fold_only_holds_out_gets_its_unknown_vector(trained):
     for split, fold in trained:
         unknown, *vectors = fold.weights["embedding.categorical.weight"]
         is_unknown = [np.array_equal(vector, unknown) for vector in vectors]
-        assert set(np.flatnonzero(is_unknown)) == set(split.validation.chunk.groups)
+        assert set(np.flatnonzero(is_unknown)) == set(split.held.groups)
 
 
 def test_all_folds_share_one_progress_bar(capsys):
@@ -161,38 +157,12 @@ def test_every_other_day_is_held_out_whole(trained):
     assert 199 in set.union(*held)
 
 
-@given(st.lists(st.integers(5, 40), min_size=2, max_size=4), st.integers(2, 5), st.integers(0, 99))
-def test_each_fold_gets_its_share_of_each_class(counts, n_folds, seed):
-    y = np.repeat(np.arange(len(counts)), counts)
-    chunk = Chunk.of(read_table(np.arange(len(y))[:, None] * 1.0), y)
-    masks, _ = Holdout("auto", lambda n: n // 10, seed, lambda c: y, n_folds).held(chunk)
-    assert (np.sum(masks, axis=0) == 1).all()
-    for mask in masks:
-        assert np.abs(np.bincount(y[mask]) - np.array(counts) / n_folds).max() <= 1
-
-
 def test_groups_stay_in_one_fold(trained):
     groups = np.arange(200) % 11
     small(TabEmbedRegressor, n_folds=5).fit(X, groups * 1.0, groups=groups)
     assert sorted(g for targets in held_targets(trained) for g in set(targets)) == [*range(11)]
     with pytest.raises(ValueError, match=r"n_folds=12 .* there are 11\. Lower"):
         small(TabEmbedRegressor, n_folds=12).fit(X, Y, groups=groups)
-
-
-@pytest.mark.parametrize(("n_rows", "expected"), [(24, 1), (25, 5), (20_001, 5)])
-def test_auto_has_folds_unless_the_table_is_tiny(n_rows, expected):
-    x = np.random.default_rng(0).normal(size=(n_rows, 1))
-    assert n_networks(small(TabEmbedRegressor, n_folds="auto", max_epochs=0).fit(x, x)) == expected
-
-
-@pytest.mark.parametrize("name", ["X_val", "pretrained", "validation", "validation_fraction"])
-def test_where_there_is_one_network(name):
-    values = {"pretrained": small().fit(X), "validation": "last", "validation_fraction": 0.2}
-    given = {"X_val": X, "y_val": Y} if name == "X_val" else {}
-    model = small(TabEmbedRegressor, n_folds="auto", **{} if given else {name: values[name]})
-    assert n_networks(model.fit(X, Y, **given)) == 1
-    with pytest.raises(ValueError, match=f"n_folds=3 conflicts with {name}"):
-        model.set_params(n_folds=3).fit(X, Y, **given)
 
 
 @pytest.mark.parametrize("backend", ["sequential", "loky"])
@@ -226,6 +196,6 @@ def test_each_fold_places_its_tree_bins_on_its_own_training_rows(trained):
     small(TabEmbedRegressor, config, n_folds=3).fit(X[["age"]], Y)
     assert len(trained) == 3
     for split, fold in trained:
-        rows = np.isin(Y, split.training.chunk.target.values)
+        rows = np.isin(Y, split.training.target.values)
         [expected] = PiecewiseBinner(6, strategy="tree").fit(X[["age"]][rows], Y[rows]).bin_edges_
         assert_same(fold.spec.groups[0].bins.edges[0], expected)

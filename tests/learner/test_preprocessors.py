@@ -24,14 +24,14 @@ from skembed import (
 )
 from skembed._table import cached, table
 from skembed.preprocessing.binning._locator import BinLocator
-from skembed.preprocessing.scaling._zscore import ZScore
+from skembed.preprocessing.scaling._scores import ZScore
 from skembed.preprocessing.temporal._fourier import FourierFeatures
 from skembed.preprocessing.vocabulary._tokens import Vocabulary
 
 X, Y = mixed_table(200)
 ALONE = {
     "binner": (PiecewiseBinner(48), NUMBERS),
-    "scaler": (PowerZScore(), NUMBERS),
+    "scaler": (PowerZScore(apply_power_transform=False, robust=True), NUMBERS),
     "vocabulary": (FeatureVocabulary(min_frequency=2), list(X)),
     "temporal_0": (TemporalFeaturizer(order="auto"), ["when"]),
 }
@@ -48,10 +48,7 @@ def on_dask(estimator):
 
 @pytest.mark.parametrize("learner", [*LEARNERS, on_dask])
 def test_each_equals_the_same_estimator_fitted_alone(learner):
-    if learner is on_dask:
-        found = by_name(on_dask(small(scaler="power")))
-    else:
-        found = by_name(fit(small(learner, scaler="power"), X, Y))
+    found = by_name(on_dask(small()) if learner is on_dask else fit(small(learner), X, Y))
     assert list(found) == list(ALONE)
     for name, (alone, columns) in ALONE.items():
         transformer, expected = found[name][0], clone(alone).fit(X[columns])
@@ -62,7 +59,7 @@ def test_each_equals_the_same_estimator_fitted_alone(learner):
 
 
 def test_their_outputs_are_what_the_network_is_fed():
-    pipe = small(scaler="power").fit(X, Y)
+    pipe = small().fit(X, Y)
     given = {name: step.transform(X[columns]) for name, step, columns in pipe.preprocessors_}
     numbers, tokens, times, bins, fractions = (x.numpy() for x in pipe.to_tensors(X))
     assert_same(numbers, given["scaler"])
@@ -76,13 +73,13 @@ def test_their_outputs_are_what_the_network_is_fed():
     ("name", "owner", "method", "fault"),
     [
         ("binner", BinLocator, "locate", lambda found: (found[0] // 2, found[1])),
-        ("scaler", ZScore, "scores", np.negative),
+        ("scaler", ZScore, "_standardised", np.negative),
         ("vocabulary", Vocabulary, "tokens", np.zeros_like),
         ("temporal_0", FourierFeatures, "trend_of", np.negative),
     ],
 )
 def test_a_fault_in_a_preprocessor_reaches_the_pipeline(name, owner, method, fault, monkeypatch):
-    pipe, (alone, columns) = small(scaler="power").fit(X, Y), ALONE[name]
+    pipe, (alone, columns) = small().fit(X, Y), ALONE[name]
     pairs = [(pipe, X), (clone(alone).fit(X[columns]), X[columns])]
     before, sound = [step.transform(rows) for step, rows in pairs], getattr(owner, method)
     monkeypatch.setattr(owner, method, lambda *args, **kwargs: fault(sound(*args, **kwargs)))

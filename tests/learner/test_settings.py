@@ -6,17 +6,25 @@ from helpers import NUMBERS, mixed_table, small
 from sklearn.model_selection import KFold
 from stored_models import monthly_panel
 
-from skembed import TabEmbedRegressor
+from skembed import (
+    EmbeddingLayer,
+    MLPBackbone,
+    PiecewiseLinearEmbeddings,
+    TabEmbedRegressor,
+    TemporalEmbeddings,
+)
 
 X, Y = mixed_table(200)
 
 
 def test_a_panel():
-    settings = (
-        small(TabEmbedRegressor, n_folds="auto", batch_size=7).fit(*monthly_panel()).settings_
-    )
+    settings = small(TabEmbedRegressor, batch_size=7).fit(*monthly_panel()).settings_
     assert set(settings.pop("blend")) == {"network", "linear"}
     assert settings == {
+        "embedding_config": EmbeddingLayer(
+            PiecewiseLinearEmbeddings(8, bins=48), TemporalEmbeddings(None, d_embedding=7)
+        ),
+        "backbone": MLPBackbone(),
         "n_folds": 5,
         "validation": "random",
         "batch_size": 7,
@@ -40,7 +48,7 @@ def test_a_panel():
 def test_how_the_validation_rows_were_chosen(params, arguments, expected):
     settings = small(**params).fit(X[NUMBERS], Y, **arguments).settings_
     assert settings["validation"] == expected and settings["series"] is None
-    assert (settings["blend"] is None) == (expected not in ("random", "groups"))
+    assert settings["n_folds"] == 5 and settings["blend"]
 
 
 def test_the_blend_leans_on_the_linear_model_where_the_table_is_linear():

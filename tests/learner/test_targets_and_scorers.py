@@ -4,7 +4,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, small
+from helpers import assert_same, small, validated_networks
+from sklearn.base import clone
 from sklearn.metrics import log_loss, r2_score
 
 import skembed.dask
@@ -55,8 +56,11 @@ def test_log_loss_scores_rows_that_lack_a_class():
     assert model.history_[0]["validation_score"] == pytest.approx(
         -model.history_[0]["validation_loss"], 1e-4
     )
-    model.set_params(n_folds=1).fit(X, labels, X_val=X[2:], y_val=labels[2:])
-    expected = log_loss(labels[2:], model.predict_proba(X[2:]), labels=model.classes_)
+    networks = validated_networks(clone(model), X, labels, X[2:], labels[2:])
+    model.fit(X, labels, X_val=X[2:], y_val=labels[2:])
+    expected = np.mean(
+        [log_loss(labels[2:], own.predict_proba(X[2:]), labels=model.classes_) for own in networks]
+    )
     assert model.history_[0]["validation_score"] == pytest.approx(-expected)
 
 
@@ -75,6 +79,6 @@ def test_a_scorer_gets_sample_weight_without_the_class_weights():
 
     model = small(TabEmbedClassifier, class_weight={True: 9}, scoring=scorer, max_epochs=1)
     model.fit(X, X["x"] > 5).fit(X, X["x"] > 5, sample_weight=X["x"])
-    (_, none), (expected, weights) = given
-    assert none == {}
-    assert_same(weights["sample_weight"], expected)
+    assert [weights for _, weights in given[:5]] == [{}] * 5 and len(given) == 10
+    for expected, weights in given[5:]:
+        assert_same(weights["sample_weight"], expected)

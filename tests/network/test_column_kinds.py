@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
-from helpers import CODES, GRADES, assert_same, every_kind, small, tagged
+from helpers import CODES, GRADES, assert_same, every_kind, small, tagged, validated_networks
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
@@ -69,7 +69,7 @@ def test_roles_names_and_widths():
     assert described["role"].tolist() == roles
     assert (300 * described["missing_share"]).round().tolist() == [1, 30, 1, 1, 0]
     assert described["n_categories"]["tags"] == (X["tags"].explode().value_counts() > 1).sum()
-    assert pipe.get_feature_names_out().tolist() == [f"{c}_emb{i}" for c in X for i in range(16)]
+    assert pipe.get_feature_names_out().tolist() == [f"{c}_emb{i}" for c in X for i in range(8)]
     for _, step, columns in pipe.preprocessors_:
         assert len(step.transform(X[columns])) == 300
 
@@ -265,13 +265,13 @@ def test_several_labels_a_row(write):
     assert np.abs(model.predict_proba(x) - chances).mean() < 0.03
     assert_same(model.predict(x), model.predict_proba(x) > 0.5, 0)
     rows = small(task="classification", output="row").fit_transform(x, write(y))
-    assert rows.shape == (2000, 16)
+    assert rows.shape == (2000, 128)
 
 
 def test_the_loss_of_several_labels_is_the_sum_of_their_log_losses():
     x = np.random.default_rng(0).normal(size=(200, 3))
-    model = small(TabEmbedClassifier, max_epochs=1).fit(x, x > 0, X_val=x, y_val=x > 0)
-    expected = sum(map(log_loss, (x > 0).T, model.predict_proba(x).T))
+    networks = validated_networks(model := small(TabEmbedClassifier), x, x > 0, x, x > 0)
+    expected = np.mean([sum(map(log_loss, (x > 0).T, n.predict_proba(x).T)) for n in networks])
     assert model.history_[0]["validation_loss"] == pytest.approx(expected, 1e-4)
 
 

@@ -56,8 +56,8 @@ def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
     X = pd.DataFrame({"city": ["a", "b"] * 30, "wind": np.arange(60.0) * 6, "age": range(60)})
     pipe = small().fit(X, np.cos(np.radians(X["wind"])) if has_target else None)
     embedded = pickle.loads(pickle.dumps(pipe)).transform(X)
-    assert pipe.get_feature_names_out()[16] == "wind_emb0"
-    assert np.ptp(embedded[:, 16:32], axis=0).min() > 0
+    assert pipe.get_feature_names_out()[8] == "wind_emb0"
+    assert np.ptp(embedded[:, 8:24], axis=0).min() > 0
     assert_same(pipe.transform(X.assign(wind=X["wind"] + 360)), embedded)
     assert_same(pipe.module_(*pipe.to_tensors(X)).detach(), embedded)
 

@@ -92,7 +92,7 @@ def test_titles_that_were_never_seen_are_predicted(backbone):
 def test_a_new_title_lands_near_those_that_it_resembles(y):
     pipe = small().fit(X, y)
     known = pipe.category_embeddings("title")
-    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :16]
+    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :8]
     assert "Police Officer" in (known - new).pow(2).sum(axis=1).idxmin()
 
 
@@ -109,9 +109,9 @@ def test_every_view_of_the_embedding_agrees(config):
     pipe = small(config=config).fit(X.assign(desk=["a", "b"] * 200)[["desk", "title", "age"]], Y)
     vectors = pipe.category_embeddings("title")
     rows = pd.DataFrame({"desk": "a", "title": [*vectors.index[:-1], None, "Chief Cook"], "age": 1})
-    columns = pipe.transform(rows)
-    assert_same(columns[:-1, 16:32], vectors)
-    assert_same(columns[0, :16], pipe.category_embeddings("desk").loc["a"])
+    columns, slices = pipe.transform(rows), pipe.describe_columns()["output_slice"]
+    assert_same(columns[:-1, slices["title"]], vectors)
+    assert_same(columns[0, slices["desk"]], pipe.category_embeddings("desk").loc["a"])
     assert_same(pipe.transform_tokens(rows).reshape(len(rows), -1), columns)
     assert_same(pipe.module_(*pipe.to_tensors(rows)).detach(), columns)
 

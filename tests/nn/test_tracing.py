@@ -54,18 +54,10 @@ def test_a_state_dict_of_parameters_alone_still_loads(name):
     trained = small(config=name, n_folds=1).fit(X, Y)
     module = small(config=name, max_epochs=0).fit(X).module_
     state = trained.module_.state_dict()
-    constants = ("order", "edges", "last_bin", "first_row", "frequencies", "ends", "heard")
+    constants = ("order", "edges", "last_bin", "first_row", "frequencies", "ends", "is_active")
     parameters = {name: value for name, value in state.items() if not name.endswith(constants)}
     module.load_state_dict(parameters)
     assert_same(module(*trained.to_tensors(X)).detach(), trained.transform(X))
     del parameters["numerical.unknown"]
     with pytest.raises(RuntimeError, match=r"numerical\.unknown"):
         module.load_state_dict(parameters)
-
-
-def test_a_time_branch_without_a_curve_loads_into_one_that_has():
-    pipe = small(n_folds=1).fit(X[["when"]], Y)
-    [dated], times = pipe.module_.temporal, pipe.to_tensors(X[["when"]])[2]
-    plain = nn.TemporalEmbedder(dated.n_waves)
-    dated.load_state_dict(plain.state_dict())
-    torch.testing.assert_close(dated(times), plain(times))

@@ -134,7 +134,9 @@ def written_state(version, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(skembed, "TabEmbedRegressor", RawState)
         state = joblib.load(TESTS / "fixtures" / f"format_{version}" / "regressor.joblib").state
-    return state, state["_weights"] if version == 1 else state["fitted"]["weights"]
+    if version == 1:
+        return state, state["_weights"]
+    return state, state["fitted"].get("folds", [state["fitted"]])[0]["weights"]
 
 
 @pytest.mark.parametrize("version", range(1, _state.FORMAT_VERSION + 1))

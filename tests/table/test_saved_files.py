@@ -38,7 +38,9 @@ def test_harmless_spellings_give_the_clean_result(read, spell):
     clean = small().fit(read(text()), Y)
     expected = clean.transform(read(text()))
     assert_same(clean.transform(read(text(spell))), expected, 0)
-    assert_same(small().fit_transform(read(text(spell)), Y), expected, 0)
+    assert_same(
+        small().fit_transform(read(text(spell)), Y), small().fit_transform(read(text()), Y), 0
+    )
 
 
 def test_padded_numbers_and_blank_cells_after_a_clean_fit(read):

@@ -1,12 +1,13 @@
 """The regressor's losses, class weights, and scorers."""
 
 import pickle
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import NUMBERS, assert_same, mixed_table, small
+from helpers import NUMBERS, assert_same, mixed_table, small, validated_networks
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -14,6 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import skembed.dask
 from skembed import TabEmbedClassifier, TabEmbedRegressor
+from skembed._estimator import fitted_state, with_fit
 from skembed.plot import plot_categories, plot_embedding, plot_history
 
 X, Y = mixed_table(300)
@@ -41,8 +43,8 @@ def regressor(loss, quantile=0.9, **params):
 )
 def test_the_loss_is_scikit_learns_metric_in_the_targets_unit(loss, metric, unit):
     new = X_NEW[NUMBERS]
-    model = regressor(loss, max_epochs=1).fit(X[NUMBERS], AMOUNTS, X_val=new, y_val=NEW_AMOUNTS)
-    expected = metric(NEW_AMOUNTS, model.predict(new)) / unit
+    networks = validated_networks(model := regressor(loss), X[NUMBERS], AMOUNTS, new, NEW_AMOUNTS)
+    expected = np.mean([metric(NEW_AMOUNTS, network.predict(new)) for network in networks]) / unit
     assert model.history_[0]["validation_loss"] == pytest.approx(expected, rel=1e-4)
 
 
@@ -150,9 +152,9 @@ def test_stopping_watches_the_scorer(scoring):
     model.fit(X, Y > 1, X_val=X_NEW, y_val=Y_NEW > 1)
     scores = [epoch["validation_score"] for epoch in model.history_]
     assert model.n_iter_ == len(scores) < 40 and scores[-3] == max(scores)
-    assert metrics.check_scoring(model, scoring)(model, X_NEW, Y_NEW > 1) == pytest.approx(
-        scores[-3]
-    )
+    score, state = metrics.check_scoring(model, scoring), fitted_state(model)
+    networks = (with_fit(model, replace(state, folds=(fold,), blend=None)) for fold in state.folds)
+    assert np.mean([score(own, X_NEW, Y_NEW > 1) for own in networks]) == pytest.approx(scores[-3])
 
 
 def test_a_scorer_of_ones_own_gets_the_raw_rows_and_their_weights():

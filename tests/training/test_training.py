@@ -1,6 +1,7 @@
 """That the estimators learn, and stop, weigh and fine-tune as documented."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 
 from skembed import MLPBackbone, TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
+from skembed._estimator import fitted_state, with_fit
 
 X, Y = mixed_table(600)
 X_NEW, Y_NEW = mixed_table(300, seed=1)
@@ -34,7 +36,7 @@ def test_every_type_learns(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", ["linear", "mlp", "transformer", MLPBackbone(n_members=1)])
+@pytest.mark.parametrize("backbone", ["linear", "mlp", "transformer", MLPBackbone(n_members=4)])
 def test_every_backbone_learns(backbone):
     assert small(TabEmbedRegressor, backbone=backbone, **BRISK).fit(X, Y).score(X_NEW, Y_NEW) > 0.8
 
@@ -76,9 +78,11 @@ def test_task(y, task):
 def test_stops_early_and_keeps_the_best_weights():
     labels, new_labels = np.random.default_rng(0).integers(0, 3, (2, 100))
     model = small(TabEmbedClassifier, max_epochs=100, patience=3, learning_rate=0.02)
-    model.fit(X[:100], labels, X_val=X_NEW[:100], y_val=new_labels)
+    model.fit(X[NUMBERS][:100], labels, X_val=(new := X_NEW[NUMBERS][:100]), y_val=new_labels)
     assert model.history_[-4]["validation_loss"] == best_loss(model)
-    loss = log_loss(new_labels, model.predict_proba(X_NEW[:100]))
+    state = fitted_state(model)
+    networks = (with_fit(model, replace(state, folds=(fold,), blend=None)) for fold in state.folds)
+    loss = np.mean([log_loss(new_labels, own.predict_proba(new)) for own in networks])
     assert loss == pytest.approx(best_loss(model), rel=1e-5)
 
 
@@ -185,7 +189,7 @@ def test_a_missing_gpu_is_named():
 def test_fine_tuning_keeps_categories_that_it_does_not_meet():
     source = small().fit(X)
     rows = (X["city"] != "Lima").to_numpy()
-    tuned = small(pretrained=source, weight_decay=0).fit(X[rows], Y[rows])
+    tuned = small(TabEmbedRegressor, pretrained=source, weight_decay=0).fit(X[rows], Y[rows])
     assert_same(*(pipe.category_embeddings("city").loc["Lima"] for pipe in (source, tuned)))
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ..._data.chunks import Chunk
-from ..._data.dataset import Dataset, Folds
+from ..._data.dataset import Dataset
+from ..._data.folds import Folds
 from ..._table import Schema
 from ..._utils.ops import Array, Ops
 from ...config import EmbeddingLayer
 from ...preprocessing import FeatureVocabulary
 from ...preprocessing.scaling._scalers import Transformer
 from ...preprocessing.vocabulary._counts import ColumnCounts
-from ..embedding import Branch, Embedding, ServedEmbedding
-from ..layers.backbones import Backbone
+from ..embedding import Branch, ServedEmbedding
 from ..readers import Reader
 from ..tasks.base import Task
 
@@ -31,6 +31,8 @@ _DEFAULT_WIDTH = 16
 MOVED_SHARE = 0.01
 # The two ends of a plot's axis: numbers, or anything that pandas reads as a time.
 Span = tuple[object, object]
+# From a pretrained network's weights, new values for those that an extended group changes.
+CarryOver = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class ColumnGroup(ABC):
         Whatever a group learns from the target, it learns here, from that fold's training rows
         alone.
         """
-        return [[self]] * len(folds.splits)
+        return [[self]] * folds.n_folds
 
     def merged(
         self, folds: Sequence[Self], weights: Sequence[Mapping[str, np.ndarray]]
@@ -157,19 +159,14 @@ class ColumnGroup(ABC):
         layers is then one layer."""
         return {}
 
-    def resized(self, factor: float) -> Self:
-        """The group with its width multiplied by ``factor``, if that follows the main config's."""
-        return self
-
     def preprocessors(self) -> list[NamedPreprocessor]:
         """The fitted estimators that give its inputs, for ``preprocessors_``."""
         return []
 
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
-        """Extend the group to the data of a further fit. Also returns the weights that change."""
-        return self, {}
+    def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
+        """The group, extended to the new categories or ranges of a further fit; and the function
+        that carries a network's weights over to it."""
+        return self, lambda weights: {}
 
     @abstractmethod
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
@@ -187,10 +184,6 @@ class ColumnGroup(ABC):
         """Further layers, whose output goes to the backbone but not into ``transform``'s result."""
         return []
 
-    def wrap_backbone(self, backbone: Backbone, embedding: Embedding) -> Backbone:
-        """The backbone, with any step that the group needs around it."""
-        return backbone
-
     @property
     def chunk_width(self) -> float:
         """About how many numbers one row takes up, which sets how many rows are read at once."""
@@ -199,10 +192,6 @@ class ColumnGroup(ABC):
     def describe(self) -> dict[str, list[int]]:
         """Entries of ``describe_columns``, with a value for each of the group's columns."""
         return {}
-
-    def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
-        """A function that numbers each row's block of time, if whole blocks should be held out."""
-        return None
 
     def regressors(self, reader: Reader[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
         """Vectors of about unit size, each with its column's position. Their effects on the target

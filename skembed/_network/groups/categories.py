@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from ..layers.base import Layer
 from ..layers.categorical import Projection, TextTokens, TokenVectors
 from ..readers import Reader
 from .base import (
+    CarryOver,
     Cells,
     ClaimingGroup,
     FitContext,
@@ -31,7 +32,7 @@ from .base import (
     Lookup,
     NamedPreprocessor,
 )
-from .features import RARE_COUNT, Feature, Features, RankFeature, TagFeature
+from .features import RARE_COUNT, Feature, Features, RankFeature, TagFeature, take_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -119,9 +120,7 @@ class Categories(ClaimingGroup):
         every_column = tuple(range(len(self.vocabulary.columns)))
         return [NamedPreprocessor("vocabulary", self.preprocessor, every_column)]
 
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
+    def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
         """Take the extended vocabulary. A new category starts from its column's [UNK] vector."""
         vocabulary = fitted_state(context.vocabulary).vocabulary
         rows = vocabulary.owners.copy()
@@ -132,13 +131,10 @@ class Categories(ClaimingGroup):
             j: _with_rare_values(encoder, context.counts[j], vocabulary.columns[j])
             for j, encoder in self.ngram_encoders.items()
         }
-        name = self.lookups()[0].weight
-        features, changed = self._features.extended(context, weights, "categorical")
+        features, taken = self._features.extended(context, "categorical")
         group = replace(self, preprocessor=context.vocabulary, ngram_encoders=ngram_encoders)
-        return replace(group, features=features), changed | {name: weights[name][rows]}
-
-    def resized(self, factor: float) -> Self:
-        return replace(self, d_embedding=int(self.d_embedding * factor))
+        taken[self.lookups()[0].weight] = rows
+        return replace(group, features=features), partial(take_rows, taken)
 
     @property
     def chunk_width(self) -> float:

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ..._data.chunks import ChunkList
-from ..._data.copies import row_hashes
-from ..._data.dataset import Dataset, sampled_numbers
+from ..._data.dataset import sampled_numbers
+from ..._data.folds import Folds
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from ...preprocessing.binning._bins import SUBSAMPLE
@@ -85,7 +85,7 @@ class ExactValues(ColumnGroup):
 
 def find_exact_values(
     context: FitContext,
-    rows: Dataset,
+    folds: Folds,
     positions: tuple[int, ...],
     n_bins: Sequence[np.ndarray],
     suffix: str,
@@ -95,7 +95,7 @@ def find_exact_values(
     ``n_bins`` gives each fold's number of bins in each column. The folds' networks must have the
     same shape, so every group has the same columns, though it may have no values for some.
     """
-    schema = context.schema
+    schema, rows = context.schema, folds.rows
     if not isinstance(context.task, Supervised):
         return []
     task = context.task.fitted_on(rows.sampled())
@@ -119,7 +119,8 @@ def find_exact_values(
     if not candidates:
         return []
     # A row's copies would make each of its values look special.
-    chunks = [c.rows(np.sort(np.unique(row_hashes(c, True), return_index=True)[1])) for c in chunks]
+    firsts = (np.unique(folds.dealer.copies.hash_copies(c), return_index=True)[1] for c in chunks)
+    chunks = [chunk.rows(np.sort(own)) for chunk, own in zip(chunks, firsts, strict=True)]
     target = np.concatenate([task.level_values(chunk) for chunk in chunks])
     is_training = np.concatenate([chunk.is_training(len(n_bins)) for chunk in chunks])
     days = np.concatenate([context.days(chunk) for chunk in chunks])

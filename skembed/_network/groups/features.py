@@ -247,13 +247,12 @@ class Features:
         return {f.name: LinearWeight(np.full(f.size, self._column(f)), False) for f in self.each}
 
     def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray], branch: str
+        self, context: FitContext, branch: str
     ) -> tuple[tuple[Feature, ...], dict[str, np.ndarray]]:
+        """The features for a further fit, and the argument of ``take_rows`` for their weights."""
         pairs = [feature.extended(context) for feature in self.each]
-        names = {f"embedding.{branch}.{feature.name}": rows for feature, rows in pairs}
-        return tuple(f for f, _ in pairs), {
-            name: weights[name][rows] for name, rows in names.items()
-        }
+        taken = {f"embedding.{branch}.{feature.name}": rows for feature, rows in pairs}
+        return tuple(feature for feature, _ in pairs), taken
 
     def lookups(self, branch: str) -> list[Lookup]:
         pairs = ((feature.name, feature.fallback()) for feature in self.each)
@@ -269,3 +268,10 @@ class Features:
         return {
             f.name: f.mask_rare(inputs[f.name], draws[:, self._column(f), None]) for f in self.each
         }
+
+
+def take_rows(
+    rows: Mapping[str, np.ndarray], weights: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """New tables of vectors. By a weight's name, ``rows`` lists the old rows that make it up."""
+    return {name: weights[name][own] for name, own in rows.items()}

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -16,8 +16,8 @@ from ...preprocessing.vocabulary._tags import UNKNOWN_TAG
 from ..embedding import Branch
 from ..layers.categorical import Projection, TokenVectors
 from ..readers import Reader
-from .base import Cells, ClaimingGroup, FitContext, LinearInput, LinearWeight, Lookup
-from .features import Feature, Features, TagFeature, VectorFeature
+from .base import CarryOver, Cells, ClaimingGroup, FitContext, LinearInput, LinearWeight, Lookup
+from .features import Feature, Features, TagFeature, VectorFeature, take_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,14 +74,9 @@ class ListColumn(ClaimingGroup):
         branch = Branch(self.feature.name, layer, self.positions, inputs, takes_offset=True)
         return [self._features.added_to(branch)]
 
-    def resized(self, factor: float) -> Self:
-        return replace(self, d_embedding=int(self.d_embedding * factor))
-
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
-        [feature], changed = self._features.extended(context, weights, self.feature.name)
-        return replace(self, feature=feature), changed
+    def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
+        [feature], taken = self._features.extended(context, self.feature.name)
+        return replace(self, feature=feature), partial(take_rows, taken)
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {

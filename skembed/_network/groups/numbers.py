@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,8 +11,9 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 
-from ..._data.chunks import Selection
-from ..._data.dataset import Dataset, Folds, sampled_numbers
+from ..._data.chunks import Selection, Source
+from ..._data.dataset import sampled_numbers
+from ..._data.folds import Folds
 from ..._estimator import fitted_state, with_fit
 from ..._table import NUMERICAL, Schema, read_table
 from ..._utils.messages import warn
@@ -36,6 +37,7 @@ from ..readers import Reader, TableReader
 from .base import (
     MOVED_SHARE,
     N_POINTS,
+    CarryOver,
     Cells,
     ClaimingGroup,
     ColumnGroup,
@@ -143,7 +145,7 @@ class Numbers(ClaimingGroup):
             binner = _new_binner(config, context, positions)
         is_auto = isinstance(context.scaler, str) and context.scaler == "auto"
         wanted = layer.scaler if is_auto else context.scaler
-        scaler = fit_scaler(wanted, data, schema, positions, context.seed)
+        scaler = fit_scaler(wanted, data, schema, positions)
         moments = Selection(data.sampled(), schema, positions).reduce(
             lambda chunk: moments_of(chunk.table.numbers()), merge_moments
         )
@@ -152,7 +154,7 @@ class Numbers(ClaimingGroup):
         odd = tuple(OddTextFeature(j, f.odd_texts) for j, f in formats.items() if f and f.odd_texts)
         group = cls(positions, scaler, binner, extent, layer, context.suffix, odd)
         # Tree bins use the target, so they wait for each fold's training rows.
-        return group if group._has_tree_bins else group._binned_on(data, schema)
+        return group if group._has_tree_bins else group._binned_on(data.sampled(), schema)
 
     @cached_property
     def _features(self) -> Features:
@@ -162,11 +164,11 @@ class Numbers(ClaimingGroup):
     def _has_tree_bins(self) -> bool:
         return self.binner is not None and self.binner.strategy == "tree"
 
-    def _binned_on(self, rows: Dataset, schema: Schema) -> Self:
+    def _binned_on(self, rows: Source, schema: Schema) -> Self:
         if self.binner is None:
             return self
         binner = clone(self.binner)
-        fit_on_columns(binner, rows.sampled(), schema, self.positions)
+        fit_on_columns(binner, rows, schema, self.positions)
         return self._with_binner(binner)
 
     def _with_binner(self, binner: PiecewiseBinner) -> Self:
@@ -176,21 +178,14 @@ class Numbers(ClaimingGroup):
     def for_folds(self, context: FitContext, folds: Folds) -> list[list[ColumnGroup]]:
         """Each fold gets its own tree bins, and its own exact-value embedding after this group."""
         groups = [
-            self._binned_on(split.training, context.schema) if self._has_tree_bins else self
-            for split in folds.splits
+            self._binned_on(folds.training(k), context.schema) if self._has_tree_bins else self
+            for k in range(folds.n_folds)
         ]
         n_bins = [group.bins.counts for group in groups if group.bins is not None]
         exact = (
-            find_exact_values(context, folds.rows, self.positions, n_bins, self.suffix)
-            if n_bins
-            else []
+            find_exact_values(context, folds, self.positions, n_bins, self.suffix) if n_bins else []
         )
         return [[group, *exact[k : k + 1]] for k, group in enumerate(groups)]
-
-    def resized(self, factor: float) -> Self:
-        if self.suffix:
-            return self
-        return replace(self, layer=self.layer.with_width(int(self.layer.d_embedding * factor)))
 
     @cached_property
     def bins(self) -> Bins | None:
@@ -200,9 +195,7 @@ class Numbers(ClaimingGroup):
         steps = self._named({"binner": self.binner, "scaler": self.scaler.estimator})
         return [NamedPreprocessor(k, v, self.positions) for k, v in steps.items() if v is not None]
 
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
+    def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
         sample, (low, mean, high) = (
             sampled_numbers(context.data, context.schema, self.positions),
             self.extent,
@@ -212,15 +205,15 @@ class Numbers(ClaimingGroup):
         )
         has_moved, is_far = shares > MOVED_SHARE, shares > _RESCALED_SHARE
         if not has_moved.any():
-            return self, {}
+            return super().extended(context)
         ends = np.fmin(low, np.fmin.reduce(sample)), np.fmax(high, np.fmax.reduce(sample))
         extent = np.where(has_moved, [ends[0], mean, ends[1]], self.extent)
         scaler = self.scaler.extended(sample, is_far) if is_far.any() else self.scaler
         group = replace(self, extent=extent, scaler=scaler)
         if self.binner is None:
-            return group, {}
+            return group, lambda weights: {}
         group = group._with_binner(widened_binner(self.binner, sample, has_moved))
-        return group, group._carried_from(self, weights)
+        return group, partial(group._carried_from, self)
 
     def _carried_from(
         self, other: "Numbers", weights: Mapping[str, np.ndarray]

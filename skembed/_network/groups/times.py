@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.chunks import Chunk
-from ..._table import NAIVE, TIME, Schema, read_table
+from ..._table import NAIVE, TIME, Schema, TimeFormat, read_table
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from ...config import EmbeddingLayer, TemporalEmbeddings
@@ -32,6 +32,7 @@ from ..readers import Reader
 from ..tasks.base import Supervised
 from .base import (
     N_POINTS,
+    CarryOver,
     Cells,
     ClaimingGroup,
     FitContext,
@@ -174,11 +175,6 @@ class Times(ClaimingGroup):
     @classmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
         given, named = context.config.temp, named_times(context.config, context.schema)
-        if named is None and not positions:
-            raise ValueError(
-                "embedding_config has temporal settings, but the table has no time column. Name "
-                "one with its index, as in {'temporal': {'index': 't'}}."
-            )
         timelines, widths, active = [], [], []
         for j in positions:
             config = given if given and (named is None or j in named) else TemporalEmbeddings(None)
@@ -200,6 +196,10 @@ class Times(ClaimingGroup):
     def fouriers(self) -> list[FourierFeatures]:
         return [timeline.fourier for timeline in self.timelines]
 
+    @property
+    def time_formats(self) -> dict[int, TimeFormat]:
+        return {j: f.time_format for j, f in zip(self.positions, self.fouriers, strict=True)}
+
     def preprocessors(self) -> list[NamedPreprocessor]:
         return [
             NamedPreprocessor(f"temporal_{i}", timeline.featurizer, (j,))
@@ -213,21 +213,26 @@ class Times(ClaimingGroup):
         # Even a few later rows matter, since a forecast starts from the last ones.
         return bool(((times < low) | (times > high)).any())
 
-    def extended(
-        self, context: FitContext, weights: Mapping[str, np.ndarray]
-    ) -> tuple[Self, dict[str, np.ndarray]]:
+    def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
         """The harmonics stay, and the curve of the date is carried over to a longer range."""
-        timelines, changed = list(self.timelines), {}
-        for i, (j, old) in enumerate(zip(self.positions, self.timelines, strict=True)):
-            if not self._has_moved(context, i):
-                continue
-            timelines[i] = new = Timeline.fit(old.featurizer, context.data, context.schema, j)
-            name = f"embedding.temporal.{i}.date_"
-            if name + "weight" in weights:
-                steps = carried_steps(weights[name + "weight"][0], old.edge_times, new.edge_times)
-                changed[name + "weight"] = steps[None]
-                changed[name + "level"] = np.zeros((len(steps) + 1, steps.shape[1]), np.float32)
-        return replace(self, timelines=tuple(timelines)), changed
+        moved = {
+            i: Timeline.fit(old.featurizer, context.data, context.schema, self.positions[i])
+            for i, old in enumerate(self.timelines)
+            if self._has_moved(context, i)
+        }
+
+        def carry_over(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            changed = {}
+            for i, new in moved.items():
+                name, edges = f"embedding.temporal.{i}.date_", self.timelines[i].edge_times
+                if name + "weight" in weights:
+                    steps = carried_steps(weights[name + "weight"][0], edges, new.edge_times)
+                    changed[name + "weight"] = steps[None]
+                    changed[name + "level"] = np.zeros((len(steps) + 1, steps.shape[1]), np.float32)
+            return changed
+
+        timelines = tuple(moved.get(i, old) for i, old in enumerate(self.timelines))
+        return replace(self, timelines=timelines), carry_over
 
     @cached_property
     def histories(self) -> dict[int, Timeline]:
@@ -303,7 +308,8 @@ class Times(ClaimingGroup):
         ]
 
     def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
-        """Every other block of the first date column, if it has several times a day.
+        """A function that numbers every other block of time, and gives NaN for the rows between;
+        None unless the first date column has several times a day.
 
         Those blocks test the model on days that it has not seen, and the rows between them on days
         that it has.
@@ -317,7 +323,7 @@ class Times(ClaimingGroup):
 
         def number_blocks(chunk: Chunk) -> np.ndarray:
             blocks = np.floor(schema.view(chunk.table).times(j, time_format).seconds / length)
-            return np.where(blocks % 2 == 0, blocks, math.nan)
+            return np.where(blocks % 2 == 0, blocks / 2, math.nan)
 
         return number_blocks
 

@@ -68,10 +68,6 @@ class WithAddends(Layer):
     def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
         return self.inner.offset(ops, weights)
 
-    def output_gains(self) -> dict[str, float]:
-        gains = self.inner.output_gains()
-        return dict.fromkeys(self.weights(), max(gains.values())) if gains else {}
-
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         embed, n = self.inner.bind(ops, weights), len(self.addends)
 

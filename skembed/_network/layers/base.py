@@ -123,11 +123,6 @@ class Layer(ABC):
         """A vector that the layer adds to every cell of the table that has no number."""
         return None
 
-    def output_gains(self) -> dict[str, float]:
-        """By weight, the factor by which ``transform`` enlarges it, to suit the default penalty of
-        a linear model that comes next."""
-        return {}
-
     def with_width(self, d_embedding: int) -> Self:
         """The same layer with another ``d_embedding``. One that has a fixed width keeps it."""
         is_free = any(field.name == "d_embedding" for field in fields(self))  # type: ignore[arg-type]

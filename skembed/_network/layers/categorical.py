@@ -21,9 +21,6 @@ class TokenVectors(Layer):
         # Small, so that a rare category starts out as an ordinary one.
         return {"weight": normal(self.n_tokens, self.d_embedding, spread=0.03)}
 
-    def output_gains(self) -> dict[str, float]:
-        return {"weight": 2}
-
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))
 
@@ -70,9 +67,6 @@ class TextTokens(TokenVectors):
 
     def constants(self) -> dict[str, np.ndarray]:
         return {"places": np.array(self.places, np.int64)}
-
-    def output_gains(self) -> dict[str, float]:
-        return dict.fromkeys(self.weights(), super().output_gains()["weight"])
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         look_up, project = super().bind(ops, weights), self._projection.bind(ops, weights)

@@ -177,9 +177,6 @@ class Piecewise(NumericalLayer):
         shares = (np.arange(self.n_bins) + 0.5) / count_bins(self.bin_edges)[:, None]
         return np.maximum(1 - shares, 0).astype(np.float32)[..., None]
 
-    def output_gains(self) -> dict[str, float]:
-        return dict.fromkeys(self.weights(), 2) if self.activation in ("identity", "relu") else {}
-
     def constants(self) -> dict[str, np.ndarray]:
         # Apple's GPUs have no float64, so the edges are kept as a sum of float32 parts.
         exact, parts = padded_edges(self.bin_edges), []

@@ -68,14 +68,13 @@ class DatedTemporal(Temporal):
         curve = self._curve.constants()
         del curve["edge_residuals"]
         curve["ends"] = self.edges[[0, -1]].astype(np.float32)
-        # "heard" is this buffer's name in the state_dict of module_, which users may have saved.
-        return {"heard": self.active_harmonics[:, None].astype(np.float32)} | {
+        return {"is_active": self.active_harmonics[:, None].astype(np.float32)} | {
             f"date_{k}": v for k, v in curve.items()
         }
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         weight, date = (
-            weights["weight"] * weights["heard"],
+            weights["weight"] * weights["is_active"],
             Weights(weights.arrays, weights.prefix + "date_"),
         )
         curve = self._curve.bind(ops, date) if self.trend else None

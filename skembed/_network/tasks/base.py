@@ -3,7 +3,6 @@
 Outputs have shape (n_members, n_rows, n_outputs). Losses run only in training, on torch's tensors.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,8 +42,8 @@ class Task:
     name: ClassVar[str | None] = None
     loss_name: ClassVar[str]
 
-    def strata(self, chunk: Chunk) -> np.ndarray | None:
-        """A label for each row, if every label must keep some training rows."""
+    def classes_of(self, chunk: Chunk) -> np.ndarray | None:
+        """Each row's class, if the target has classes. The folds then share out each class."""
         return None
 
     def check(self, data: Source) -> None:
@@ -104,10 +103,6 @@ class Supervised(Task, Objective):
         """The task without the correction that ``calibrated`` made."""
         return self
 
-    def as_numbers(self, target: np.ndarray) -> np.ndarray:
-        """An encoded target as numbers of shape (n_rows, k), which least squares can fit."""
-        return target
-
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         """What is left for least squares to add to one model's ``outputs`` (n_rows, n_outputs)."""
         return np.asarray(target - outputs)
@@ -120,16 +115,6 @@ class Supervised(Task, Objective):
     def loss_per_nat(self, mean_loss: float) -> float:
         """The difference in summed loss that makes one model e times less likely than another."""
         return max(2 * mean_loss, 1e-30)
-
-    def default_penalty(self, head: np.ndarray) -> float:
-        """The penalty that a default ``Ridge`` or ``LogisticRegression`` puts on the coefficients
-        ``head``."""
-        return float(np.square(head).sum() / len(head))
-
-    def row_gain(self, loss: float) -> float:
-        """The factor on ``output="row"`` that suits a default linear model. It is larger where the
-        validation ``loss`` is lower."""
-        return 0.2 / math.sqrt(max(loss, 0.01))
 
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:
         """Turn the result of ``link`` into that of ``predict``."""

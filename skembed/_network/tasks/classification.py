@@ -39,23 +39,23 @@ class LogLoss(Supervised):
         classes = self.coding.classes.tolist()
         return isinstance(other, LogLoss) and other.coding.classes.tolist() == classes
 
-    def strata(self, chunk: Chunk) -> np.ndarray:
+    def classes_of(self, chunk: Chunk) -> np.ndarray:
         return target_of(chunk).labels()
 
     def encode(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(target_of(chunk))
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
-        return self.as_numbers(self.encode(chunk))
+        return self._one_hot(self.encode(chunk))
 
-    def as_numbers(self, target: np.ndarray) -> np.ndarray:
+    def _one_hot(self, target: np.ndarray) -> np.ndarray:
         return (target[:, None] == np.arange(self.n_outputs)).astype(np.float64)
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Those of the probabilities, divided by the loss's mean curvature: a Newton step."""
         shares = NUMPY.softmax(outputs.astype(np.float64))
         curvature = (shares * (1 - shares)).sum(axis=1).mean() / max(self.n_outputs - 1, 1)
-        return np.asarray((self.as_numbers(target) - shares) / max(curvature, 1e-3))
+        return np.asarray((self._one_hot(target) - shares) / max(curvature, 1e-3))
 
     def output_directions(self, outputs: np.ndarray) -> np.ndarray:
         """For two classes, the one component is the log-odds of the second."""
@@ -65,13 +65,6 @@ class LogLoss(Supervised):
 
     def loss_per_nat(self, mean_loss: float) -> float:
         return 1
-
-    def default_penalty(self, head: np.ndarray) -> float:
-        # For two classes, LogisticRegression has one vector: their difference.
-        return float(np.square(head - head.mean(axis=0)).sum() / (1 if len(head) == 2 else 2))
-
-    def row_gain(self, loss: float) -> float:
-        return 0.3
 
     def level_zeros(self) -> list[float]:
         return [math.inf] * self.n_outputs

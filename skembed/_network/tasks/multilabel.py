@@ -61,9 +61,6 @@ class MultiLabel(Supervised):
     def loss_per_nat(self, mean_loss: float) -> float:
         return 1
 
-    def row_gain(self, loss: float) -> float:
-        return 0.3
-
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return (outputs.logaddexp(outputs.new_zeros(())) - outputs * target).sum(dim=2).mean(dim=0)
 

@@ -1,6 +1,5 @@
 """Arithmetic that only stored models need. Importing it registers their record types."""
 
-from .batch_ensemble import BatchEnsemble
-from .gated_times import GatedTimes
+from . import batch_ensemble, gated_times, rows, unlike_folds
 
-__all__ = ["BatchEnsemble", "GatedTimes"]
+__all__ = ["batch_ensemble", "gated_times", "rows", "unlike_folds"]

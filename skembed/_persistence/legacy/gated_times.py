@@ -1,16 +1,18 @@
 """Time columns as format 1 has them: no curve of the date, and a gate on the trend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..._network.embedding import Branch, Embedding
+from ..._ensemble.spec import ModelSpec
+from ..._network.embedding import Branch
 from ..._network.groups.times import Times, temporal_branches
-from ..._network.layers.backbones import Backbone, FoldByFold, Shapes
+from ..._network.layers.backbones import FoldByFold, Shapes
 from ..._network.layers.base import Declared, DropoutSite, Weight, Weights, filled, prefixed
 from ..._network.layers.temporal import Temporal
+from ..._network.network import Network
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from ...preprocessing.temporal._timeline import Timeline
@@ -113,15 +115,23 @@ class GatedTimes(Times):
         layers = [Temporal(fourier.n_waves, d, fourier.trend) for fourier, d in pairs]
         return temporal_branches(layers, self.positions)
 
-    def wrap_backbone(self, backbone: Backbone, embedding: Embedding) -> Backbone:
-        parts = [branch.positions for branch in embedding.branches]
+
+@stored_as("gated_spec")
+@dataclass(frozen=True)
+class GatedSpec(ModelSpec):
+    """The spec of a model that has ``GatedTimes``."""
+
+    def network(self, n_outputs: int) -> Network:
+        network = super().network(n_outputs)
+        [times] = (group for group in self.groups if isinstance(group, GatedTimes))
+        parts = [branch.positions for branch in network.embedding.branches]
         gates = {
             parts.index((j,)): TrendGate(*fourier.trend_range, d)
-            for j, fourier, d in zip(self.positions, self.fouriers, self.d_embeddings, strict=True)
+            for j, fourier, d in zip(
+                times.positions, times.fouriers, times.d_embeddings, strict=True
+            )
             if fourier.trend
         }
-        return (
-            GatedBackbone(backbone, gates)
-            if gates and isinstance(backbone, FoldByFold)
-            else backbone
-        )
+        if not (gates and isinstance(self.backbone, FoldByFold)):
+            return network
+        return replace(network, backbone=GatedBackbone(self.backbone, gates))

@@ -10,14 +10,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
-from ..._data.chunks import Selection
 from ..._data.dataset import Dataset, sampled_numbers
 from ..._table import Schema
 from ..._utils import rules
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from .._base import fit_on_columns
-from ._scalers import LIMIT, Robust, Scaler, Standard, Transformer, Unscaled
+from ._scalers import Scaler, Standard, Transformer, Unscaled
+from ._scores import LIMIT
 from ._zscore import PowerZScore
 
 SCALER = (
@@ -130,7 +130,6 @@ def fit_scaler(
     data: Dataset,
     schema: Schema,
     positions: Sequence[int],
-    seed: int,
 ) -> Scaler:
     """Fit what the ``scaler`` parameter names, on the columns at ``positions``."""
     if scaler is None:
@@ -138,8 +137,6 @@ def fit_scaler(
     if not isinstance(scaler, str):
         names = [schema.names[j] for j in positions]
         return CustomScaler.fit(scaler, sampled_numbers(data, schema, positions), names)
-    if scaler == "robust":
-        return Robust.fit(Selection(data.sampled(), schema, positions), seed)
-    zscore = PowerZScore(apply_power_transform=scaler == "power")
+    zscore = PowerZScore(apply_power_transform=scaler == "power", robust=scaler == "robust")
     fit_on_columns(zscore, data.sampled(), schema, positions)
     return Standard(zscore)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,55 +14,13 @@ from ..._persistence.state import public
 from ..._table import NUMERICAL, Schema, Table, declared_roles, read_table
 from ..._utils import rules
 from ..._utils.limits import allocate
-from ..._utils.moments import (
-    Moments,
-    block_moments,
-    mean_and_scale,
-    merge_moments,
-    standardise,
-    unstandardise,
-)
+from ..._utils.moments import Moments, block_moments, merge_moments
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.parallel import Result, map_blocks
 from ..._utils.records import stored_as
 from ..._utils.types import ColumnList, MissingValues, TableLike, TargetLike
 from .._base import Preprocessor, read_output, stored_in_models_as
-
-
-@stored_as("zscore")
-@dataclass(frozen=True)
-class ZScore:
-    """The z-score of each column's values x, or with ``is_power``, of sign(x) * log1p(|x|)."""
-
-    mean: np.ndarray
-    deviation: np.ndarray
-    is_power: bool
-
-    @staticmethod
-    def summarise(source: Source, is_power: bool) -> Moments:
-        def of_block(numbers: np.ndarray) -> Moments:
-            return block_moments(NUMPY.signed_log1p(numbers) if is_power else numbers)
-
-        def of_part(numbers: np.ndarray) -> list[Moments]:
-            return map_blocks(lambda rows: of_block(numbers[rows]), *numbers.shape)
-
-        def of_chunk(chunk: Chunk) -> Moments:
-            blocks = (m for _, part in chunk.table.chunks() for m in of_part(part.numbers()))
-            return reduce(merge_moments, blocks)
-
-        return source.reduce(of_chunk, merge_moments)
-
-    @classmethod
-    def of(cls, moments: Moments, is_power: bool) -> Self:
-        return cls(*mean_and_scale(moments), is_power)
-
-    def scores(self, ops: Ops[Array], numbers: Array) -> Array:
-        tamed = ops.signed_log1p(numbers) if self.is_power else numbers
-        return standardise(ops, tamed, self.mean, self.deviation)
-
-    def invert(self, scores: np.ndarray) -> np.ndarray:
-        values = unstandardise(NUMPY, scores, self.mean, self.deviation)
-        return np.copysign(np.expm1(np.abs(values)), values) if self.is_power else values
+from ._scores import RobustZScore, Summary, ZScore
 
 
 @stored_as("fitted_zscore")
@@ -71,15 +29,20 @@ class FittedZScore:
     schema: Schema
     # These columns are blank in the schema, so their cells are never read.
     categorical: list[int]
-    summary: Moments
+    summary: Summary
     scaler: ZScore
 
     @classmethod
     def of(
-        cls, schema: Schema, categorical: list[int], summary: Moments, is_power: bool
+        cls,
+        schema: Schema,
+        categorical: list[int],
+        summary: Summary,
+        kind: type[ZScore],
+        is_power: bool,
     ) -> "FittedZScore":
-        empty = np.flatnonzero(summary["count"] == 0).tolist()
-        return cls(schema.with_blank(empty), categorical, summary, ZScore.of(summary, is_power))
+        empty = np.flatnonzero(kind.is_empty(summary)).tolist()
+        return cls(schema.with_blank(empty), categorical, summary, kind.of(summary, is_power))
 
     def filled(self, ops: Ops[Array], scores: Array, fill_value: float) -> Array:
         """``scores`` with ``fill_value`` in the gaps, and 1 in the categorical columns."""
@@ -120,6 +83,9 @@ class PowerZScore(Preprocessor[FittedZScore]):
     ----------
     apply_power_transform : bool, default=True
         Whether to take the signed logarithm first.
+    robust : bool, default=False
+        Use the median and the interquartile range in place of the mean and the standard deviation,
+        and then draw each score z softly within ±3, as z / sqrt(1 + z² / 9).
     fill_value : float, default=np.nan
         What missing cells become: NaN keeps the gaps, 0.0 imputes the mean, and 1.0 is the
         choice of the token + value design.
@@ -132,8 +98,8 @@ class PowerZScore(Preprocessor[FittedZScore]):
     Attributes
     ----------
     mean_, scale_ : ndarray of shape (n_columns,)
-        The mean and standard deviation (ddof=1) after the logarithm. A constant column has
-        scale 1.
+        The mean and standard deviation (ddof=1) after the logarithm; with ``robust``, the median
+        and the interquartile range, or half the range if that is 0. A constant column has scale 1.
     {columns_in}
 
     Examples
@@ -148,6 +114,7 @@ class PowerZScore(Preprocessor[FittedZScore]):
     scale_: np.ndarray
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "apply_power_transform": rules.BOOL,
+        "robust": rules.BOOL,
         "fill_value": rules.Rule(
             "a finite number or NaN", lambda v: isinstance(v, Real) and not np.isinf(float(v))
         ),
@@ -159,11 +126,13 @@ class PowerZScore(Preprocessor[FittedZScore]):
         self,
         *,
         apply_power_transform: bool = True,
+        robust: bool = False,
         fill_value: float = np.nan,
         categorical: ColumnList | None = None,
         missing_values: MissingValues | None = None,
     ) -> None:
         self.apply_power_transform = apply_power_transform
+        self.robust = robust
         self.fill_value = fill_value
         self.categorical = categorical
         self.missing_values = missing_values
@@ -179,9 +148,16 @@ class PowerZScore(Preprocessor[FittedZScore]):
     def _update(self, source: Source, schema: Schema, earlier: FittedZScore | None) -> FittedZScore:
         categorical = earlier.categorical if earlier else self._categorical_positions(schema)
         is_power = earlier.scaler.is_power if earlier else bool(self.apply_power_transform)
-        summary = ZScore.summarise(Selection(source, schema.with_blank(categorical)), is_power)
-        summary = merge_moments(earlier.summary, summary) if earlier else summary
-        return FittedZScore.of(schema, categorical, summary, is_power)
+        kind = type(earlier.scaler) if earlier else RobustZScore if self.robust else ZScore
+        summary = kind.summarise(Selection(source, schema.with_blank(categorical)), is_power)
+        summary = kind.merge(earlier.summary, summary) if earlier else summary
+        return FittedZScore.of(schema, categorical, summary, kind, is_power)
+
+    def _condense(self, fitted: FittedZScore) -> FittedZScore:
+        return replace(fitted, summary=fitted.scaler.condense(fitted.summary))
+
+    def _for_storage(self, fitted: FittedZScore) -> FittedZScore:
+        return self._condense(fitted)
 
     def _fitted_attributes(self, fitted: FittedZScore) -> dict[str, object]:
         statistics = {"mean_": fitted.scaler.mean, "scale_": fitted.scaler.deviation}
@@ -199,8 +175,10 @@ class PowerZScore(Preprocessor[FittedZScore]):
     def fit_transform(self, X: TableLike, y: TargetLike | None = None) -> np.ndarray:
         """``fit``, then ``transform``, taking each logarithm once."""
         self._check_params()
+        if self.robust:
+            return self.fit(X, y).transform(X)
         table, is_power = self._chunk(read_table(X), y).table, bool(self.apply_power_transform)
-        schema = self._schema_of(table, Chunk(table))
+        schema = self._schema_of(table, Chunk.of(table))
         categorical = self._categorical_positions(schema)
         table = schema.with_blank(categorical).view(table)
 
@@ -209,7 +187,9 @@ class PowerZScore(Preprocessor[FittedZScore]):
             return block_moments(tamed)
 
         output, moments = _write(table, write)
-        fitted = FittedZScore.of(schema, categorical, reduce(merge_moments, moments), is_power)
+        fitted = FittedZScore.of(
+            schema, categorical, reduce(merge_moments, moments), ZScore, is_power
+        )
 
         def finish(rows: slice) -> None:
             block, scaler = output[rows], fitted.scaler
@@ -239,12 +219,9 @@ class PowerZScore(Preprocessor[FittedZScore]):
 def rescaled(scaler: PowerZScore, sample: np.ndarray, has_moved: np.ndarray) -> PowerZScore:
     """A copy of a fitted scaler, in which the marked columns are fitted anew on ``sample``."""
     fitted = fitted_state(scaler)
-    old, moments = (
-        fitted.scaler,
-        ZScore.summarise(Chunk(read_table(sample)), fitted.scaler.is_power),
-    )
-    new = ZScore.of(moments, old.is_power)
+    old = fitted.scaler
+    found = old.summarise(Chunk.of(read_table(sample)), old.is_power)
+    new, summary = old.of(found, old.is_power), old.choose(has_moved, found, fitted.summary)
     mean, deviation = np.where(has_moved, [new.mean, new.deviation], [old.mean, old.deviation])
-    summary: Any = {k: np.where(has_moved, v, fitted.summary[k]) for k, v in moments.items()}  # type: ignore[call-overload, literal-required]
     changed = replace(old, mean=mean, deviation=deviation)
-    return with_fit(scaler, replace(fitted, summary=summary, scaler=changed))
+    return with_fit(scaler, replace(fitted, summary=old.condense(summary), scaler=changed))
