@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.datasets import make_friedman1
 
 import skembed
-from skembed._ensemble import shapley
+from skembed._model import shapley
 from skembed._training import folds
 
 

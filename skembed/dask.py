@@ -19,10 +19,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ._data.first_pass import Frames, by_name
 from ._data.partitions import Partitions, Step, read_partition
-from ._ensemble.model import Output as OutputName
-from ._ensemble.out_of_fold import OutOfFold
 from ._estimator import Estimator, TableEstimator, fitted_state
-from ._learner.fit import Fit
+from ._fit.fit import Fit
+from ._model.model import Output as OutputName
+from ._model.out_of_fold import OutOfFold
 from ._utils.ops import NUMPY
 from .pipeline import checked_output
 

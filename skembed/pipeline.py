@@ -12,12 +12,12 @@ from sklearn.utils import Tags
 from ._data.dataset import Dataset
 from ._data.memory import LoadedData
 from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
-from ._ensemble.model import Output
-from ._ensemble.out_of_fold import OutOfFold
 from ._estimator import fitted_state
-from ._learner.estimator import Learner
-from ._learner.fit import Fit
-from ._learner.parameters import with_constructor
+from ._fit.estimator import Learner
+from ._fit.fit import Fit
+from ._fit.parameters import with_constructor
+from ._model.model import Output
+from ._model.out_of_fold import OutOfFold
 from ._network.encoder import encode_table
 from ._network.tasks.base import Reconstruction, Task
 from ._network.tasks.classification import LogLoss

@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 from sklearn.decomposition import PCA
 
-from ._ensemble.inspection import category_vectors, trace
-from ._ensemble.model import best_epoch
 from ._estimator import fitted_state
-from ._learner.estimator import Learner
+from ._fit.estimator import Learner
+from ._model.inspection import category_vectors, trace
+from ._model.model import best_epoch
 from ._network.groups.base import Span
 from ._utils.types import TableLike
 from .predictors import TabEmbedClassifier, TabEmbedRegressor

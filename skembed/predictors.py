@@ -12,11 +12,11 @@ from ._data.chunks import Chunk
 from ._data.class_weights import CLASS_WEIGHT, class_weigher
 from ._data.dataset import Dataset
 from ._data.target import ClassCodes, count_targets
-from ._ensemble.model import FittedModel
-from ._ensemble.shapley import shapley_values
 from ._estimator import fitted_state
-from ._learner.estimator import Learner
-from ._learner.parameters import with_constructor
+from ._fit.estimator import Learner
+from ._fit.parameters import with_constructor
+from ._model.model import FittedModel
+from ._model.shapley import shapley_values
 from ._network.tasks.base import Task
 from ._network.tasks.classification import LogLoss
 from ._network.tasks.multilabel import MultiLabel

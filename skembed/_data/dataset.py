@@ -12,11 +12,6 @@ from .dealer import Dealer
 from .encoded import Encoded
 
 
-class Sampled(Protocol):
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        """Apply ``function`` to chunks that hold a fair sample, small enough for memory."""
-
-
 class Splitter(Protocol):
     """A cross-validator of scikit-learn's."""
 
@@ -48,7 +43,7 @@ class Rounds(Protocol):
         """
 
 
-class Dataset(Source, Sampled, Protocol):
+class Dataset(Source, Protocol):
     """Rows that a network can be trained on. Only ``reduce`` and an epoch read all of them."""
 
     @property
@@ -63,7 +58,7 @@ class Dataset(Source, Sampled, Protocol):
         """The number of rows: exact in memory, and estimated from the sample on Dask."""
 
     def sampled(self) -> ChunkList:
-        """The sample that ``gather`` sees. In memory, it is all rows."""
+        """A fair sample that is small enough for memory. Of a table in memory, it is all rows."""
 
     def distinct_targets(self) -> Source:
         """Chunks whose targets together hold every value of ``y``. Their tables mean nothing."""
@@ -90,10 +85,10 @@ class Dataset(Source, Sampled, Protocol):
         """A function whose every call yields all rows, encoded, in well-mixed chunks. If a
         cluster's workers can train, the rows stay with them, as ``Rounds``.
 
-        ``encoded_sample`` has the rows of ``gather(encode)``.
+        ``encoded_sample`` has the rows of ``sampled()``, encoded.
         """
 
 
-def sampled_numbers(data: Sampled, schema: Schema, positions: Sequence[int]) -> np.ndarray:
+def sampled_numbers(data: ChunkList, schema: Schema, positions: Sequence[int]) -> np.ndarray:
     """The sample's numerical columns at ``positions``, as one float64 block."""
     return np.concatenate(data.gather(lambda chunk: schema.view(chunk.table).numbers(positions)))

@@ -44,9 +44,6 @@ class LoadedData:
     ) -> Summary:
         return summarise(self.chunk)
 
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        return [function(self.chunk)]
-
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
         chunk = self.chunk.weighted(weigh)
         if not chunk.table.n_rows:

@@ -32,7 +32,7 @@ Texts = Counter[str | None]
 
 
 def _count(table: Table, j: int) -> Texts | None:
-    """None if the column holds something other than text and numbers."""
+    """Count a column's texts and numbers. None if it holds anything else."""
     if holds_lists(table.column(j)):
         return None
     (codes, values), texts = table.distinct(j), Texts()

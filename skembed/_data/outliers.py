@@ -53,7 +53,7 @@ def find_outliers(values: np.ndarray) -> np.ndarray:
 
 
 def fit_tail_compression(numbers: np.ndarray, is_outlier: np.ndarray) -> TailCompression:
-    """From a block of targets of shape (n_rows, n_targets), and the mask of its outliers."""
+    """Fit the compression to targets of shape (n_rows, n_targets), given a mask of outliers."""
     moments, largest = moments_of(np.where(is_outlier, np.nan, numbers)), np.finfo(np.float64).max
     low = np.where(numbers.min(axis=0) < moments["low"], moments["low"], -largest)
     high = np.where(numbers.max(axis=0) > moments["high"], moments["high"], largest)

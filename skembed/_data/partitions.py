@@ -149,9 +149,6 @@ class Partitions:
     def distinct_targets(self) -> Source:
         return ChunkList(self.targets) if self.targets else self
 
-    def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
-        return self.sample.gather(function)
-
     def _tasks(self, function: Callable[[Chunk], object], *more: Step) -> list[Delayed]:
         """For each partition that has rows, a task that gives a list of ``function``'s result."""
         shared = dask.delayed(partial(_apply, function, (*self.steps, *more)), traverse=False)

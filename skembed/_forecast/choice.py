@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.dataset import Sampled
+from .._data.dataset import Dataset
 from .._utils.ridge import ridge
 from .curves import Curves, Panel, Shrinkage
 from .observations import Observations, Observer, Sums
@@ -102,12 +102,14 @@ def _best_shrinkage(grid: Grid, losses: Callable[[Shrinkage], np.ndarray]) -> Ca
         return simplest([best])
     best = simplest([best._replace(shape_rows=n) for n in _SHAPE_ROWS]).shrinkage
     best = lowest([best._replace(offset_rows=n) for n in _OFFSET_ROWS])
-    spared = lowest([Shrinkage(n, best.shape_rows, spares_traits=True) for n in _OFFSET_ROWS])
-    return simplest([spared, best])
+    net_of_columns = lowest(
+        [Shrinkage(n, best.shape_rows, excludes_column_effects=True) for n in _OFFSET_ROWS]
+    )
+    return simplest([net_of_columns, best])
 
 
 def choose_level(
-    grids: Sequence[Grid], observer: Observer, data: Sampled, seed: int
+    grids: Sequence[Grid], observer: Observer, data: Dataset, seed: int
 ) -> tuple[Grid, Shrinkage] | None:
     """The best of ``grids``, which go from simple to complex, or None for no level.
 

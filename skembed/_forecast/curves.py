@@ -29,12 +29,14 @@ class Shrinkage(NamedTuple):
     offset_rows: float = 0
     # One with this many rows keeps half of its own shape.
     shape_rows: float = math.inf
-    # Whether the offsets leave to the network what lasting traits explain, such as a shop's area.
-    spares_traits: bool = False
+    # Whether to take out of each series' offset what its other columns explain, such as a shop's
+    # area. The network then learns that part, and can apply it to a new series.
+    excludes_column_effects: bool = False
 
 
 class Curves(NamedTuple):
-    """Both have shape (n_series, n_cells, n_outputs). Series 0 is the pool."""
+    """The level and the spread of the target over time, each of shape (n_series, n_cells,
+    n_outputs). Series 0 is the pool of all series."""
 
     level: np.ndarray
     spread: np.ndarray
@@ -54,7 +56,8 @@ class Panel:
 
     @cached_property
     def _zeros(self) -> list[float]:
-        """As ``zeros``, but infinite for an output that is not positive."""
+        """For each output, the value that stands for a target of 0; or infinity, unless the target
+        stays at or above 0."""
         means = ratio(self.sums.values, self.sums.weights)
         return [
             zero if np.nanmin(own) >= zero - 1e-9 and np.nanmax(own) > zero + 1e-9 else math.inf
@@ -112,7 +115,7 @@ class Panel:
         return [np.stack(kind, axis=-1) for kind in zip(*each, strict=True)]
 
     @cached_property
-    def _traits(self) -> np.ndarray:
+    def _series_means(self) -> np.ndarray:
         """Each series' mean row of the design, less the mean of all rows."""
         totals, weights = self.sums.by_series.T, self.sums.weights.sum(axis=1, keepdims=True)
         return ratio(totals - weights * totals.sum(axis=0) / weights.sum(), weights, 0)
@@ -120,7 +123,7 @@ class Panel:
     def _slopes(self, level: np.ndarray, spread: np.ndarray) -> np.ndarray:
         """The design's effects within a series, in units of its spread."""
         rows = self.sample
-        design, units = rows.design - self._traits[rows.series], rows.look_up(spread)
+        design, units = rows.design - self._series_means[rows.series], rows.look_up(spread)
         design -= np.average(design, axis=0, weights=rows.weights)
         errors = (rows.values - rows.look_up(level)) / units
         return ridge(design, errors, rows.weights * units.mean(axis=1))
@@ -141,15 +144,18 @@ class Panel:
         # Smoothing has taken the seasons out of a series' own shape already.
         usual = self._spreads(level)[0]
         slopes, n = self._slopes(level, usual), len(self.sums.by_cell)
-        effects, seasons = self._traits[:, :n] @ slopes[:n], self._traits[:, n:] @ slopes[n:]
+        effects, seasons = (
+            self._series_means[:, :n] @ slopes[:n],
+            self._series_means[:, n:] @ slopes[n:],
+        )
         level -= usual * (effects[:, None] + (1 - own_share) * seasons[:, None])
         offsets = offsets - usual.mean(axis=1) * (effects + seasons)
 
         explained = np.zeros(offsets.shape)
         is_seen = counts[:, 0, 0] > 0
-        if shrinkage.spares_traits and is_seen.sum() >= _MIN_REGRESSED_SERIES:
-            traits = self._traits[:, :n]
-            explained = traits @ ridge(traits[is_seen], offsets[is_seen], counts[is_seen, 0, 0])
+        if shrinkage.excludes_column_effects and is_seen.sum() >= _MIN_REGRESSED_SERIES:
+            means = self._series_means[:, :n]
+            explained = means @ ridge(means[is_seen], offsets[is_seen], counts[is_seen, 0, 0])
         kept = ratio(counts, counts + shrinkage.offset_rows, 0)
         level -= explained[:, None] + (1 - kept) * (offsets - explained)[:, None]
         level[0] = self._pooled

@@ -1,4 +1,4 @@
-"""The level of the target in time, which a network's outputs ride on and a forecast holds.
+"""The level of the target in time, which is added to a network's outputs and held in a forecast.
 
 A network that has to learn the level itself blurs its last stretch, and cannot serve series of very
 different sizes. So the level of each series is smoothed beforehand, and the network learns what
@@ -37,7 +37,8 @@ class Level:
 
     @classmethod
     def of(cls, grid: Grid, curves: Curves, weights: np.ndarray, task: Supervised) -> Self:
-        """``weights`` has the total weight of the rows in each series and cell."""
+        """Turn curves of the target into a level of the network's outputs. ``weights`` has the
+        total weight of the rows in each series and cell."""
         centres, spreads = curves
         if task.has_log_link:
             # With a floor, so that what has been absent for a while stays possible.
@@ -51,7 +52,7 @@ class Level:
         return cls(grid, _with_mean(centres), _with_mean(spreads), cushion, mean_weight)
 
     def curves_at(self, elapsed: np.ndarray, task: Supervised) -> Curves:
-        """The curves that ``of`` took, at these times."""
+        """The level and spread of the target at these times, in the units that ``of`` takes."""
         cells, last = self.grid.cells_of(NUMPY, elapsed), self.grid.n_cells - 1
         left = np.floor(cells).astype(np.intp)
         right, along = np.minimum(left + 1, last), (cells - left)[:, None]
@@ -81,9 +82,9 @@ class Level:
 
         return {"centre": at_rows(self.centres), "spread": at_rows(self.spreads)}
 
-    def knowing(self, positions: Collection[int]) -> Self:
-        """The level if only the keys at these ``positions`` were known: for each series, the mean
-        of all that agree with it in those."""
+    def averaged_except(self, positions: Collection[int]) -> Self:
+        """The level averaged over all key columns but those at ``positions``: each series gets the
+        mean of the series that agree with it in those. ``explain`` leaves out a key in this way."""
         if self.grid.series is None:
             return self
         is_known = [j in positions for j in self.grid.keys[0] + self.grid.keys[1]]

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset, Sampled
+from .._data.dataset import Dataset
 from .._network.groups.base import ColumnGroup
 from .._network.readers import TableReader
 from .._network.tasks.base import Supervised
@@ -139,7 +139,7 @@ class Observer:
         return rows[~np.isnan(cells)]
 
     def sums(self, grid: Grid, data: Dataset, n_folds: int = 0) -> list[Sums]:
-        """From one pass over the data: the sums of all rows, then of each fold's training rows."""
+        """The sums of all rows, then those of each fold's training rows, from one pass."""
 
         def of_block(chunk: Chunk) -> list[Sums]:
             rows = self.observe(grid, chunk)
@@ -156,11 +156,11 @@ class Observer:
 
         return data.reduce(summarise, merge)
 
-    def sample(self, grid: Grid, data: Sampled) -> Observations:
+    def sample(self, grid: Grid, data: Dataset) -> Observations:
         """All rows, or the same random draw from them whatever the grid."""
 
         def draw(chunk: Chunk) -> Observations:
             rows = np.random.default_rng(0).permutation(chunk.table.n_rows)[:_BLOCK_ROWS]
             return self.observe(grid, chunk.rows(np.sort(rows)))
 
-        return Observations.joined(data.gather(draw))
+        return Observations.joined(data.sampled().gather(draw))

@@ -44,7 +44,8 @@ class Grid:
 
     @property
     def n_series(self) -> int:
-        """It counts series 0, the pool, which also takes rows whose keys are new or missing."""
+        """The number of series, including series 0: the pool, which also takes the rows whose keys
+        are new or missing."""
         return len(self.series) if self.series else 1
 
     @property
@@ -168,7 +169,7 @@ def proposed_keys(plain: Grid, context: FitContext) -> Sequence[tuple[int, ...]]
         elapsed, _ = plain.timeline.mask_and_round(NUMPY, columns["elapsed"], columns["wall"])
         return np.c_[elapsed, columns["keys"]][~np.isnan(elapsed)]
 
-    times, *values = np.concatenate(context.data.gather(sample)).T
+    times, *values = np.concatenate(context.data.sampled().gather(sample)).T
     pairs = zip(every.keys[0] + every.keys[1], values, strict=True)
     candidates = {j: column for j, column in pairs if not np.nan_to_num(column % 1).any()}
     return propose_keys(times, candidates, max(len(times), 1) / context.data.n_rows)

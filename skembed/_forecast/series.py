@@ -64,7 +64,7 @@ class SeriesIndex:
 
     @classmethod
     def of(cls, keys: np.ndarray) -> "SeriesIndex":
-        """From a float64 matrix with a column for each key, and no gaps."""
+        """Index the distinct rows of a float64 matrix with a column for each key and no gaps."""
         values = [np.unique(column) for column in keys.T]
         digits = [
             rising.searchsorted(column) for rising, column in zip(values, keys.T, strict=True)

@@ -14,8 +14,8 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import i0e
 
 
-class Sizes(NamedTuple):
-    """Variances, relative to the noise in one cell."""
+class Variances(NamedTuple):
+    """The variance of each component of a series, relative to the noise in one cell."""
 
     walk: float = 0.25
     season: float = 10
@@ -36,14 +36,14 @@ _VAGUE = 1e6
 _SPELL_COST = 2
 # Spells fade over so many cells, and a season changes its shape over so many cycles.
 _SHORT_CELLS, _LONG_CELLS, _SEASON_CYCLES = 2, 10, 40
-# The sizes are chosen on this many series at most.
+# The variances are chosen on this many series at most.
 _N_LONGEST = 8
 # Added before the logarithm, as a share of the series' mean, so that zeros do no harm.
 _FLOOR = 0.1
 
 
 class Smoothing(NamedTuple):
-    sizes: Sizes
+    sizes: Variances
     # Whether the parts multiply, so that it is the logarithms that are smoothed.
     is_multiplied: bool
 
@@ -60,7 +60,8 @@ def _origin(values: np.ndarray, zero: float) -> np.ndarray:
 
 
 class Smoother:
-    """For series of ``len(noise)`` cells, with seasons whose ``periods`` are counted in cells.
+    """Finds the level of series of ``len(noise)`` cells, with
+    seasons whose ``periods`` are counted in cells.
 
     ``regressors`` is (n_series, n_cells, n_regressors), and is zero on average over the cells.
     """
@@ -89,7 +90,7 @@ class Smoother:
         return longest[counts[longest] > 1]
 
     def _solved(
-        self, centred: np.ndarray, among: np.ndarray, sizes: Sizes
+        self, centred: np.ndarray, among: np.ndarray, sizes: Variances
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, float]]:
         """For each set of series that share a covariance: their positions, the cells that they
         fill, their values times its inverse, and half of its log determinant."""
@@ -107,27 +108,27 @@ class Smoother:
                 weights = cho_solve(factor, centred[series][:, cells].T, check_finite=False)
                 yield np.array(series), cells, weights.T, np.log(np.diag(factor[0])).sum()
 
-    def _best_sizes(self, values: np.ndarray) -> tuple[Sizes, float]:
-        """The sizes, and their log likelihood on the longest series, less a constant."""
+    def _best_sizes(self, values: np.ndarray) -> tuple[Variances, float]:
+        """The most likely variances for the longest series, and that log likelihood."""
         centred, longest = values - _means(values), self._longest(values)
 
         @cache
-        def log_likelihood(sizes: Sizes) -> float:
-            """With the noise of each series at its own best size."""
+        def log_likelihood(sizes: Variances) -> float:
+            """The log likelihood, with each series' noise variance at its own best value."""
             total = 0.0
             for series, cells, weights, half_log_det in self._solved(centred, longest, sizes):
                 squares = np.maximum((centred[series][:, cells] * weights).sum(axis=1), 1e-24)
                 total -= (len(cells) - 1) / 2 * np.log(squares).sum() + len(series) * half_log_det
             return total
 
-        def merit(sizes: Sizes) -> float:
+        def merit(sizes: Variances) -> float:
             # A step that has lasted is about as likely a long spell. A spell must earn its place.
             return log_likelihood(sizes) - _SPELL_COST * bool(sizes.long_spells)
 
         unused = {"season": not self._season.any(), "effects": not self._regressors.any()}
-        start = Sizes()._replace(**{name: 0 for name in unused if unused[name]})
+        start = Variances()._replace(**{name: 0 for name in unused if unused[name]})
 
-        def climb(best: Sizes) -> Sizes:
+        def climb(best: Variances) -> Variances:
             earlier = None
             while best != earlier:
                 earlier = best
@@ -143,7 +144,9 @@ class Smoother:
         return best, log_likelihood(best)
 
     def most_likely(self, values: np.ndarray, zero: float) -> Smoothing:
-        """``values`` has a row for each series, with NaN in its empty cells. Their parts can
+        """The smoothing under which the series are most likely.
+
+        ``values`` has a row for each series, with NaN in its empty cells. Their parts can
         multiply only if none lies below ``zero``."""
         sizes, log_likelihood = self._best_sizes(values)
         if np.nanmin(values) >= zero - 1e-9:
@@ -163,7 +166,7 @@ class Smoother:
         logs = np.log(np.maximum(values, zero) - origin)
         return np.asarray(np.exp(self._levels(logs, smoothing.sizes)) + origin)
 
-    def _levels(self, values: np.ndarray, sizes: Sizes) -> np.ndarray:
+    def _levels(self, values: np.ndarray, sizes: Variances) -> np.ndarray:
         means, levels = _means(values), np.zeros(values.shape)
         covariance = _VAGUE + sizes.walk * self._walk
         for series, cells, weights, _ in self._solved(

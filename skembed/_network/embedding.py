@@ -26,8 +26,9 @@ class Branch:
     span: tuple[int, int] | None = None
     # Its columns follow all others in the output.
     comes_last: bool = False
-    # Its cells hold no number, so they get the main numerical layer's ``offset`` vector.
-    takes_offset: bool = False
+    # Beside the sinusoidal type, a cell that is no number gets the waves of the value 1 added to
+    # its vector. This marks the branches of such cells.
+    adds_unit_wave: bool = False
     # Further inputs that it takes when it feeds a nonlinear backbone.
     backbone_inputs: tuple[str, ...] = ()
 
@@ -148,13 +149,13 @@ class Embedding:
         return constants
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> "BoundEmbedding[Array]":
-        # The main numerical layer, which comes first, sets the offset of cells without a number.
-        offsets = (b.layer.offset(ops, weights.under(b.name)) for b in self.all_branches[:1])
+        # The main numerical layer comes first.
+        waves = (b.layer.unit_wave(ops, weights.under(b.name)) for b in self.all_branches[:1])
         return BoundEmbedding(
             self,
             ops,
             {b.name: b.layer.bind(ops, weights.under(b.name)) for b in self.branches},
-            next(offsets, None),
+            next(waves, None),
             None if self.is_in_order else weights["order"],
         )
 
@@ -171,19 +172,21 @@ class BoundEmbedding(Generic[Array]):
     ops: Ops[Array]
     # By branch name.
     functions: Mapping[str, Callable[..., Array]]
-    offset: Array | None
+    unit_wave: Array | None
     # None if the parts are in output order as they come.
     order: Array | None
 
     def bare_part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
-        """The output of one branch's layer, of shape (n_rows, n_columns, width)."""
+        """The output of one branch's layer alone, of shape (n_rows, n_columns, width)."""
         part = self.functions[branch.name](*branch.arguments(inputs, for_backbone=False))
         return self.ops.reshape(part, -1, *branch.shape)
 
     def part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
-        """One branch's output, with the offset if it takes that."""
+        """One branch's output, with the unit wave where that is added."""
         part = self.bare_part(branch, inputs)
-        return part + self.offset if branch.takes_offset and self.offset is not None else part
+        return (
+            part + self.unit_wave if branch.adds_unit_wave and self.unit_wave is not None else part
+        )
 
     def parts(self, inputs: Mapping[str, Array]) -> list[Array]:
         return [self.part(branch, inputs) for branch in self.embedding.branches]

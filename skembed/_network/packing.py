@@ -35,7 +35,7 @@ def own_entries(entries: Mapping[str, Item], suffix: str) -> dict[str, Item]:
 class _PackedBranch:
     """One branch of every fold."""
 
-    # That of its weights' names, such as "embedding.numerical".
+    # The start of its weights' names, such as "embedding.numerical".
     prefix: str
     folds: tuple[Branch, ...]
     # One layer that is as wide as all folds' together, if they can run as one.
@@ -169,13 +169,15 @@ class BoundNetwork(Generic[Array]):
         first = packed.networks[0]
         self.ops: Ops[Array] = ops
         self._parts: list[tuple[Callable[[Mapping[str, Array]], Array], bool]] = [
-            (branch.bind(ops, arrays, first.backbone.is_nonlinear), branch.folds[0].takes_offset)
+            (branch.bind(ops, arrays, first.backbone.is_nonlinear), branch.folds[0].adds_unit_wave)
             for branch in packed.branches
             if branch.folds[0].positions
         ]
         # It has no learned weight, so it is the same in every fold.
         main, of_first = packed.branches[0], Weights(own_entries(arrays, fold_suffix(0)))
-        self._offset: Array | None = main.folds[0].layer.offset(ops, of_first.under(main.prefix))
+        self._unit_wave: Array | None = main.folds[0].layer.unit_wave(
+            ops, of_first.under(main.prefix)
+        )
         self.backbone: Callable[[Array], Array] = first.backbone.bind(
             ops, Weights(arrays).under("backbone"), first.shapes, packed.n_folds
         )
@@ -187,10 +189,10 @@ class BoundNetwork(Generic[Array]):
 
     def embed(self, inputs: Mapping[str, Array]) -> Array:
         """The backbone's input: all parts side by side, as (n_folds, n_rows, width)."""
-        offset = self._offset
+        unit_wave = self._unit_wave
         parts = [
-            embed(inputs) + offset if takes_offset and offset is not None else embed(inputs)
-            for embed, takes_offset in self._parts
+            embed(inputs) + unit_wave if adds_unit_wave and unit_wave is not None else embed(inputs)
+            for embed, adds_unit_wave in self._parts
         ]
         return self.ops.join_parts(parts, self._shapes)
 

@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from .._data.encoded import Encoded
-from .._ensemble.alignment import align
-from .._ensemble.effects import Effects, additive_effects
-from .._ensemble.fold import BoundFolds, Fold
-from .._ensemble.linear import LinearModel
-from .._ensemble.model import FittedModel
-from .._ensemble.outputs import RowVectors
-from .._ensemble.shared_columns import shared_columns
+from .._model.alignment import align
+from .._model.effects import Effects, additive_effects
+from .._model.fold import BoundFolds, Fold
+from .._model.linear import LinearModel
+from .._model.model import FittedModel
+from .._model.outputs import RowVectors
+from .._model.shared_columns import shared_columns
 from .._network.packing import fold_suffix, own_entries
 from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
@@ -26,7 +26,7 @@ from .rows import FitRows, without_fold_axis
 
 # The folds are aligned on a sample of this many rows, or fewer if it would have more numbers.
 _SAMPLE_ROWS, _SAMPLE_FLOATS = (256, 2048), 2**24
-# See RowVectors.softening. It is this share of the rows' mean squared length.
+# The softening of rows that are normalised, as a share of their mean squared length.
 _SOFTENING = 0.1
 
 

@@ -12,11 +12,11 @@ import torch
 
 from .._data.encoded import Encoded
 from .._data.folds import Folds
-from .._ensemble.fold import BoundFolds, Fold
-from .._ensemble.linear import LinearModel
-from .._ensemble.model import FittedModel
-from .._ensemble.pack import Pack
-from .._ensemble.spec import ModelSpec
+from .._model.fold import BoundFolds, Fold
+from .._model.linear import LinearModel
+from .._model.model import FittedModel
+from .._model.pack import Pack
+from .._model.spec import ModelSpec
 from .._network.network import Network
 from .._network.tasks.base import Objective
 from .._utils.limits import check_memory, memory_held

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from .._data.encoded import Encoded
-from .._ensemble.fold import Fold
-from .._ensemble.model import FittedModel
-from .._ensemble.summands import Summands
 from .._forecast.level import add_level
+from .._model.fold import Fold
+from .._model.model import FittedModel
+from .._model.summands import Summands
 from .._utils.ops import NUMPY
 from .schedule import Schedule
 

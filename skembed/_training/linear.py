@@ -12,8 +12,8 @@ from scipy import optimize, sparse
 from torch import Tensor
 
 from .._data.encoded import Encoded
-from .._ensemble.linear import Blend, LinearModel, number_features
 from .._forecast.level import add_level
+from .._model.linear import Blend, LinearModel, number_features
 from .._network.groups.base import LinearInput
 from .._network.tasks.base import Objective, Supervised, Task
 from .._utils.ops import NUMPY, token_counts

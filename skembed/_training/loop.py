@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .._ensemble.model import History, best_epoch
+from .._model.model import History, best_epoch
 from .._utils.messages import warn_unconverged
 from .rows import FitRows
 from .schedule import Schedule

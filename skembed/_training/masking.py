@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._data.encoded import Encoded
-from .._ensemble.pack import Pack, Scoped
+from .._model.pack import Pack, Scoped
 from .._network.groups import ColumnGroup
 from .._network.packing import own_entries
 

@@ -16,7 +16,7 @@ from .._data.chunks import Chunk
 from .._data.dataset import Rounds
 from .._data.encoded import Encoded, concatenate
 from .._data.folds import Folds
-from .._ensemble.pack import Pack
+from .._model.pack import Pack
 from .._network.encoder import chunk_width, encode_table
 from .._network.packing import fold_suffix, own_entries
 
@@ -60,7 +60,9 @@ class FitRows:
 
 
 def encode_rows(pack: Pack, folds: Folds, seed: int) -> FitRows:
-    weights = [some for some in folds.rows.gather(attrgetter("weights")) if some is not None]
+    weights = [
+        some for some in folds.rows.sampled().gather(attrgetter("weights")) if some is not None
+    ]
     encode = partial(_encode, pack, float(np.concatenate(weights).mean()) if weights else 1.0)
     chunks = folds.rows.sampled().chunks
     pieces = list(map(encode, chunks))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._data.chunks import Chunk
-from .._ensemble.model import FittedModel
+from .._model.model import FittedModel
 from .._network.tasks.base import Task
 
 # From the validation rows and the task, the function that scores a model on them.

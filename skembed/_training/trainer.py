@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .._data.encoded import Encoded
-from .._ensemble.pack import Pack
-from .._ensemble.spec import ModelSpec
+from .._model.pack import Pack
+from .._model.spec import ModelSpec
 from .._network.layers.backbones import SharedMLP
 from .._network.layers.base import Weight
 from .._network.network import Network
@@ -55,7 +55,8 @@ def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], 
 
 
 def _by_member(outputs: Tensor) -> Tensor:
-    """From (n_folds, n_members, n_rows, n_outputs) to (n_members, n_rows * n_folds, n_outputs)."""
+    """Reshape outputs for a loss, which takes each fold's copy of a row as a row of its own: from
+    (n_folds, n_members, n_rows, n_outputs) to (n_members, n_rows * n_folds, n_outputs)."""
     return outputs.permute(1, 2, 0, 3).flatten(1, 2)
 
 

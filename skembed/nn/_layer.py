@@ -217,8 +217,8 @@ class EmbedderLayer(ConstantsModule):
                 raise TypeError(f"This layer needs the argument {name}.")
         modules = {b.name: self.get_submodule(b.name) for b in self._embedding.branches}
         order = None if self._is_in_order else self.order
-        offset = self.numerical._offset()
-        return BoundEmbedding(self._embedding, TorchOps(), modules, offset, order), inputs
+        unit_wave = self.numerical._unit_wave()
+        return BoundEmbedding(self._embedding, TorchOps(), modules, unit_wave, order), inputs
 
     def forward(
         self,

@@ -66,8 +66,8 @@ class LayerModule(ConstantsModule):
         own = None if self._activation is None else {self._activation: self.activation}
         return TorchOps(self.training, activations=own), Weights(_Attributes(self))
 
-    def _offset(self) -> Tensor | None:
-        return self._layer.offset(*self._bound())
+    def _unit_wave(self) -> Tensor | None:
+        return self._layer.unit_wave(*self._bound())
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self._layer.bind(*self._bound())(*inputs)

@@ -7,7 +7,7 @@ import onnx
 from sklearn.base import BaseEstimator, is_classifier
 
 from .._estimator import fitted_state
-from .._learner.estimator import Learner
+from .._fit.estimator import Learner
 from .._network.encoder import Encoder
 from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
 from .._utils.messages import warn

@@ -40,7 +40,7 @@ class FitContext:
     """What the column groups are fitted from."""
 
     data: Dataset
-    # It has every column's role.
+    # The table's schema, with every column's role.
     schema: Schema
     # Fitted on all columns. The counts also hold the values that were too rare for a token.
     vocabulary: FeatureVocabulary
@@ -90,10 +90,10 @@ class LinearInput(NamedTuple):
 
     # Numbers may have gaps and are scaled, unlike a vector. A bag is tokens that 0 pads.
     kind: Literal["numbers", "vector", "tokens", "bag"]
-    # Those of the columns that it holds, in its own order.
+    # The positions of the columns that it holds, in its own order.
     positions: tuple[int, ...]
     n_tokens: int = 0
-    # That of the numbers' scaler.
+    # The soft clip of the numbers' scaler, which the linear model undoes.
     soft_clip: float = 0.0
 
 
@@ -102,8 +102,8 @@ class LinearWeight(NamedTuple):
 
     # For each entry of its first axis, which of the branch's columns it serves; -1 for none.
     columns: np.ndarray
-    # Whether it takes the vector that is to be added to every cell of a column.
-    takes_shift: bool
+    # Whether adding a vector to it adds that vector to the embedding of every cell that it serves.
+    is_intercept: bool
 
 
 class Lookup(NamedTuple):

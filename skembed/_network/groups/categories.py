@@ -45,7 +45,7 @@ _D_BACKBONE_TEXT = 32
 
 def categorical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
     inputs = ("tokens", "ngrams") if isinstance(layer, TextTokens) else ("tokens",)
-    return Branch("categorical", layer, positions, inputs, takes_offset=True)
+    return Branch("categorical", layer, positions, inputs, adds_unit_wave=True)
 
 
 def _with_rare_values(
@@ -67,7 +67,7 @@ def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -
 
 def _feature_of(context: FitContext, j: int) -> Feature | None:
     """The rank of an ordered column, or the tags of one whose text is a list."""
-    orders = context.data.gather(lambda chunk: context.schema.view(chunk.table).order(j))
+    orders = context.data.sampled().gather(lambda chunk: context.schema.view(chunk.table).order(j))
     if len(order := max(orders, key=len)) > 2:
         return RankFeature.of(j, order, len(context.schema))
     separator = find_separator(context.counts[j]["values"])
@@ -194,9 +194,9 @@ class Categories(ClaimingGroup):
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         columns = np.full(len(self.vocabulary.columns), -1)
         columns[list(self.positions)] = np.arange(len(self.positions))
-        weights = {"weight": LinearWeight(columns[self.vocabulary.owners], takes_shift=True)}
+        weights = {"weight": LinearWeight(columns[self.vocabulary.owners], is_intercept=True)}
         if text := list(self.ngram_encoders):
-            weights["projection"] = LinearWeight(columns[text], takes_shift=False)
+            weights["projection"] = LinearWeight(columns[text], is_intercept=False)
         return weights | self._features.linear_weights()
 
     def vectors(self, served: ServedEmbedding, j: int) -> np.ndarray:
@@ -211,8 +211,8 @@ class Categories(ClaimingGroup):
         if j in self.ngram_encoders:
             ngrams = self.ngram_encoders[j].encode(keys)
             vectors += ngrams @ weights["projection"][list(self.ngram_encoders).index(j)]
-        offset = served.bound.offset
-        return vectors if offset is None else vectors + offset
+        unit_wave = served.bound.unit_wave
+        return vectors if unit_wave is None else vectors + unit_wave
 
     def _unknown(self, tokens: "Tensor", is_masked: "Tensor") -> "Tensor":
         return tokens.new_tensor(self.positions).where(is_masked, tokens)

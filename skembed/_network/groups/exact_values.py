@@ -37,12 +37,15 @@ _MAX_SQUARED_SCORE = 16
 @stored_as("exact_values")
 @dataclass(frozen=True)
 class ExactValues(ColumnGroup):
-    """Its input ``exact`` holds a token for each cell. Token 0 is for values without a vector."""
+    """Numerical columns whose recurring values have vectors of their own.
+
+    The input ``exact`` holds a token for each cell. Token 0 is for values without a vector.
+    """
 
     positions: tuple[int, ...]
     # For each column, the rising values that have a vector.
     values: tuple[np.ndarray, ...]
-    # That of the ``Numbers`` group which embeds the same columns.
+    # The suffix of the ``Numbers`` group which embeds the same columns.
     suffix: str = ""
 
     @property
@@ -95,10 +98,10 @@ def find_exact_values(
     ``n_bins`` gives each fold's number of bins in each column. The folds' networks must have the
     same shape, so every group has the same columns, though it may have no values for some.
     """
-    schema, rows = context.schema, folds.rows
+    schema, rows = context.schema, folds.rows.sampled()
     if not isinstance(context.task, Supervised):
         return []
-    task = context.task.fitted_on(rows.sampled())
+    task = context.task.fitted_on(rows)
     if task.n_outputs > MAX_OUTPUTS:
         return []
 

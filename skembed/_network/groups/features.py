@@ -47,12 +47,12 @@ class Feature(ABC):
     position: int
 
     kind: ClassVar[str]
-    # See Addend.
+    # Whether the input lists tokens, whose vectors are summed, and not numbers.
     is_bag: ClassVar[bool]
 
     @property
     def name(self) -> str:
-        """That of its input and of its weight."""
+        """The name of the feature's input, and of its weight."""
         return f"{self.kind}_{self.position}"
 
     @property
@@ -74,7 +74,8 @@ class Feature(ABC):
         return x
 
     def fallback(self) -> np.ndarray | None:
-        """See Lookup."""
+        """For each token, the token whose vector it gets if training never meets it; None if the
+        feature has no tokens."""
         return None
 
 
@@ -193,7 +194,10 @@ class VectorFeature(Feature):
     @classmethod
     def fit(cls, context: FitContext, j: int) -> Self:
         view = context.schema.view
-        length = max(context.data.gather(lambda chunk: view(chunk.table).vectors(j).shape[1])) or 1
+        length = (
+            max(context.data.sampled().gather(lambda chunk: view(chunk.table).vectors(j).shape[1]))
+            or 1
+        )
         moments = Selection(context.data.sampled(), context.schema).reduce(
             lambda chunk: moments_of(chunk.table.vectors(j, length).astype(np.float64)),
             merge_moments,
@@ -219,7 +223,7 @@ class Features:
     """What the features of a group's columns add to each of the group's methods."""
 
     each: tuple[Feature, ...]
-    # The group's.
+    # The positions of all of the group's columns.
     positions: tuple[int, ...]
 
     def _column(self, feature: Feature) -> int:

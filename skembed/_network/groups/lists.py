@@ -71,7 +71,7 @@ class ListColumn(ClaimingGroup):
 
     def branches(self) -> list[Branch]:
         layer, inputs = TokenVectors(2, self.d_embedding), (self._is_present,)
-        branch = Branch(self.feature.name, layer, self.positions, inputs, takes_offset=True)
+        branch = Branch(self.feature.name, layer, self.positions, inputs, adds_unit_wave=True)
         return [self._features.added_to(branch)]
 
     def extended(self, context: FitContext) -> tuple[Self, CarryOver]:

@@ -197,7 +197,7 @@ class Numbers(ClaimingGroup):
 
     def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
         sample, (low, mean, high) = (
-            sampled_numbers(context.data, context.schema, self.positions),
+            sampled_numbers(context.data.sampled(), context.schema, self.positions),
             self.extent,
         )
         shares = ((sample < low) | (sample > high)).sum(axis=0) / np.maximum(

@@ -134,7 +134,10 @@ def _shared_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray
     if (task := context.task.fitted_on(context.data.sampled())).n_outputs > MAX_OUTPUTS:
         return np.empty(0)
     elapsed = _rounded_times(context, j, timeline)
-    is_dated, target = ~np.isnan(elapsed), np.concatenate(context.data.gather(task.level_values))
+    is_dated, target = (
+        ~np.isnan(elapsed),
+        np.concatenate(context.data.sampled().gather(task.level_values)),
+    )
     return rough_values(*np.unique(elapsed[is_dated], return_inverse=True), target[is_dated], 0)
 
 
@@ -145,7 +148,7 @@ def _rounded_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarra
         seconds = timeline.fourier.read(schema.view(chunk.table), j)
         return timeline.mask_and_round(NUMPY, *seconds)[0]
 
-    return np.concatenate(context.data.gather(read))
+    return np.concatenate(context.data.sampled().gather(read))
 
 
 @stored_as("times")

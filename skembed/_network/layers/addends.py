@@ -13,7 +13,7 @@ from .base import Declared, Layer, Weights, normal
 class Addend(NamedTuple):
     """A linear map of one further input, whose result is added to one column's vector."""
 
-    # That of the input, and of the weight, which has shape (size, d_embedding).
+    # The name of the input, and of the weight, which has shape (size, d_embedding).
     name: str
     # The column's index among those of the layer.
     column: int
@@ -65,8 +65,8 @@ class WithAddends(Layer):
         places[[addend.column for addend in self.addends]] = np.arange(len(self.addends))
         return self.inner.constants() | {"addend_places": places}
 
-    def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
-        return self.inner.offset(ops, weights)
+    def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
+        return self.inner.unit_wave(ops, weights)
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         embed, n = self.inner.bind(ops, weights), len(self.addends)

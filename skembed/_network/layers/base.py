@@ -119,8 +119,9 @@ class Layer(ABC):
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         """Do what depends on the weights alone, and return the function of the inputs."""
 
-    def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
-        """A vector that the layer adds to every cell of the table that has no number."""
+    def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
+        """The sinusoidal type's waves at the value 1, which stand in for the value of every cell
+        of the table that has no number. Other types have none."""
         return None
 
     def with_width(self, d_embedding: int) -> Self:

@@ -38,8 +38,8 @@ class NumericalLayer(Layer):
         """The function that embeds ``x``, in which the ``missing`` cells have been set to zero."""
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        embed, offset = self._bind(ops, weights), self.offset(ops, weights)
-        unknown = weights["unknown"] if offset is None else weights["unknown"] + offset
+        embed, unit_wave = self._bind(ops, weights), self.unit_wave(ops, weights)
+        unknown = weights["unknown"] if unit_wave is None else weights["unknown"] + unit_wave
 
         def forward(x: Array, *located: Array) -> Array:
             missing = ops.gaps(x)
@@ -303,7 +303,7 @@ class Sinusoidal(NumericalLayer):
     def basis(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
         return self._waves(ops, x[..., None] * weights["frequencies"], -1, self.n_features)
 
-    def offset(self, ops: Ops[Array], weights: Weights[Array]) -> Array:
+    def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array:
         return self._waves(ops, weights["frequencies"])
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:

@@ -52,13 +52,13 @@ class LogLoss(Supervised):
         return (target[:, None] == np.arange(self.n_outputs)).astype(np.float64)
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """Those of the probabilities, divided by the loss's mean curvature: a Newton step."""
+        """The errors of the probabilities, divided by the loss's mean curvature: a Newton step."""
         shares = NUMPY.softmax(outputs.astype(np.float64))
         curvature = (shares * (1 - shares)).sum(axis=1).mean() / max(self.n_outputs - 1, 1)
         return np.asarray((self._one_hot(target) - shares) / max(curvature, 1e-3))
 
     def output_directions(self, outputs: np.ndarray) -> np.ndarray:
-        """For two classes, the one component is the log-odds of the second."""
+        """The principal components of the logits. Two classes have one: the second's log-odds."""
         axes = super().output_directions(outputs - outputs.mean(axis=1, keepdims=True))
         # Adding one number to all logits changes no probability.
         return np.asarray(math.sqrt(2) * (axes - axes.mean(axis=0))[:, : max(len(axes) - 1, 1)])

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._ensemble.spec import ModelSpec
+from ..._model.spec import ModelSpec
 from ..._network.embedding import Branch
 from ..._network.groups.times import Times, temporal_branches
 from ..._network.layers.backbones import FoldByFold, Shapes

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._ensemble.outputs import RowVectors, normalised
+from ..._model.outputs import RowVectors, normalised
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 

@@ -6,8 +6,8 @@ from functools import reduce
 from itertools import accumulate
 from operator import add
 
-from ..._ensemble.fold import Fold
-from ..._ensemble.model import FittedModel, Output, Program
+from ..._model.fold import Fold
+from ..._model.model import FittedModel, Output, Program
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 

@@ -136,7 +136,7 @@ def fit_scaler(
         return Unscaled()
     if not isinstance(scaler, str):
         names = [schema.names[j] for j in positions]
-        return CustomScaler.fit(scaler, sampled_numbers(data, schema, positions), names)
+        return CustomScaler.fit(scaler, sampled_numbers(data.sampled(), schema, positions), names)
     zscore = PowerZScore(apply_power_transform=scaler == "power", robust=scaler == "robust")
     fit_on_columns(zscore, data.sampled(), schema, positions)
     return Standard(zscore)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from ..._data.chunks import ChunkList, Selection
-from ..._data.dataset import Sampled
+from ..._data.dataset import Dataset
 from ..._estimator import fitted_state
 from ..._table import Schema, Table, TimeFormat
 from ..._utils.messages import warn
@@ -54,12 +54,12 @@ class Timeline:
     date_edges: np.ndarray
 
     @classmethod
-    def fit(cls, featurizer: TemporalFeaturizer, data: Sampled, schema: Schema, j: int) -> Self:
+    def fit(cls, featurizer: TemporalFeaturizer, data: Dataset, schema: Schema, j: int) -> Self:
         """Fit ``featurizer`` on column ``j`` without its far dates, or if it is fitted already,
         widen a copy of it to cover the column."""
         is_fitted = hasattr(featurizer, "n_features_in_")
         plan = fitted_state(featurizer).plan if is_fitted else FourierPlan.of(featurizer)
-        chunks = data.gather(lambda chunk: chunk)
+        chunks = data.sampled().chunks
         seconds = [_read_seconds(schema.view(c.table), j, plan.time_format) for c in chunks]
         elapsed, wall = np.concatenate(seconds, axis=1)
         fences = find_fences(elapsed)

@@ -128,11 +128,13 @@ def _mapped(
 ) -> Arrays:
     """The weights of a layer that is linear in them, with one fold's maps multiplied in."""
     mapped = {}
-    for name, (columns, takes_shift) in linear.items():
+    for name, (columns, is_intercept) in linear.items():
         weight = weights[name]
         mapped[name] = np.zeros((*weight.shape[:-1], maps.shape[-1]), np.float32)
         for i in range(len(maps)):
-            mapped[name][columns == i] = weight[columns == i] @ maps[i] + takes_shift * shifts[i, 0]
+            mapped[name][columns == i] = (
+                weight[columns == i] @ maps[i] + is_intercept * shifts[i, 0]
+            )
     return mapped
 
 

@@ -28,6 +28,8 @@ from ..preprocessing.vocabulary._counts import ColumnCounts
 @stored_as("model_spec")
 @dataclass(frozen=True)
 class ModelSpec:
+    """One fold's preprocessors, task and architecture, without its weights."""
+
     schema: Schema
     groups: tuple[ColumnGroup, ...]
     task: Task
@@ -35,7 +37,7 @@ class ModelSpec:
     # The share of each column's cells that were missing at fit.
     missing_shares: list[float]
     level: Level | None = None
-    # See Network.has_skip.
+    # Whether a linear map of the backbone's inputs is added to the outputs.
     has_skip: bool = False
 
     @cached_property

@@ -1,91 +1,25 @@
-"""A fit that starts from ``pretrained``, and what a pickle keeps of that source."""
+"""A fit that starts from ``pretrained``."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 
 from .._data.dataset import Dataset
-from .._ensemble.fold import Fold
-from .._ensemble.model import FittedModel
-from .._ensemble.spec import ModelSpec, missing_shares
-from .._estimator import fitted_state
+from .._model.fold import Fold
+from .._model.spec import ModelSpec, missing_shares
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Task
 from .._network.tasks.classification import LogLoss
-from .._persistence.state import parameter_defaults
-from .._table import Schema, Table
+from .._table import Schema
 from .._utils.messages import warn
 from .._utils.tuned import TUNED
-from ..config._base import comparable
-from ..config._resolve import resolve_backbone, resolve_embedding
-from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .fit import Fit, train
-from .parameters import TrainingParameters, unwrap
+from .parameters import TrainingParameters
 from .plan import FitCall, plan_fit
+from .pretrained import inherited, pretrained_model
 from .target import series_keys, with_target
-
-# What the pretrained preprocessors and weights have fixed already.
-_INHERITED = ["embedding_config", "backbone", "scaler", "text", "series", *VOCABULARY_RULES]
-_RESOLVERS: dict[str, Callable[..., object]] = {
-    "embedding_config": resolve_embedding,
-    "backbone": resolve_backbone,
-}
-
-
-def _is_default(owner: BaseEstimator, name: str) -> bool:
-    return bool(comparable(getattr(owner, name)) == parameter_defaults(type(owner))[name])
-
-
-def inherited(estimator: BaseEstimator, name: str) -> Any:
-    """A parameter's value, from the nearest ancestor that set it."""
-    while estimator.pretrained is not None and _is_default(estimator, name):
-        estimator = unwrap(estimator.pretrained)
-    return getattr(estimator, name)
-
-
-def without_ancestors(pretrained: BaseEstimator) -> BaseEstimator:
-    """A copy of ``pretrained`` to store, without its own source. What it inherited from that source
-    becomes its own parameters."""
-    source = unwrap(pretrained)
-    if getattr(source, "pretrained", None) is None or not hasattr(source, "n_features_in_"):
-        return pretrained
-    alone = object.__new__(type(source))
-    settings = {name: inherited(source, name) for name in _INHERITED}
-    alone.__dict__ = vars(source) | settings | {"pretrained": None}
-    return alone if source is pretrained else FrozenEstimator(alone)
-
-
-def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:
-    """The model in ``estimator.pretrained``, if it suits the table and parameters."""
-    source = unwrap(estimator.pretrained)
-    if not hasattr(source, "n_features_in_"):
-        raise ValueError(
-            "pretrained is not fitted. Fit it first, and wrap it in sklearn.frozen.FrozenEstimator "
-            "so that clone, GridSearchCV and cross-validation keep it fitted."
-        )
-    model: FittedModel = fitted_state(source)
-    try:
-        model.schema.check(header, type(source).__name__)
-    except ValueError as error:
-        raise ValueError(f"pretrained was fitted on other columns. {error}") from None
-    for name in _INHERITED:
-        if _is_default(estimator, name):
-            continue
-        own, theirs = getattr(estimator, name), inherited(source, name)
-        trained = (model.settings or {}).get(name) if name in _RESOLVERS else None
-        meant, *fitted = map(_RESOLVERS.get(name, comparable), (own, theirs, trained or theirs))
-        if meant not in fitted:
-            raise ValueError(
-                f"{name}={own!r} conflicts with pretrained, which was fitted with {theirs!r}. "
-                f"Leave {name} at its default to inherit it."
-            )
-    return model
 
 
 def _warn_of_lost_classes(earlier: Task, task: Task) -> None:
@@ -128,7 +62,10 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
     named = (replace(fold, spec=replace(fold.spec, schema=schema)) for fold in source.folds)
     source, task = replace(source, folds=tuple(named)), call.task.fitted_on(data.sampled())
     continues = task.continues(source.spec.task)
-    configs = {k: (source.settings or {}).get(k, inherited(params, k)) for k in _RESOLVERS}
+    configs = {
+        k: (source.settings or {}).get(k, inherited(params, k))
+        for k in ("embedding_config", "backbone")
+    }
     if params.max_epochs == 0 and (continues or not call.needs_outputs):
         plan = plan_fit(params, replace(source.spec, task=task), data, call)
         model = replace(source, history=[])

@@ -32,6 +32,8 @@ class ColumnMeans:
 @stored_as("fold")
 @dataclass(frozen=True)
 class Fold:
+    """One fold's spec and all that it has learned."""
+
     spec: ModelSpec
     n_outputs: int
     weights: dict[str, np.ndarray]

@@ -82,7 +82,11 @@ class _Game:
                 self._masks[:, [*keys, level.grid.position]], axis=0, return_inverse=True
             )
             self._levels = [
-                (level.knowing(np.compress(case[:-1], keys).tolist()), case[-1], index.ravel() == i)
+                (
+                    level.averaged_except(np.compress(case[:-1], keys).tolist()),
+                    case[-1],
+                    index.ravel() == i,
+                )
                 for i, case in enumerate(cases)
             ]
 

@@ -46,7 +46,7 @@ def unwrap(pretrained: BaseEstimator) -> BaseEstimator:
 
 @with_constructor
 class TrainingParameters:
-    """Their meanings are in ``_utils/reference.py``, from where they reach the docstrings."""
+    """The parameters of training. ``_utils/reference.py`` explains each, for the docstrings."""
 
     embedding_config: EmbeddingLike = None
     backbone: BackboneLike = "mlp"

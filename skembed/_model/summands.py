@@ -79,7 +79,8 @@ class Summands:
         return np.asarray(self._joined(means.embedded[None], means.linear[None])[0])
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
-        """From (n_rows, width) to (n_members, n_rows, n_outputs)."""
+        """Run the rest of the model on ``sums`` of the columns' terms, of shape (n_rows, width).
+        The outputs have shape (n_members, n_rows, n_outputs)."""
         fold, stop = self._fold, self._matrix.shape[1]
         start = stop - fold.n_outputs * fold.network.has_skip
         outputs = self._rest(sums[:, :start])

@@ -15,9 +15,9 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.inspection import permutation_importance
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
-from skembed._ensemble.fold import BoundFolds
-from skembed._ensemble.shapley import coalitions
 from skembed._estimator import fitted_state, with_fit
+from skembed._model.fold import BoundFolds
+from skembed._model.shapley import coalitions
 from skembed._network.encoder import encode_table
 from skembed._utils.ops import NUMPY
 

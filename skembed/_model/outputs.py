@@ -75,7 +75,8 @@ class RowVectors:
         return replace(self, maps=self.maps[k : k + 1], shifts=self.shifts[k : k + 1])
 
     def apply(self, ops: Ops[Array], hidden: Array, outputs: Array) -> Array:
-        """Both arguments have shape (n_folds, n_rows, ...)."""
+        """The rows' vectors, from each fold's last hidden layer and outputs, which both have shape
+        (n_folds, n_rows, ...)."""
         parts = []
         if self.directions.size:
             no_bias = ops.constant(np.zeros(self.directions.shape[1], np.float32))
@@ -88,6 +89,7 @@ class RowVectors:
 
 
 def normalised(ops: Ops[Array], rows: Array, softening: float | None) -> Array:
+    """The rows drawn towards a length of 1, unless ``softening`` is None."""
     if softening is None:
         return rows
     return rows * ops.rsqrt(ops.xp.sum(rows * rows, axis=1, keepdims=True) + softening)

@@ -9,7 +9,7 @@ from .._data.copies import CopyFinder
 from .._data.dataset import Dataset
 from .._data.dealer import Dealer
 from .._data.folds import Folds
-from .._ensemble.spec import ModelSpec
+from .._model.spec import ModelSpec
 from .parameters import TrainingParameters
 
 # What validation_fraction="auto" means where the folds cannot all validate.
@@ -30,7 +30,7 @@ def split_rows(
 ) -> Folds:
     """The folds of ``data``, and its validation rows. ``given`` holds the rows of ``X_val``."""
     fraction = None if params.validation_fraction == "auto" else float(params.validation_fraction)
-    has_groups = any(data.gather(lambda chunk: chunk.groups is not None))
+    has_groups = any(data.sampled().gather(lambda chunk: chunk.groups is not None))
     rows, aside, method = _set_aside(params, data, given, fraction or _FRACTION, has_groups)
     folds_validate = method is None and params.validation is not None
     # The blend needs held-out rows too, but validation=None promises a single network all rows.
@@ -104,7 +104,7 @@ def _deal(data: Dataset, dealer: Dealer, single_share: float) -> tuple[Dataset, 
     if not dealer.held_share:
         return data, dealer
     dealt = data.dealt(dealer)
-    folds = np.concatenate(dealt.gather(lambda chunk: chunk.folds))
+    folds = np.concatenate(dealt.sampled().gather(lambda chunk: chunk.folds))
     shares = np.bincount(folds[folds >= 0], minlength=dealer.n_folds) / len(folds)
     if dealer.time_blocks and np.abs(shares * dealer.n_folds / dealer.held_share - 1).max() > 0.5:
         return _deal(data, replace(dealer, time_blocks=None), single_share)

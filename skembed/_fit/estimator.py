@@ -15,9 +15,9 @@ from sklearn.base import BaseEstimator
 from .._data.chunks import Chunk
 from .._data.dataset import Dataset
 from .._data.memory import LoadedData
-from .._ensemble.inspection import category_vectors, describe_columns, fitted_preprocessors
-from .._ensemble.model import FittedModel, History
 from .._estimator import TableEstimator, fitted_state, with_fit
+from .._model.inspection import category_vectors, describe_columns, fitted_preprocessors
+from .._model.model import FittedModel, History
 from .._network.tasks.base import Task
 from .._table import Schema, read_table, warn_of_file_faults
 from .._utils import rules
@@ -27,7 +27,8 @@ from ..config._nested import with_backbone_params, with_embedding_params
 from .fit import Fit, fit_model
 from .parameters import TrainingParameters
 from .plan import FitCall
-from .pretrained import retrain_model, without_ancestors
+from .pretrained import without_ancestors
+from .retrain import retrain_model
 from .scoring import ValidationScorer
 
 _NESTED: dict[str, Callable[..., object]] = {

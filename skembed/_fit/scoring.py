@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from .._data.chunks import Chunk
 from .._data.target import target_of
-from .._ensemble.model import FittedModel
+from .._model.model import FittedModel
 from .._network.tasks.base import Task
 from .._network.tasks.classification import LogLoss
 from .._network.tasks.regression import SquaredError

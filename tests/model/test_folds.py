@@ -84,7 +84,7 @@ def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     config, backbone, table, loss, trained, monkeypatch
 ):
     # Whether there is a level is decided once, for all folds.
-    monkeypatch.setattr("skembed._learner.target.fit_levels", lambda *_: None)
+    monkeypatch.setattr("skembed._fit.target.fit_levels", lambda *_: None)
     rows, y = table()
     y, groups = y - y.min() + 1, np.arange(len(y)) % 29
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)

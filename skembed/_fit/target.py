@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._data.folds import Folds
-from .._ensemble.model import FittedModel
-from .._ensemble.spec import ModelSpec
 from .._forecast.fit import MAX_OUTPUTS, Levels, continue_levels, fit_levels
 from .._forecast.observations import Observer
 from .._forecast.panel import Grid
+from .._model.model import FittedModel
+from .._model.spec import ModelSpec
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Supervised
 from .._table import CATEGORICAL, NUMERICAL

@@ -7,8 +7,8 @@ from joblib import cpu_count
 
 from .._data.dataset import Dataset
 from .._data.folds import Folds
-from .._ensemble.model import FittedModel
-from .._ensemble.spec import ModelSpec
+from .._model.model import FittedModel
+from .._model.spec import ModelSpec
 from .._network.tasks.base import Task
 from .._training.schedule import Schedule, Scorer
 from .._utils.tuned import TUNED
@@ -42,7 +42,7 @@ class FitPlan:
     schedule: Schedule
 
     def settings(self, model: FittedModel) -> dict[str, object]:
-        """For ``settings_``: the plan, and what the fit then chose from the rows."""
+        """The entries of ``settings_`` that the plan, and then the fit, have chosen."""
         schedule, level = self.schedule, model.spec.level
         keys = level.grid.key_positions if level else []
         return {
@@ -90,7 +90,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
 
 
 def _count_threads(n_jobs: int | None) -> int | None:
-    """As in joblib, -1 is every core and -2 all but one."""
+    """The threads that ``n_jobs`` asks for. As in joblib, -1 is every core and -2 all but one."""
     return n_jobs and int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
 

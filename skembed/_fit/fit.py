@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._ensemble.model import FittedModel
-from .._ensemble.out_of_fold import OutOfFold
-from .._ensemble.pack import Pack
-from .._ensemble.spec import ModelSpec, missing_shares
 from .._forecast.fit import Levels
 from .._forecast.level import Level
+from .._model.model import FittedModel
+from .._model.out_of_fold import OutOfFold
+from .._model.pack import Pack
+from .._model.spec import ModelSpec, missing_shares
 from .._network.groups import fit_groups
 from .._network.layers.backbones import BACKBONES
 from .._network.layers.base import built_from

@@ -14,10 +14,10 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 from skembed import PiecewiseBinner, TabEmbedPipeline, TabEmbedRegressor
-from skembed._ensemble.alignment import align
-from skembed._ensemble.model import FittedModel
-from skembed._ensemble.outputs import ColumnVectors
 from skembed._estimator import fitted_state
+from skembed._model.alignment import align
+from skembed._model.model import FittedModel
+from skembed._model.outputs import ColumnVectors
 from skembed._network.groups import Categories, Numbers
 
 X, Y = mixed_table(200)
