@@ -13,7 +13,6 @@ nav:
   - Production: production.md
   - Larger than memory: dask.md
   - Coming from elsewhere: switching.md
-  - Upgrading: upgrading.md
   - Defaults in detail: defaults.md
   - Benchmarks: benchmarks.md
   - Architecture: architecture.md

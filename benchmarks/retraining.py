@@ -13,7 +13,7 @@ from tables import Task, load
 
 def compare(name: str, task: Task, earlier_rows: np.ndarray, is_brief: bool) -> None:
     earlier = task.with_rows(earlier_rows)
-    source = predictor(task, 1, n_folds=1).fit(earlier.X_train, earlier.y_train)
+    source = predictor(task, 1).fit(earlier.X_train, earlier.y_train)
     fresh = predictor(task, 0).fit(task.X_train, task.y_train)
     best = min(fresh.history_, key=lambda entry: entry["validation_loss"])["epoch"]
     model = predictor(task, 0, pretrained=source, max_epochs=best // 3 if is_brief else "auto")

@@ -67,7 +67,7 @@ def throughput(task: Task, frame: dd.DataFrame, client: Client, is_small: bool) 
     X, n_rows = frame.drop(columns="target"), len(frame)
     pipe = TabEmbedPipeline(categorical=task.coded, max_epochs=1, random_state=0)
     if is_small:
-        pipe.set_params(backbone=MLPBackbone(d_hidden=64, n_members=1), batch_size=2048)
+        pipe.set_params(backbone=MLPBackbone(d_hidden=64), batch_size=2048)
     # Every process loads torch and Numba's kernels first.
     skembed.dask.fit(pipe, X.partitions[:2], frame["target"].partitions[:2])
     with measured("fit", n_rows, client):
@@ -84,9 +84,7 @@ def accuracy(task: Task, folder: str) -> None:
         frame = write_parquet(rows, folder, 1)
         skembed.dask.fit(model, frame.drop(columns="target"), frame["target"])
         print(f"log loss {name}: {task.loss(model):.4f}", flush=True)
-    for n_folds in (1, "auto"):
-        loss = task.loss(model.set_params(n_folds=n_folds).fit(task.X_train, task.y_train))
-        print(f"log loss in memory, with n_folds={n_folds}: {loss:.4f}", flush=True)
+    print(f"log loss in memory: {task.loss(model.fit(task.X_train, task.y_train)):.4f}")
 
 
 def main() -> None:

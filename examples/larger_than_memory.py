@@ -44,9 +44,10 @@ if __name__ == "__main__":
         frame = dd.read_parquet(args.input or write_diamonds(Path(scratch) / "diamonds"))
         X, y = frame.drop(columns=args.target), frame[args.target]
         pipe = TabEmbedPipeline(output="row", max_epochs=2, random_state=0)
-        skembed.dask.fit(pipe, X, y)
+        # Each row's vector comes from a network that never saw its target.
+        vectors = skembed.dask.fit_transform(pipe, X, y)
 
         output = args.output or Path(scratch) / "embeddings"
-        skembed.dask.transform(pipe, X).to_parquet(output)
+        vectors.to_parquet(output)
         written = dd.read_parquet(output)
         print(f"Wrote {len(written):,} rows of {len(written.columns)} numbers to {output}")
