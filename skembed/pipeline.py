@@ -107,10 +107,10 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         return SquaredError() if classes is None else LogLoss(ClassCodes(classes))
 
     def _automatic_folds(self, task: Task, n_rows: int) -> int:
-        if task.name is None or self.max_epochs == 0:
-            # No target is learned, so none can leak.
+        if self.max_epochs == 0:
             return 1
-        return TUNED.n_folds if n_rows <= TUNED.max_folded_rows else TUNED.fewest_folds
+        is_ordinary = task.name is not None and n_rows <= TUNED.max_folded_rows
+        return TUNED.n_folds if is_ordinary else TUNED.fewest_folds
 
     def _predictor(self, task: Task) -> Learner:
         if task.name is None:

@@ -121,7 +121,8 @@ def test_sample_weight(client):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_time_limit(client):
-    model = fitted(cut(FRAME, 3000), max_epochs=50, patience=50, time_limit=1e-9)
+    model = fitted(cut(FRAME, 3000), max_epochs=50, patience=50, time_limit=1e-9, batch_size=72)
+    # An epoch has 42 steps on each worker, and 50 are always taken.
     assert model.n_iter_ == 2
     assert_idle(client)
 

@@ -84,4 +84,4 @@ def test_summer_time_goes_on_after_2037():
 def test_no_estimator_of_scikit_learns_is_fitted_for_mlflow_to_log(n_folds, monkeypatch):
     for _, cls in all_estimators():
         monkeypatch.setattr(cls, "fit", None, raising=False)
-    assert small(n_folds=n_folds).fit_transform(*mixed_table()).shape == (120, 97)
+    assert small(n_folds=n_folds).fit_transform(*mixed_table()).shape == (120, 48)

@@ -141,7 +141,7 @@ def test_preprocessors_agree(name, data):
     [
         path
         for path, _ in stored_models.fixtures()
-        if path.stem not in ("own_scaler", "kinds_lists")
+        if path.stem not in ("own_scaler", "kinds_lists", "default_lists")
     ],
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )

@@ -10,6 +10,7 @@ Rows can be equal for three reasons, and each needs its own treatment:
   saw only one outcome of some cells would be sure of it, so all rows of those cells stay together.
 """
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._table import CATEGORICAL, NUMERICAL, Column, Schema, Table, TimeFormat
+from .._table import CATEGORICAL, NUMERICAL, VECTOR, Column, Schema, Table, TimeFormat
 from .._utils.messages import quietly
 from .chunks import Chunk
 
@@ -84,7 +85,10 @@ class CopyFinder:
             codes, keys = table.categories(j)
             texts = np.array([str(key).strip().casefold() for key in keys], object)
             return pd.util.hash_array(texts, categorize=False)[codes]
-        return table.comparable(j)
+        if role == VECTOR:
+            return np.array([zlib.crc32(row[~np.isnan(row)]) for row in table.vectors(j)])
+        lists = (repr(sorted(map(str, tags or ()))) for tags in table.tags(j))
+        return np.array([zlib.crc32(text.encode()) for text in lists])
 
     def hash_cells(self, chunk: Chunk) -> Hashed:
         table = self.schema.view(chunk.table)

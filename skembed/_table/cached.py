@@ -7,8 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from .cells import FEW_CELLS, Column, Markers, distinct
-from .lists import holds_lists
+from .cells import Column, Markers, distinct
 from .number_format import NumberFormat
 from .numbers import to_numbers
 from .table import Table
@@ -111,14 +110,6 @@ class CachedTable(Table):
             return codes, values
         codes, present = pd.factorize(codes[self.positions])
         return codes, [None if code < 0 else values[code] for code in present.tolist()]
-
-    def comparable(self, j: int) -> Column:
-        column = self._whole_column(j)
-        # Numbers compare quickly as they are, and a few cells get a code each, equal or not.
-        is_plain = column.cells.dtype.kind not in "OUT" or len(column.cells) <= FEW_CELLS
-        if is_plain or holds_lists(column.cells):
-            return super().comparable(j)
-        return self._own_rows(column.distinct(column.cells, self.names[j])[0])
 
     def _to_numbers(self, j: int) -> np.ndarray:
         reading = self.names[j], self.markers_of(j), self.number_formats.get(j)

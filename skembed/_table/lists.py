@@ -1,12 +1,10 @@
 """Cells that hold several values: lists of tags, and vectors."""
 
-import zlib
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._utils.limits import MAX_TAGS, MAX_VECTOR_LENGTH, allocate
 from .cells import Column, Key, Markers
@@ -108,16 +106,3 @@ def to_vectors(column: Column, name: str, markers: Markers, length: int | None) 
             "has infinity or a number beyond float32. Replace that number by NaN."
         )
     return vectors
-
-
-def checksums(column: Column) -> np.ndarray:
-    """A number for each cell of a column of lists. Equal lists get equal numbers."""
-
-    def checksum(cell: object) -> int:
-        if not isinstance(cell, LISTS):
-            return 0
-        if not isinstance(cell, set | frozenset) and are_vectors([cell]):
-            return zlib.crc32(pd.to_numeric(np.array(cell), errors="coerce").astype(np.float32))
-        return zlib.crc32(repr(sorted(map(str, cell))).encode())
-
-    return np.array([checksum(cell) for cell in column])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import DURATIONS, FEW_CELLS, NO_MARKERS, Column, Key, Markers, distinct
-from .lists import checksums, holds_lists, list_cells, to_tags, to_vectors
+from .lists import holds_lists, list_cells, to_tags, to_vectors
 from .number_format import NumberFormat
 from .numbers import plain_numbers, refuse_infinite, to_numbers
 from .times import TimeFormat, Times, to_times
@@ -151,15 +151,6 @@ class Table:
     def distinct(self, j: int) -> tuple[np.ndarray, list[object]]:
         """Column ``j`` as codes into a list of its values. Code -1 is a missing cell."""
         return distinct(self.column(j), self.names[j])
-
-    def comparable(self, j: int) -> Column:
-        """An array whose entries are equal wherever the cells of column ``j`` are."""
-        column = self.column(j)
-        if holds_lists(column):
-            return checksums(column)
-        if column.dtype == object:
-            self.distinct(j)  # It refuses cells that hold dicts.
-        return column
 
     def categories(self, j: int) -> tuple[np.ndarray, list[Key]]:
         """Column ``j`` as codes into a list of category keys. The last key is None, for missing

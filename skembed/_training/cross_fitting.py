@@ -17,7 +17,6 @@ from .._model.model import FittedModel
 from .._model.outputs import RowVectors
 from .._model.shared_columns import shared_columns
 from .._network.packing import fold_suffix, own_entries
-from .._network.tasks.base import Supervised
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
 from ..nn._settings import isolated_torch_settings
@@ -85,15 +84,28 @@ def _row_vectors(
 ) -> RowVectors:
     n_mapped = model.network.d_hidden - directions.shape[1]
     maps, shifts = (x[:, 0] for x in align(hidden, is_training, n_mapped))
+    mean = (np.concatenate(hidden) @ maps + shifts).mean(axis=0, dtype=np.float64)
+    if is_for_search := model.history and not model.has_learned_target:
+        whitening = _half_whitening(mean)
+        maps, shifts, mean = maps @ whitening, shifts @ whitening, mean @ whitening
     # Beside the outputs, the hidden layer gets as much variance as a linear model with a default
     # penalty can use on this many rows.
-    mean = (np.concatenate(hidden) @ maps + shifts).mean(axis=0, dtype=np.float64)
     variance = float(np.clip(n_rows / TUNED.rows_for_hidden_variance, *TUNED.hidden_variance))
     gain = math.sqrt(variance / max(mean.var(axis=0).sum(), 1e-6))
     shifts = (gain * (shifts - mean.mean(axis=0))).astype(np.float32)
-    is_for_search = model.history and not isinstance(model.spec.task, Supervised)
     softening = _SOFTENING * variance if is_for_search else None
     return RowVectors(directions, gain * maps, shifts, softening)
+
+
+def _half_whitening(rows: np.ndarray) -> np.ndarray:
+    """The matrix that takes the square root of the variance along each principal axis of ``rows``.
+
+    Otherwise a few axes would decide all distances. Full whitening would blur the clusters.
+    """
+    centred = rows - rows.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    shares = np.maximum(variances / max(variances[-1], 1e-30), 1e-4)
+    return np.asarray(axes * shares**-0.25 @ axes.T, np.float32)
 
 
 def _effects(fold: Fold, k: int, rows: FitRows, deadline: float) -> Effects:

@@ -32,8 +32,8 @@ _SHARED = {
         The most categories of one column that get their own vector.
     n_folds : int or "auto", default="auto"
         The number of networks. Each holds out one fold of the rows, and their results are averaged.
-        ``"auto"`` is 5; beyond a million rows it is 3 for a pipeline and 1 for a predictor, and it
-        is 1 for a pipeline that learns no target.
+        ``"auto"`` is 5, and 3 without a target. Beyond a million rows it is 3 for a pipeline and 1
+        for a predictor.
     max_epochs : int or "auto", default="auto"
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"

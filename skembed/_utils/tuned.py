@@ -12,7 +12,7 @@ class Tuned:
     # ---- Folds
     n_folds: int = 5
     # On more rows than this, n_folds="auto" gives a predictor one network, and a pipeline, which
-    # needs folds at any size, this many.
+    # needs folds at any size, this many. So many also serve a fit without a target.
     max_folded_rows: int = 1_000_000
     fewest_folds: int = 3
 

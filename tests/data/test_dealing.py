@@ -92,6 +92,7 @@ def clicks(sizes, n_clicks=200_000):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Column .c0. is unique or rare")
 @pytest.mark.parametrize("sizes", [(10, 8, 6), (20,)])
 def test_counts_of_clicks_give_their_probabilities(sizes):
     X, y, counts, chances = clicks(sizes)

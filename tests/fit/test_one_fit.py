@@ -92,10 +92,11 @@ def test_only_n_folds_decides_the_number_of_networks(setting, n_folds):
     assert (pipe.settings_["blend"] is None) == (setting == "none" and n_folds == 1)
 
 
-def test_without_a_target_there_may_be_several_networks_too():
-    pipe = small(n_folds=3, output="row")
+@pytest.mark.parametrize(("n_folds", "expected"), [("auto", 3), (2, 2)])
+def test_without_a_target_every_row_gets_the_mean_of_the_folds(n_folds, expected):
+    pipe = small(n_folds=n_folds, output="row")
     assert_same(pipe.fit_transform(X), pipe.transform(X), 0)
-    assert len(pipe._fitted.folds) == 3
+    assert len(pipe._fitted.folds) == expected
     assert np.median(np.linalg.norm(pipe.transform(X), axis=1)) == pytest.approx(0.95, abs=0.05)
 
 

@@ -82,12 +82,13 @@ def test_a_model_of_the_first_format_learns_what_is_new():
 
 @pytest.mark.slow
 def test_the_output_layer_is_kept_only_for_the_same_task():
-    source = small(TabEmbedRegressor, validation=None, **BRISK).fit(X, Y)
+    # Without held-out rows there is no blend, so the output layer alone gives the predictions.
+    source = small(TabEmbedRegressor, validation=None, n_folds=1, **BRISK).fit(X, Y)
     assert_same(retrained(source, X, Y, max_epochs=0).predict(X), source.predict(X), 0)
-    frozen = {"max_epochs": 1, "learning_rate": 1e-12, "validation": None}
+    frozen = {"max_epochs": 1, "learning_rate": 1e-12, "validation": None, "n_folds": 1}
     assert_same(retrained(source, X, Y, **frozen).predict(X), source.predict(X))
     assert retrained(source, X, Y, loss="absolute_error", **frozen).score(X, Y) < 0.3
-    classifier = small(TabEmbedClassifier, **BRISK).fit(X, Y > 1)
+    classifier = small(TabEmbedClassifier, n_folds=1, **BRISK).fit(X, Y > 1)
     assert retrained(classifier, X, Y > 1, **frozen).score(X, Y > 1) > 0.85
     assert (
         retrained(classifier, X, np.where(Y > 1, "a", "b"), **frozen).predict_proba(X).max() < 0.8

@@ -131,7 +131,7 @@ def test_identity_columns_and_trends_are_not_remapped():
     ("params", "y"),
     [
         ({"n_folds": 1}, Y),
-        ({}, None),
+        ({"n_folds": 1}, None),
         ({"max_epochs": 0}, Y),
     ],
     ids=["one fold", "no target", "untrained"],

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from skembed import PiecewiseBinner, TabEmbedPipeline, TabEmbedRegressor
+from skembed._training.cross_fitting import _half_whitening
 
 
 def error(model, X, y, n_training):
@@ -77,3 +78,9 @@ def test_the_contrastive_term_helps_a_changed_row_to_find_its_original(monkeypat
     learned = share_found(pipe.fit(X).transform)
     monkeypatch.setattr("skembed._training.reconstruction._CONTRASTIVE_WEIGHT", 0)
     assert learned > max(share_found(np.asarray), share_found(pipe.fit(X).transform))
+
+
+def test_half_whitening_takes_the_root_of_each_axis_variance():
+    rows = np.random.default_rng(0).normal(size=(500, 3)) @ [[9, 1, 0], [0, 3, 1], [0, 0, 1]]
+    before, after = (np.linalg.eigvalsh(np.cov(x.T)) for x in (rows, rows @ _half_whitening(rows)))
+    assert after / after[-1] == pytest.approx(np.sqrt(before / before[-1]), rel=1e-5)
