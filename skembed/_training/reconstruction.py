@@ -22,7 +22,7 @@ _WHOLE = "whole "
 _IS_CHANGED = "changed cells"
 # The contrastive term: the share of cells that are changed, its temperature, and its weight. More
 # of it suits search better, and clustering worse.
-_CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.15, 0.1, 0.3
+_CHANGED_SHARE, _TEMPERATURE, _CONTRASTIVE_WEIGHT = 0.25, 0.1, 0.15
 
 
 class MaskedCells(Objective):

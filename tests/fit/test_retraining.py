@@ -54,7 +54,9 @@ def test_wider_bins_start_from_the_same_curve():
     source = small(config="piecewise", backbone="linear", validation=None).fit(X[["age"]], Y)
     wider = pd.DataFrame({"age": np.r_[X["age"], np.linspace(5, 95, 40)]})
     curves = [
-        retrained(source, table, None, learning_rate=1e-12, max_epochs=1).transform(wider)
+        retrained(source, table, None, learning_rate=1e-12, max_epochs=1, n_folds=1).transform(
+            wider
+        )
         for table in (X[["age"]], wider)
     ]
     assert_same(*curves)

@@ -90,8 +90,7 @@ def test_contributions_match_all_coalitions_of_the_whole_network(backbone):
     network = BoundFolds(NUMPY, [fold], None).network
     embedded = network.embed(encode_table(fold.spec.encodings, fold.spec.schema.read(X, "")))
     # The table's columns, in the order and at the widths that the backbone takes them.
-    d = 8 if backbone == "mlp" else 16
-    owners = np.repeat([1, 3, 5, 0, 4, 2], [1, 1, 1, d, d, 16])
+    owners = np.repeat([1, 3, 5, 0, 4, 2], [1, 1, 1, 16, 16, 16])
 
     def value(mask):
         network.embed = lambda _: np.where(mask[owners], embedded[:, :9], embedded.mean(axis=1))

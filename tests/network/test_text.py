@@ -90,9 +90,9 @@ def test_titles_that_were_never_seen_are_predicted(backbone):
 
 @pytest.mark.parametrize("y", [Y, None], ids=["with y", "without y"])
 def test_a_new_title_lands_near_those_that_it_resembles(y):
-    pipe = small().fit(X, y)
+    pipe = small(config="piecewise").fit(X, y)
     known = pipe.category_embeddings("title")
-    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :8]
+    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :16]
     assert "Police Officer" in (known - new).pow(2).sum(axis=1).idxmin()
 
 

@@ -74,7 +74,7 @@ def test_identity_without_a_scaler():
 
 
 def test_temporal_width():
-    pipe = small(config={"temporal": {"index": 0, **WAVES}}).fit(LINE)
+    pipe = small(config={"temporal": {"index": 0, **WAVES}}, n_folds=1).fit(LINE)
     assert pipe.transform([[0.5]]).shape == (1, 5)
     assert pipe.module_.temporal[0].weight.shape == (6, 4)
 

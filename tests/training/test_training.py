@@ -187,7 +187,7 @@ def test_a_missing_gpu_is_named():
 
 
 def test_fine_tuning_keeps_categories_that_it_does_not_meet():
-    source = small().fit(X)
+    source = small(n_folds=1).fit(X)
     rows = (X["city"] != "Lima").to_numpy()
     tuned = small(TabEmbedRegressor, pretrained=source, weight_decay=0).fit(X[rows], Y[rows])
     assert_same(*(pipe.category_embeddings("city").loc["Lima"] for pipe in (source, tuned)))
