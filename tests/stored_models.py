@@ -13,6 +13,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import helpers
 import joblib
 import numpy as np
 import pandas as pd
@@ -20,12 +21,12 @@ from helpers import (
     ESTIMATORS,
     MIXED,
     NUMBERS,
+    PREPROCESSORS,
     TYPES,
     every_kind,
     fit,
     job_titles,
     mixed_table,
-    small,
 )
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
@@ -53,6 +54,12 @@ ATTRIBUTES = "n_features_in_ feature_names_in_ mean_ scale_ bin_edges_ order_ cl
 # Columns beyond those of mixed_table.
 AWKWARD = ["zoned", "written", "code", "marked", "empty"]
 KINDS = ["tags", "size", "joined", "vector", "grade", "duration"]
+
+
+def small(learner=TabEmbedPipeline, config=None, **params):
+    """An estimator whose pickle is small enough to keep."""
+    narrow = {"backbone": MLPBackbone(d_hidden=16, n_members=2), "n_folds": 2}
+    return helpers.small(learner, config, **narrow | params)
 
 
 def with_awkward_columns(X):
@@ -95,7 +102,10 @@ def columns_for(estimator, X):
 
 def first_estimators():
     """name: (estimator, its columns)"""
-    models = {name: (make(), columns) for name, (make, columns) in ESTIMATORS.items()}
+    models = {
+        name: (make() if name in PREPROCESSORS else make(backbone=MLPBackbone(1, 8)), columns)
+        for name, (make, columns) in ESTIMATORS.items()
+    }
     for name in TYPES:
         config = {"embedding_type": name, "d_embedding": 4, "bins": 4, "frequencies": 4, "base": 10}
         models[name] = small(config=config, backbone="linear"), MIXED
@@ -136,6 +146,7 @@ def more_estimators():
             PowerZScore(apply_power_transform=False, fill_value=0.0, categorical=["city"], **marks),
             ["city", "marked", "income", "empty"],
         ),
+        "zscore_robust": (PowerZScore(robust=True), NUMBERS),
         "temporal_zoned": (TemporalFeaturizer(trend_clip=True), ["zoned", "when", "empty"]),
         "temporal_written": (
             TemporalFeaturizer(format="%d/%m/%Y", timezone="Asia/Tokyo", trend=False),
