@@ -58,7 +58,7 @@ def test_copies_stay_together(n_copies, seed, has_classes):
 
 
 def test_equal_rows_of_mixed_classes_are_spread_while_copies_stay_together():
-    x, y = numbers(3000), np.random.default_rng(1).random(3000) < 0.5
+    x, y = np.hstack([numbers(3000), numbers(3000, 2)]), np.random.default_rng(1).random(3000) < 0.5
     x[:180] = -9
     x[200:400], y[200:400] = x[400:600], y[400:600]
     folds = dealt(x, y, TabEmbedClassifier).folds

@@ -13,7 +13,13 @@ from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import KFold, cross_val_score
 
 import skembed.dask
-from skembed import PowerZScore, TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
+from skembed import (
+    MLPBackbone,
+    PowerZScore,
+    TabEmbedClassifier,
+    TabEmbedPipeline,
+    TabEmbedRegressor,
+)
 
 X, Y = mixed_table(200)
 IDS = pd.DataFrame({"id": pd.Categorical(np.random.default_rng(0).integers(300, size=1200))})
@@ -146,6 +152,8 @@ def test_a_pipeline_trains_and_scores_as_a_predictor_does():
     history = small(**params).fit(X, Y).history_
     assert history == small(TabEmbedRegressor, **params).fit(X, Y).history_
     assert -history[0]["validation_score"] < 1.1 * mean_absolute_error(Y, Y * 0 + Y.mean())
+    [epoch] = small(scoring=None, max_epochs=1).fit(X[NUMBERS], Y).history_
+    assert epoch["validation_score"] == pytest.approx(1 - epoch["validation_loss"], abs=0.1)
     accuracy = small(scoring=None).fit(X, np.where(Y > 1, "high", "low")).history_[0]
     assert 0.4 < accuracy["validation_score"] <= 1
     with pytest.raises(ValueError, match=r"scores predictions of a target\. Pass y"):
@@ -173,8 +181,17 @@ def test_passing_the_settings_back_gives_the_same_fit(learner, config, backbone,
 def test_a_retrained_model_reports_and_accepts_its_sources_configs():
     source = small(config="linear").fit(X[NUMBERS], Y)
     configs = {name: source.settings_[name] for name in ("embedding_config", "backbone")}
-    model = TabEmbedRegressor(pretrained=source, max_epochs=1, **configs).fit(X[NUMBERS], Y)
-    assert configs.items() <= model.settings_.items()
+    for given in ({}, configs):
+        model = TabEmbedRegressor(pretrained=source, max_epochs=1, **given).fit(X[NUMBERS], Y)
+        assert configs.items() <= model.settings_.items()
+
+
+def test_a_backbones_size_that_is_left_at_its_default_is_inherited():
+    source = small(backbone=MLPBackbone(d_hidden=8, n_members=4)).fit(X[NUMBERS], Y)
+    model = small(pretrained=source, backbone=MLPBackbone(d_hidden=8)).fit(X[NUMBERS], Y)
+    assert model.settings_["backbone"].n_members == 4
+    with pytest.raises(ValueError, match=r"backbone=MLPBackbone\(d_hidden=9\) conflicts"):
+        model.set_params(backbone__d_hidden=9).fit(X[NUMBERS], Y)
 
 
 def test_every_fold_starts_from_its_own_fold_of_the_source():
@@ -209,4 +226,5 @@ def test_on_dask_fit_transform_takes_any_transformer():
     pipe = TabEmbedPipeline(max_epochs=1)
     assert_same(skembed.dask.fit_transform(pipe, table).compute(), pipe.transform(X[NUMBERS]))
     with pytest.raises(TypeError, match="that has transform"):
-        skembed.dask.fit_transform(TabEmbedRegressor(), table, y)
+        skembed.dask.fit_transform(model := TabEmbedRegressor(), table, y)
+    assert not hasattr(model, "history_")
