@@ -6,6 +6,7 @@ nav:
   - Getting started: index.md
   - Embedding types: embeddings.md
   - Columns and missing values: columns.md
+  - Text: text.md
   - Time and forecasts: time.md
   - Training: training.md
   - Choosing and searching: choosing.md

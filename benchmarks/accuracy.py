@@ -28,6 +28,8 @@ from tables import Task, describe, load
 import skembed
 from skembed.config._embeddings import NUMERICAL_TYPES
 
+SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 def predictor(task: Task, seed: int, **params: Any) -> Any:
     model = skembed.TabEmbedRegressor if task.is_regression else skembed.TabEmbedClassifier
@@ -51,7 +53,9 @@ MODELS: dict[str, Callable[[Task, int], Any]] = {
     "skembed-row": partial(then_linear, "row"),
     "skembed-columns": partial(then_linear, "columns"),
     "skembed-no-text": partial(predictor, text=None),
+    "skembed-minilm": partial(predictor, text_encoder=SENTENCE_MODEL),
     "skrub": peers.skrub,
+    "skrub-minilm": partial(peers.skrub, sentence_model=SENTENCE_MODEL),
     "boosting": peers.boosting,
     "catboost": peers.catboost,
     "rtdl-mlp": peers.rtdl_mlp,
@@ -75,6 +79,7 @@ SUITES = {
     "tags": (["catboost", "skrub"], ["skembed"]),
     "messy": (["catboost", "skrub"], ["skembed"]),
     "text": (["skrub"], ["skembed", "skembed-no-text"]),
+    "prose": (["skrub"], ["skembed", "skembed-minilm", "skrub-minilm"]),
 }
 OBJECTIVES = {"poisson": {"loss": "poisson"}, "0.9": {"loss": "quantile", "quantile": 0.9}}
 VARIANTS: dict[str, Callable[[Task, int], Any]] = {

@@ -82,10 +82,12 @@ def catboost(task: Task, seed: int) -> Any:
     return make_pipeline(_calendar(task), model(cat_features=task.categorical, **settings))
 
 
-def skrub(task: Task, seed: int) -> Any:
-    from skrub import tabular_pipeline
+def skrub(task: Task, seed: int, sentence_model: str | None = None) -> Any:
+    from skrub import LLMEncoder, tabular_pipeline
 
     model = tabular_pipeline("regressor" if task.is_regression else "classifier")
+    if sentence_model:
+        model.set_params(tablevectorizer__high_cardinality=LLMEncoder(sentence_model))
     seeds = [name for name in model.get_params() if name.endswith("random_state")]
     return model.set_params(**dict.fromkeys(seeds, seed))
 

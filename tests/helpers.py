@@ -152,6 +152,23 @@ def tagged(n=3000, seed=0):
     return pd.Series(cells), np.array([sum(map(effects.get, cell)) for cell in cells])
 
 
+WORDS = ["".join(word) for word in np.random.default_rng(0).choice(list("aeioulnrst"), (200, 6))]
+
+
+def sentences(n, words=WORDS, separator=" ", lengths=(6, 8), seed=0, first=0):
+    """Notes of random words, from the ``first`` on, and the sum of those words' effects."""
+    effects, rng = np.random.default_rng(0).normal(size=len(words)), np.random.default_rng(seed + 1)
+    sizes = rng.integers(lengths[0], lengths[1] + 1, n)
+    picks = [rng.integers(first, len(words), size) for size in sizes]
+    notes = [separator.join(words[i] for i in own) for own in picks]
+    return pd.DataFrame({"note": notes}), np.array([effects[own].sum() for own in picks])
+
+
+def spelling(texts):
+    """A text_encoder's function, which counts some letters."""
+    return np.array([[text.count(letter) for letter in "aeioul"] for text in texts], float)
+
+
 def every_kind(n=300, seed=0):
     rng, (tags, y) = np.random.default_rng(seed), tagged(n, seed)
     vectors, ranks = rng.normal(size=(n, 5)), rng.integers(30, size=n)

@@ -31,7 +31,7 @@ from helpers import (
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 from skembed import (
     EmbeddingLayer,
@@ -70,6 +70,7 @@ def with_awkward_columns(X):
         marked=X["age"].where(X["visits"] > 0, -999),
         empty=np.nan,
         title=job_titles(len(X), seed=len(X))[0]["title"].to_numpy(),
+        note=helpers.sentences(len(X), helpers.WORDS[:14])[0]["note"].to_numpy(),
         tariff=(X["age"] * 7).round() % 12 * 10.0,
         duration=[f"{i % 5}h {i % 7}m" for i in range(len(X))],
         **every_kind(len(X))[0].set_axis(X.index),
@@ -293,6 +294,17 @@ def of_default_widths():
         }
 
 
+def of_text():
+    """Models that read words, with and without a target and a text_encoder."""
+    X, y = helpers.sentences(200, helpers.WORDS[:12], lengths=(2, 4))
+    encoder = FunctionTransformer(helpers.spelling)
+    return {
+        "words": small(TabEmbedClassifier).fit(X, np.digitize(y, [-1, 1])),
+        "words_unsupervised": small(output="row").fit(X),
+        "with_text_encoder": small(text_encoder=encoder).fit(X, y),
+    }
+
+
 def explained_answers(estimator, X):
     # Models of earlier formats have neither.
     if hasattr(estimator, "feature_importances_"):
@@ -401,6 +413,7 @@ def write(folder, models=None):
         | ensembles()
         | of_every_kind()
         | of_default_widths()
+        | of_text()
     ).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)

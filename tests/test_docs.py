@@ -42,6 +42,8 @@ def test_page(page, tmp_path, monkeypatch):
     for block in BLOCK.findall(page.read_text("utf-8")):
         for optional in re.findall(r"^import (onnxruntime|mlflow)", block, re.MULTILINE):
             pytest.importorskip(optional)
+        if "sentence-transformers/" in block:
+            pytest.importorskip("sentence_transformers")
         exec(compile(block, str(page), "exec"), namespace)
     plt.close("all")
     assert len(namespace) > 2

@@ -6,6 +6,7 @@ import pytest
 import stored_models
 import torch
 from helpers import (
+    CODES,
     LEARNERS,
     PREPROCESSORS,
     TYPES,
@@ -18,13 +19,15 @@ from helpers import (
     make,
     mixed_table,
     output,
+    sentences,
     small,
+    spelling,
 )
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 from skembed import (
     FeatureVocabulary,
@@ -51,7 +54,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def exported(estimator):
     model = to_onnx(estimator)
     onnx.checker.check_model(model)
-    assert {node.domain for node in model.graph.node} <= {"", "ai.onnx.ml"}
+    assert all(n.domain in ("", "ai.onnx.ml") or n.op_type == "Tokenizer" for n in model.graph.node)
     session = onnxruntime.InferenceSession(model.SerializeToString())
 
     def run(X):
@@ -147,9 +150,7 @@ def test_preprocessors_agree(name, data):
 )
 def test_stored_models_export(path):
     estimator = stored_models.load(path)
-    # A graph knows only the texts that were fitted.
-    rows = stored_models.rows().assign(title=stored_models.training_table()[0]["title"][:12])
-    X = stored_models.columns_for(estimator, rows)
+    X = stored_models.columns_for(estimator, stored_models.rows())
     if isinstance(X, np.ndarray):
         X = pd.DataFrame(X).add_prefix("x")
     if "written" in X:
@@ -158,8 +159,10 @@ def test_stored_models_export(path):
             X = X.assign(written=X["written"].dt.tz_localize(estimator.timezone))
     if "duration" in X:
         X = X.assign(duration=pd.to_timedelta(X["duration"]).dt.total_seconds())
-    if "text" in path.stem or path.stem == "spelled":
-        X = X[X.get("city", X.iloc[:, 0]).isin(["Oslo", "Rome", "Lima", *rows["title"]])]
+    if "title" in X:
+        X = X.assign(title=X["title"] + ["", " (ÉTÉ)", "\tx  y", " police" * 60] * 3)
+    if path.stem == "with_text_encoder":
+        X = X.assign(note_vectors=list(spelling(X["note"])))
     assert_exports(estimator, X)
 
 
@@ -230,16 +233,40 @@ def test_what_cannot_be_exported_is_refused():
         to_onnx(PowerZScore())
 
 
-def test_fitted_text_is_exact_and_new_text_is_warned_of():
+@pytest.fixture(scope="module")
+def text_graphs():
     X, y = job_titles()
-    pipe = small(config={"by_column": {"age": "periodic"}}).fit(X, y)
-    with pytest.warns(UserWarning, match=r"cannot make n-grams.*\['title'\]"):
-        run = exported(pipe)
-    assert_same(run(X)["features"], pipe.transform(X), 1e-4)
-    new = run(X[:1].assign(title=""))["features"]
-    assert_same(new, pipe.transform(X[:1].assign(title=None)), 1e-4)
-    new = X[:1].assign(title="Chief Cook")
-    assert not np.allclose(run(new)["features"], pipe.transform(new), atol=1e-3)
+    X["tags"] = sentences(400, CODES[:20], "; ", (1, 3))[0]["note"]
+    X["junk"] = sentences(400, seed=5)[0]["note"]
+    X.loc[:40, "title"] += " Café 经理 😀"
+    encoder = FunctionTransformer(spelling)
+    models = [
+        small(),
+        small(LEARNERS[1], text=["title"], text_encoder=encoder),
+        small(output="row"),
+    ]
+    pairs = zip(models, [y, y, None], strict=True)
+    return [(model.fit(X, target), exported(model)) for model, target in pairs]
+
+
+PIECES = ["Senior", "POLICE", "Clerk", "cafe\u0301", "经理", "😀", *CODES[:3], *" ;,'[\t\n"]
+TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=9).map("".join)
+
+
+@given(st.lists(TEXTS | st.none() | st.just("Chief Health Clerk II"), min_size=1, max_size=4))
+def test_any_new_text_gets_the_same_answer(text_graphs, cells):
+    X = pd.DataFrame({"title": cells, "age": 30.0, "tags": cells, "junk": cells}, dtype=object)
+    vectors = list(spelling([cell or "" for cell in cells]))
+    for model, run in text_graphs:
+        [answer] = run(X.assign(title_vectors=vectors)).values()
+        assert_same(answer, output(model, X), 1e-4)
+
+
+def test_codes_that_are_named_as_text_are_fed_as_strings():
+    X = pd.DataFrame({"code": np.arange(1000, 1400)})
+    model = small(LEARNERS[1], text=["code"]).fit(X, X["code"] // 100)
+    assert model.settings_["text"]
+    assert_exports(model, X + 50)
 
 
 @pytest.mark.slow

@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LEARNERS, NUMBERS, fit, make, mixed_table, output, small
+from helpers import LEARNERS, NUMBERS, fit, job_titles, make, mixed_table, output, small, spelling
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import FunctionTransformer
 
 import skembed
 from skembed import LinearEmbeddings, TabEmbedPipeline, TemporalEmbeddings
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X, Y = mixed_table(200)
 X = X.assign(
     text=X["visits"].astype(str),
+    title=job_titles(200)[0]["title"].where(Y < 1, "Cook"),
     posix=(X["when"] - pd.Timestamp(0)).dt.total_seconds(),
     written=X["when"].dt.strftime("2021-%m-0") + (X["visits"] + 1).astype(str),
 )
@@ -68,6 +70,7 @@ TRAINING = COLUMNS | {
     "class_weight": [{True: 5}],
     "scoring": [lambda model, X, y: next(FALLING), {"max_epochs": 6, "validation": "last"}],
     "text": [["city"]],
+    "text_encoder": [FunctionTransformer(spelling), {"text": ["title"]}],
     "series": [["city"]],
 }
 # These leave the result alone; the tests in training/ check what they do.

@@ -69,7 +69,7 @@ def _merge(a: Texts | None, b: Texts | None) -> Texts | None:
     return None if a is None or b is None else a + b
 
 
-def _inferred_format(name: str, cells: Texts) -> NumberFormat | None:
+def _inferred_format(name: str, cells: Texts, min_rows: float) -> NumberFormat | None:
     """The format of an undeclared column, if its text is numbers or durations."""
     texts = [text for text in cells if text is not None]
     # A stand-in for the cells that need no reading.
@@ -101,14 +101,15 @@ def _inferred_format(name: str, cells: Texts) -> NumberFormat | None:
             "train learn a vector for each that recurs. Correct them or list them in "
             "missing_values, or to treat the column as categories, list it in categorical=."
         )
-    recurring = [text for text in odd if cells[text] > 1]
+    recurring = [text for text in odd if cells[text] >= max(min_rows, 2)]
     return replace(number_format, odd_texts=tuple(recurring[:_MAX_ODD_TEXTS]))
 
 
 def infer_number_formats(
-    schema: Schema, source: Source, declared: Collection[str | None]
+    schema: Schema, source: Source, declared: Collection[str | None], min_rows: float = 2
 ) -> Schema:
-    """The schema with a number format for each column of text that has one reading as numbers."""
+    """The schema with a number format for each column of text that has one reading as numbers.
+    Other text among them is remembered if ``min_rows`` rows hold it."""
     pairs = zip(schema.columns, declared, strict=True)
     required = {
         c.position: bool(role) for c, role in pairs if role in (None, NUMERICAL) and not c.layout
@@ -131,7 +132,7 @@ def infer_number_formats(
         if is_required:
             columns[j] = replace(columns[j], number_format=_required_format(name, texts))
         else:
-            columns[j] = replace(columns[j], number_format=_inferred_format(name, texts))
+            columns[j] = replace(columns[j], number_format=_inferred_format(name, texts, min_rows))
         if isinstance(columns[j].number_format, DurationFormat):
             # Later cells may be durations of any type.
             columns[j] = replace(columns[j], is_duration=None)

@@ -12,6 +12,7 @@ from ..config import EmbeddingLayer
 from ..config._resolve import resolve_embedding, without_times
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing._base import fit_on_columns
+from ..preprocessing.vocabulary._counts import min_count
 from .parameters import TrainingParameters
 
 
@@ -29,7 +30,9 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
         time=[*_listed(params.time), *_listed(named_times(config, schema))],
     )
     schema = _with_layouts(schema, declared, config, data)
-    schema = infer_number_formats(schema, data.sampled(), declared)
+    schema = infer_number_formats(
+        schema, data.sampled(), declared, min_count(params.min_frequency, data.n_rows)
+    )
     vocabulary = FeatureVocabulary(
         numerical=_positions(declared, NUMERICAL),
         categorical=_positions(declared, CATEGORICAL),
@@ -42,7 +45,10 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
     schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
     config = config if schema.positions(TIME) else without_times(config)
     return FitContext(
-        data, schema, vocabulary, fitted.summary, task, seed, config, params.scaler, text
+        *(data, schema, vocabulary, fitted.summary, task, seed, config, params.scaler, text),
+        text_encoder=params.text_encoder,
+        device=str(params.device),
+        verbose=params.verbose,
     )
 
 

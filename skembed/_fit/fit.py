@@ -22,6 +22,7 @@ from .columns import read_columns
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
 from .target import series_keys, with_target
+from .text_scores import with_text_scores
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     # 3. Deal the rows to folds, and plan the training.
     plan = plan_fit(params, spec, data, call)
     # 4. Fit what uses the target, on each fold's own training rows.
-    specs, levels = with_target(spec.for_folds(context, plan.folds), keys, context, plan.folds)
+    specs = with_text_scores(spec.for_folds(context, plan.folds), context, plan)
+    specs, levels = with_target(specs, keys, context, plan.folds)
     # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
     configs = copy.deepcopy(trained_configs(context.config, params.backbone))
     return train(specs, levels, plan, [{}] * len(specs), configs)
@@ -67,6 +69,7 @@ def train(
     from .._training.folds import train_folds
 
     rows = encode_rows(Pack(tuple(specs)), plan.folds, plan.schedule.seed)
+    specs = [spec.for_serving() for spec in specs]
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
     model = replace(

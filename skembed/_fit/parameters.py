@@ -16,6 +16,7 @@ from .._utils.types import ColumnList, MissingValues, RandomState
 from ..config._resolve import BACKBONE, EMBEDDING_CONFIG, BackboneLike, EmbeddingLike
 from ..preprocessing.scaling._custom import SCALER
 from ..preprocessing.scaling._scalers import Transformer
+from ..preprocessing.text._encoders import TEXT_ENCODER, TextEncoderLike
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from .scoring import SCORING, Scoring
 
@@ -55,6 +56,7 @@ class TrainingParameters:
     categorical: ColumnList | None = None
     time: ColumnList | None = None
     text: ColumnList | str | None = "auto"
+    text_encoder: TextEncoderLike = None
     series: ColumnList | str | None = "auto"
     missing_values: MissingValues | None = None
     min_frequency: float = 2
@@ -82,6 +84,7 @@ class TrainingParameters:
         "scaler": SCALER,
         **VOCABULARY_RULES,
         "text": _AUTO | rules.COLUMNS,
+        "text_encoder": TEXT_ENCODER,
         "series": _AUTO | rules.COLUMNS,
         "n_folds": _AUTO | rules.integer(1),
         "max_epochs": _AUTO | rules.integer(0),

@@ -44,6 +44,7 @@ class FitPlan:
     def settings(self, model: FittedModel) -> dict[str, object]:
         """The entries of ``settings_`` that the plan, and then the fit, have chosen."""
         schedule, level = self.schedule, model.spec.level
+        texts = model.spec.categories.texts
         keys = level.grid.key_positions if level else []
         return {
             "n_folds": len(model.folds),
@@ -52,6 +53,7 @@ class FitPlan:
             "max_epochs": schedule.max_epochs,
             "patience": schedule.patience,
             "series": [model.schema.names[j] for j in keys] or None,
+            "text": [model.schema.names[j] for j, own in texts.items() if own.is_used] or None,
             "blend": model.blend and asdict(model.blend),
         }
 

@@ -15,7 +15,8 @@ from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from .parameters import unwrap
 
 # What the pretrained preprocessors and weights have fixed already.
-_INHERITED = ["embedding_config", "backbone", "scaler", "text", "series", *VOCABULARY_RULES]
+_INHERITED = ["embedding_config", "backbone", "scaler", "text", "text_encoder", "series"]
+_INHERITED += VOCABULARY_RULES
 
 
 def _is_default(owner: BaseEstimator, name: str) -> bool:

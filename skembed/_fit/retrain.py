@@ -20,6 +20,7 @@ from .parameters import TrainingParameters
 from .plan import FitCall, plan_fit
 from .pretrained import inherited, pretrained_model
 from .target import series_keys, with_target
+from .text_scores import with_text_scores
 
 
 def _warn_of_lost_classes(earlier: Task, task: Task) -> None:
@@ -54,6 +55,19 @@ def _extended(
     return specs, starts
 
 
+def _for_text_scores(
+    spec: ModelSpec, start: dict[str, np.ndarray], continues: bool
+) -> dict[str, np.ndarray]:
+    """The weights, with zeros for any text scores that are new or predict another target."""
+    name, group = "context.text.projection", spec.text_scores
+    if group is None or name not in start:
+        return start
+    if continues and start[name].shape[1] == group.d_components + group.scores[0].width:
+        return start
+    padding = [(0, 0), (0, group.scores[0].width), (0, 0)]
+    return start | {name: np.pad(start[name][:, : group.d_components], padding)}
+
+
 def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     """Fit a model whose every fold starts from a fold of ``params.pretrained``."""
     source = pretrained_model(params, data.header)
@@ -75,6 +89,7 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
     vocabulary = copy.copy(source.spec.categories.preprocessor).set_params(**limits)
     vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
     context = FitContext(data, schema, vocabulary, counts, call.task, call.seed)
+    context = replace(context, verbose=params.verbose)
     specs, starts = _extended(list(source.folds), context)
     if not continues:
         starts = [{k: x for k, x in own.items() if not k.startswith("head.")} for own in starts]
@@ -88,5 +103,7 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
     parents = np.arange(plan.folds.n_folds) * len(specs) // plan.folds.n_folds
     keys = series_keys(inherited(params, "series"), specs[0])
     earlier = replace(source, folds=source.folds[:1]) if continues else None
-    specs, levels = with_target([specs[k] for k in parents], keys, context, plan.folds, earlier)
-    return train(specs, levels, plan, [starts[k] for k in parents], configs)
+    specs = with_text_scores([specs[k] for k in parents], context, plan, continues)
+    starts = [_for_text_scores(specs[0], starts[k], continues) for k in parents]
+    specs, levels = with_target(specs, keys, context, plan.folds, earlier)
+    return train(specs, levels, plan, starts, configs)

@@ -31,7 +31,7 @@ class Grid:
     timeline: Timeline
     # The positions of the categorical keys and of the numerical ones.
     keys: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
-    # It has every value of the categorical keys, however rare.
+    # It has every value of the categorical keys that reaches min_frequency, however many they are.
     vocabulary: Vocabulary | None = None
     series: SeriesIndex | None = None
     # The seconds in a cell.
@@ -119,7 +119,8 @@ def _with_key_columns(
         known = (
             [*earlier.vocabulary.columns[j].categories] if earlier and earlier.vocabulary else []
         )
-        return [*known, *context.counts[j]["values"]]
+        found = context.counts[j]
+        return [*known, *found["values"][found["counts"] >= context.min_rows]]
 
     listed = {j: categories(j) for j in categorical}
     vocabulary = Vocabulary.listing(listed, len(context.schema)) if listed else None

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._data.encoded import Encoded
 from .._network.embedding import Branch
+from .._network.groups.text_scores import TEXT_SCORES
 from .._network.layers.categorical import TextTokens
 from .._network.layers.numerical import Piecewise
 from .._utils.ops import NUMPY
@@ -56,6 +57,8 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray])
         own |= {k: x for k, x in (linear.projections | linear.bags).items() if k in branch.inputs}
         if isinstance(text := branch.layer.core, TextTokens):
             own["projection"] = own.pop("ngrams").reshape(text.n_text, text.d_ngrams, -1)
+    if TEXT_SCORES in linear.projections:
+        effects[TEXT_SCORES] = {"slopes": linear.projections[TEXT_SCORES]}
     _add_curves(effects, fold, linear, rows)
     return effects
 

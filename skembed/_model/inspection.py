@@ -54,7 +54,7 @@ def describe_columns(model: FittedModel) -> pd.DataFrame:
         "missing_share": model.spec.missing_shares,
         **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
         "output_slice": [model.columns.embedding.slices[j] for j in positions],
-        "text": [j in model.spec.categories.ngram_encoders for j in positions],
+        "text": [j in model.spec.categories.texts for j in positions],
     }
     return pd.DataFrame(columns, index=pd.Index(model.schema.names, name="column"))
 

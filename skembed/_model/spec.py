@@ -15,6 +15,7 @@ from .._network.embedding import Embedding
 from .._network.encoder import Encoding
 from .._network.groups import Categories, ColumnGroup, Times, embedding_of
 from .._network.groups.base import FitContext, LinearInput
+from .._network.groups.text_scores import TextScores
 from .._network.layers.backbones import Backbone, SharedMLP
 from .._network.network import Network
 from .._network.tasks.base import Task
@@ -61,6 +62,14 @@ class ModelSpec:
     @property
     def times(self) -> Times:
         return next(group for group in self.groups if isinstance(group, Times))
+
+    @property
+    def text_scores(self) -> TextScores | None:
+        return next((group for group in self.groups if isinstance(group, TextScores)), None)
+
+    def for_serving(self) -> Self:
+        """The spec as the fitted model keeps it, once the training rows are encoded."""
+        return replace(self, groups=tuple(group.for_serving() for group in self.groups))
 
     def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
         """A spec for each fold, whose groups have learned from that fold's training targets."""

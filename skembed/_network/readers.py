@@ -6,12 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from .._table import Table
+from .._table import Key, Table
+from .._utils.design import Design
 from .._utils.ops import NUMPY, Array, Ops
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
+from ..preprocessing.text._features import TextProjection
 from ..preprocessing.vocabulary._tags import TagVocabulary
-from ..preprocessing.vocabulary._text import NgramEncoder
 from ..preprocessing.vocabulary._tokens import Vocabulary
 
 
@@ -38,8 +39,8 @@ class Reader(Protocol[Array]):
         """int64 of shape (n_rows, len(positions)). Unseen values give a warning, except in the
         ``quiet`` columns; they are expected in the ``text`` columns."""
 
-    def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> Array:
-        """The encoded n-grams of a text column: float32 of shape (n_rows, D_NGRAMS)."""
+    def text(self, position: int, projection: TextProjection) -> Array:
+        """A linear map of a text column's features: float32 of shape (n_rows, its width)."""
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> Array:
         """The tokens of each cell's tags, padded with zeros: integers of shape (n_rows, any)."""
@@ -65,6 +66,8 @@ class TableReader:
     table: Table
     quiet: bool = False
     _seconds: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    # All projections of one column have the same features.
+    _texts: dict[int, tuple[np.ndarray, list[Key], Design]] = field(default_factory=dict)
     ops = NUMPY
 
     def numbers(self, positions: Sequence[int]) -> np.ndarray:
@@ -88,11 +91,14 @@ class TableReader:
             )
         return tokens
 
-    def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> np.ndarray:
-        codes, keys = self.table.categories(position)
-        if not self.quiet:
-            encoder.warn_of_long_texts(self.table.names[position], keys)
-        return encoder.encode(keys)[codes]
+    def text(self, position: int, projection: TextProjection) -> np.ndarray:
+        if not projection.is_used:
+            return np.zeros((self.table.n_rows, projection.width), np.float32)
+        if position not in self._texts:
+            codes, keys = self.table.categories(position)
+            self._texts[position] = codes, keys, projection.features.design(keys)
+        codes, keys, design = self._texts[position]
+        return projection.encode(keys, design)[codes]
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> np.ndarray:
         return vocabulary.tokens(self.table, position, quiet=self.quiet)

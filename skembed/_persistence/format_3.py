@@ -1,7 +1,7 @@
 """The migration from format 3. It works on plain records, whatever becomes of the classes.
 
 In that format a network could be half as wide as it was shown, a single network kept its own way to
-the outputs of ``transform``, and the robust scaler was no ``PowerZScore``.
+the outputs of ``transform``, the robust scaler was no ``PowerZScore``, and rare texts were stored.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,12 @@ _PARAMETERS = {
     "n_members": ("auto", 1),
     "validation_fraction": (0.1, "auto"),
 }
+# By type of record: the new names of its fields. Those that go only served an ONNX graph.
+_TEXT_FIELDS: dict[str | None, dict[str, str | None]] = {
+    "categories": {"ngram_encoders": "texts"},
+    "ngram_encoder": {"rare_texts": None, "rare_lengths": None},
+    "tag_vocabulary": {"paddings": None},
+}
 
 
 def migrate_format_3(state: Record) -> Record:
@@ -28,8 +34,15 @@ def migrate_format_3(state: Record) -> Record:
         if name in attributes and attributes[name] == old:
             attributes[name] = new
     if fitted is not None and fitted["type"] == "ensemble":
-        fitted = _model(_with_robust_zscores(fitted), is_pipeline="output" in attributes)
+        fitted = map_tree(_without_texts, _with_robust_zscores(fitted))
+        fitted = _model(fitted, is_pipeline="output" in attributes)
     return state | {"attributes": attributes, "fitted": fitted}
+
+
+def _without_texts(value: Any, recurse: Callable[[Any], Any]) -> Any:
+    value = map_items(recurse, value)
+    kind = value.get("type") if type(value) is dict else None
+    return with_keys(value, _TEXT_FIELDS[kind]) if kind in _TEXT_FIELDS else value
 
 
 def _with_robust_zscores(model: Record) -> Record:

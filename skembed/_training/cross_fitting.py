@@ -16,6 +16,7 @@ from .._model.linear import LinearModel
 from .._model.model import FittedModel
 from .._model.outputs import RowVectors
 from .._model.shared_columns import shared_columns
+from .._model.text_effects import with_text_effects
 from .._network.packing import fold_suffix, own_entries
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
@@ -58,6 +59,7 @@ def align_folds(
         effects = [_effects(fold, k, rows, deadline) for k, fold in enumerate(folds)]
         effects = effects if all(effects) else [{} for _ in folds]
         columns, each = shared_columns(folds, inputs, is_training, effects, directions)
+        columns, each = with_text_effects(columns, each, folds, effects, directions)
     alone = [
         replace(model, folds=(fold,), column_vectors=own, row_vectors=row and row.of_fold(k))
         for k, (fold, own) in enumerate(zip(folds, each, strict=True))

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass
-from functools import cached_property
+from dataclasses import astuple
 from operator import itemgetter
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._forecast.level import add_level
 from .._model.linear import Blend, LinearModel, number_features
 from .._network.groups.base import LinearInput
 from .._network.tasks.base import Objective, Supervised, Task
+from .._utils.design import Design
 from .._utils.ops import NUMPY, token_counts
 from .._utils.parallel import serial_blas
 
@@ -47,40 +47,14 @@ def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
     return loss
 
 
-@dataclass(frozen=True)
-class _Design:
-    """The matrix of a linear model: dense columns, then sparse ones."""
-
-    dense: np.ndarray
-    one_hot: sparse.csr_array
-
-    @cached_property
-    def squares(self) -> np.ndarray:
-        """Each column's sum of squares."""
-        return np.r_[np.einsum("ij,ij->j", self.dense, self.dense), self.one_hot.sum(axis=0)]
-
-    def times(self, coefficients: np.ndarray) -> np.ndarray:
-        n_dense = self.dense.shape[1]
-        return (
-            self.dense @ coefficients[:n_dense].astype(np.float32)
-            + self.one_hot @ coefficients[n_dense:]
-        )
-
-    def transpose_times(self, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.dense.T @ values.astype(np.float32), self._transposed @ values])
-
-    @cached_property
-    def _transposed(self) -> sparse.csc_array:
-        return self.one_hot.T
-
-
 def _minimise(
-    loss: Loss, design: _Design, offset: np.ndarray, start: np.ndarray, penalty: float
+    loss: Loss, design: Design, offset: np.ndarray, start: np.ndarray, penalty: float
 ) -> np.ndarray:
     """The coefficients, of which the first row is not penalised."""
     penalties = np.r_[0, np.full(len(start) - 1, penalty)][:, None]
     # In these units all coefficients curve about alike, so that few iterations are needed.
-    units = (design.squares[:, None] + 2 * penalties) ** -0.5
+    squares = np.r_[np.einsum("ij,ij->j", design.dense, design.dense), design.sparse.sum(axis=0)]
+    units = (squares[:, None] + 2 * penalties) ** -0.5
 
     def value_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         coefficients = flat.reshape(start.shape) * units
@@ -103,7 +77,7 @@ def _minimise(
 
 
 def best_constant(loss: Loss, n_rows: int, n_outputs: int) -> np.ndarray:
-    ones = _Design(np.ones((n_rows, 1)), sparse.csr_array((n_rows, 0)))
+    ones = Design(np.ones((n_rows, 1)), sparse.csr_array((n_rows, 0)))
     return _minimise(loss, ones, np.zeros(1), np.zeros((1, n_outputs)), 0)[0].astype(np.float32)
 
 
@@ -139,7 +113,7 @@ class _Ridge:
         tokens = sparse.hstack(
             [sparse.csr_array((rows.n_rows, 0)), *one_hot.values()], format="csr"
         )
-        self._design = _Design(np.hstack(list(dense.values()), dtype=np.float32), tokens)
+        self._design = Design(np.hstack(list(dense.values()), dtype=np.float32), tokens)
         blocks = dense | one_hot
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))

@@ -22,12 +22,17 @@ _SHARED = {
         Names or positions of columns whose role should not be inferred. If the cells hold lists,
         ``categorical`` declares them to be tags, and ``numerical`` vectors.
     text : "auto", list or None, default="auto"
-        The categorical columns that are also encoded as character n-grams.
-        ``"auto"`` takes those that hold many different strings made of words.
+        The categorical columns that are also read by their words, word pairs and characters.
+        ``"auto"`` takes those that hold many different strings made of words. With a target,
+        held-out rows decide how much of each is used.
+    text_encoder : str, path or transformer, optional
+        Also gives each text its vector from this sentence-transformers model, by name or folder,
+        or from this scikit-learn transformer of strings. A model that is named is downloaded.
     missing_values : list or dict, optional
         Further values that mean missing, for all columns or by column.
     min_frequency : int or float, default=2
-        The count, or fraction of the rows, that a category needs to get its own vector.
+        The count, or fraction of the rows, that a category, tag or word needs to be learned. The
+        model stores none that is rarer.
     max_categories : int or None, default=10_000
         The most categories of one column that get their own vector.
     n_folds : int or "auto", default="auto"

@@ -49,8 +49,8 @@ class CategoryEmbedder(LayerModule):
 
 
 class SpelledEmbedder(CategoryEmbedder):
-    """The category embedder of a fitted pipeline with text columns. It also takes their encoded
-    ``ngrams``, of shape (n_rows, n_text_columns, 128)."""
+    """The category embedder of a fitted pipeline with text columns. It also takes ``ngrams``,
+    their principal components, of shape (n_rows, n_text_columns, n_components)."""
 
     def __init__(self, **fields: Any) -> None:
         LayerModule.__init__(self, TextTokens(**fields))
@@ -232,7 +232,8 @@ class EmbedderLayer(ConstantsModule):
         ``numbers`` is (n_rows, n_numerical), with NaN for gaps; ``tokens`` is (n_rows,
         n_categorical); ``times`` holds the time columns' features side by side; ``located`` is
         the bins and fractions, for a piecewise embedder, then the inputs of ``by_column``'s
-        embedders, the ngrams of text columns, and the inputs of tags, vectors and ranks.
+        embedders, the ngrams of text columns, and the inputs of tags, vectors, ranks and
+        the texts' effects.
         """
         embedding, inputs = self._bind(numbers, tokens, times, *located)
         return embedding.columns(inputs)

@@ -10,7 +10,6 @@ from .._estimator import fitted_state
 from .._fit.estimator import Learner
 from .._network.encoder import Encoder
 from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
-from .._utils.messages import warn
 from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
 from ._reader import GraphReader
@@ -106,6 +105,9 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
     - times are float64 POSIX time, in the column's ``unit``;
     - vectors are float32 of shape (n_rows, length), with NaN for a gap.
 
+    Under ``text_encoder``, a text column ``review`` has the further input ``review_vectors``: the
+    encoder's float32 vectors of its texts, of shape (n_rows, length).
+
     Its outputs are ``features`` for a transformer, ``prediction`` for the regressor, and ``label``
     and ``probabilities`` for the classifier. An output gets a ``_`` added if a column has its name.
 
@@ -138,11 +140,4 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
         while name in schema.names:
             name += "_"
         outputs[name] = output
-    if known := reader.n_known_texts:
-        warn(
-            f"An ONNX graph cannot make n-grams. Of the text columns {list(known)}, it knows "
-            f"{list(known.values())} fitted values, and others by their words at most, "
-            "unlike the estimator. For answers that always agree, fit with text=None.",
-            UserWarning,
-        )
     return _build(reader.inputs(), outputs)

@@ -6,16 +6,18 @@ from dataclasses import replace
 
 import ndonnx
 import numpy as np
-import spox.opset.ai.onnx.v21 as opset
 
 from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
+from .._table.lists import TAG_PADDING
+from .._utils.limits import MAX_TAGS
 from .._utils.messages import warn
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
+from ..preprocessing.text._features import TextFeatures, TextProjection
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary
-from ..preprocessing.vocabulary._text import NgramEncoder
 from ..preprocessing.vocabulary._tokens import Vocabulary
 from ._ops import OnnxOps
+from ._text import GraphDesign, tokenised
 from ._zones import wall_clock
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -27,11 +29,18 @@ class GraphReader:
     def __init__(self, schema: Schema) -> None:
         self.ops, self._schema = OnnxOps(), schema
         self._inputs: dict[int, ndonnx.Array] = {}
-        # By the name of a text column, how many of its values the graph knows.
-        self.n_known_texts: dict[str, int] = {}
+        # By a text column's position: the input of its text_encoder's vectors, and its features.
+        self._text_vectors: dict[int, ndonnx.Array] = {}
+        self._designs: dict[int, GraphDesign] = {}
 
     def inputs(self) -> dict[str, ndonnx.Array]:
-        return {name: self._inputs[j] for j, name in enumerate(self._schema.names)}
+        inputs = {name: self._inputs[j] for j, name in enumerate(self._schema.names)}
+        for j, vectors in sorted(self._text_vectors.items()):
+            name = f"{self._schema.names[j]}_vectors"
+            while name in inputs:
+                name += "_"
+            inputs[name] = vectors
+        return inputs
 
     def _input(self, j: int, dtype: ndonnx.DType) -> ndonnx.Array:
         if j not in self._inputs:
@@ -67,32 +76,50 @@ class GraphReader:
         quiet: Collection[int] = (),
         text: Collection[int] = (),
     ) -> ndonnx.Array:
-        columns = [self._look_up(j, vocabulary.lookups[j], j)[:, None] for j in positions]
+        # A column with a rank is not split, and may hold numbers.
+        split = set(text) - set(quiet)
+        columns = [
+            self._look_up(j, vocabulary.lookups[j], j, j in split)[:, None] for j in positions
+        ]
         return self.ops.concat(columns, 1)
 
-    def ngrams(self, position: int, encoder: NgramEncoder, vocabulary: Vocabulary) -> ndonnx.Array:
-        """ONNX cannot cut a string into n-grams, so the fitted values are looked up."""
-        keys = [*vocabulary.columns[position].categories]
-        # Text would change the type of an input of numbers.
-        keys += encoder.rare_keys if not keys or any(isinstance(k, str) for k in keys) else []
-        rows = self._look_up(position, {key: i for i, key in enumerate(keys)}, len(keys))
-        self.n_known_texts[self._schema.names[position]] = len(keys)
-        return self.ops.take(self.ops.constant(encoder.encode([*keys, None])), rows)
-
-    def tags(self, position: int, vocabulary: TagVocabulary) -> ndonnx.Array:
-        assert vocabulary.separator and vocabulary.paddings
-        before, after = vocabulary.paddings
-        tokens = {
-            start + str(tag) + end: token
-            for tag, token in [("", 0), *vocabulary.lookup.items()]
-            for start in before
-            for end in after
-        }
+    def text_cells(self, position: int) -> tuple[ndonnx.Array, ndonnx.Array]:
+        """A column of strings, and the mask of its gaps."""
         gaps = dict.fromkeys(["[UNK]", *map(str, self._schema.columns[position].markers)], 1)
         cells = self._input(position, ndonnx.utf8)
         is_gap = ndonnx.extensions.static_map(cells, gaps, 0) == 1
-        pieces, _ = opset.string_split(cells.unwrap_spox(), delimiter=vocabulary.separator)
-        found = ndonnx.extensions.static_map(ndonnx.asarray(pieces), tokens, UNKNOWN_TAG)
+        return cells, is_gap | (position in self._schema.blank)
+
+    def _vectors_of_text(self, position: int, features: TextFeatures) -> ndonnx.Array | None:
+        if features.encoder is not None and position not in self._text_vectors:
+            shape = "rows", len(features.centre)
+            self._text_vectors[position] = ndonnx.argument(shape=shape, dtype=ndonnx.float32)
+        return self._text_vectors.get(position)
+
+    def text(self, position: int, projection: TextProjection) -> ndonnx.Array:
+        ops, (cells, is_gap) = self.ops, self.text_cells(position)
+        vectors = self._vectors_of_text(position, projection.features)
+        if not projection.is_used:
+            return ops.cast(is_gap, np.float32)[:, None] * ops.constant(projection.bias)
+        if position not in self._designs:
+            self._designs[position] = GraphDesign(ops, projection.features, cells, vectors)
+        outputs = self._designs[position].times(projection)
+        if projection.lookup:
+            rows = self._look_up(position, projection.lookup, -1, is_text=True)
+            listed = ops.take(ops.constant(projection.listed_outputs), rows)
+            outputs = ndonnx.where((rows >= 0)[:, None], listed, outputs)
+        return ops.fill(outputs, is_gap[:, None], 0)
+
+    def tags(self, position: int, vocabulary: TagVocabulary) -> ndonnx.Array:
+        assert vocabulary.separator
+        separator, padding = (
+            "".join(f"\\x{ord(c):02x}" for c in own) for own in (vocabulary.separator, TAG_PADDING)
+        )
+        cells, is_gap = self.text_cells(position)
+        end = f"[^{separator}{padding}]"
+        pieces = tokenised(cells, f"{end}(?:[^{separator}]*{end})?")[:, : 1 + MAX_TAGS]
+        tokens = {"": 0} | {str(tag): token for tag, token in vocabulary.lookup.items()}
+        found = ndonnx.extensions.static_map(pieces, tokens, UNKNOWN_TAG)
         return ndonnx.where(is_gap[:, None], 0, found)
 
     def has_list(self, position: int) -> ndonnx.Array:
@@ -116,13 +143,15 @@ class GraphReader:
         )
         return ndonnx.zeros_like(self.number(position), dtype=ndonnx.int64)[:, None]
 
-    def _look_up(self, j: int, lookup: dict[Key, int], unknown: int) -> ndonnx.Array:
+    def _look_up(
+        self, j: int, lookup: dict[Key, int], unknown: int, is_text: bool = False
+    ) -> ndonnx.Array:
         """The entry of ``lookup`` for each cell of column ``j``, or ``unknown``. A marker of
         missing values was never counted as a category, so it is unknown too."""
         keys = [key for key in lookup if key is not None]
         numbers = [key for key in keys if isinstance(key, int | float)]
         tokens = [lookup[key] for key in keys]
-        if keys and len(numbers) == len(keys):
+        if keys and len(numbers) == len(keys) and not is_text:
             if all(isinstance(n, float) or abs(n) <= _EXACT_IN_FLOAT64 for n in numbers):
                 return self._search(
                     self._input(j, ndonnx.float64), np.array(numbers, float), tokens, unknown

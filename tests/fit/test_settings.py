@@ -31,6 +31,7 @@ def test_a_panel():
         "max_epochs": 2,
         "patience": 20,
         "series": ["city"],
+        "text": None,
     }
 
 

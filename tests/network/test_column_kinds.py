@@ -211,20 +211,6 @@ def test_a_text_that_recurs_among_numbers_has_its_own_vector(learner):
     assert model.predict(asked) == pytest.approx([20, -10, 0, 7.5, 2], abs=1)
 
 
-def test_the_end_of_a_long_text_counts():
-    rng = np.random.default_rng(0)
-    words = [
-        a + b for a in ("sun", "moon", "star") for b in ("light", "rise", "set", "beam", "dust")
-    ]
-    y = rng.random(400) < 0.5
-    texts = [" ".join([*rng.choice(words, 79), "splendid" if good else "awful"]) for good in y]
-    table = pd.DataFrame({"review": texts})
-    model = small(TabEmbedClassifier).fit(table[:300], y[:300])
-    assert model.score(table[300:], y[300:]) > 0.95
-    with pytest.warns(InputWarning, match="'review' holds a text of 12,000 characters.*10,000"):
-        model.predict({"review": "table " * 2000})
-
-
 @pytest.mark.parametrize("write", [";".join, list])
 def test_retraining_learns_new_tags_and_keeps_old_ones(write):
     source = small(TabEmbedRegressor, max_epochs=20, validation="random")

@@ -16,7 +16,8 @@ from ..._utils.ops import Array, Ops
 from ...config import EmbeddingLayer
 from ...preprocessing import FeatureVocabulary
 from ...preprocessing.scaling._scalers import Transformer
-from ...preprocessing.vocabulary._counts import ColumnCounts
+from ...preprocessing.text._encoders import TextEncoderLike
+from ...preprocessing.vocabulary._counts import ColumnCounts, min_count
 from ..embedding import Branch, ServedEmbedding
 from ..readers import Reader
 from ..tasks.base import Task
@@ -51,6 +52,9 @@ class FitContext:
     scaler: str | Transformer | None = None
     # The positions of the text columns; None leaves the choice to their values.
     text: Collection[int] | None = None
+    text_encoder: TextEncoderLike = None
+    device: str = "auto"
+    verbose: bool = False
     # Ends the names of a group's branches and inputs, if there are several groups of its kind.
     suffix: str = ""
     # Gives each row's day, or NaN if it has none. It is set once the time columns are fitted.
@@ -62,8 +66,13 @@ class FitContext:
         return int(getattr(self.config.num, "d_embedding", _DEFAULT_WIDTH))
 
     @property
-    def category_limits(self) -> tuple[float, int | None]:
-        return self.vocabulary.min_frequency, self.vocabulary.max_categories
+    def has_target(self) -> bool:
+        return self.task.name is not None
+
+    @property
+    def min_rows(self) -> float:
+        """How many rows must hold a value for the model to store it."""
+        return min_count(self.vocabulary.min_frequency, self.counts[0]["n_rows"])
 
 
 class NamedPreprocessor(NamedTuple):
@@ -146,6 +155,10 @@ class ColumnGroup(ABC):
         alone.
         """
         return [[self]] * folds.n_folds
+
+    def for_serving(self) -> Self:
+        """The group as the fitted model keeps it, once the training rows are encoded."""
+        return self
 
     def merged(
         self, folds: Sequence[Self], weights: Sequence[Mapping[str, np.ndarray]]

@@ -14,10 +14,17 @@ from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array
 from ..._utils.records import stored_as
 from ...preprocessing import FeatureVocabulary
+from ...preprocessing.text._detection import is_text
+from ...preprocessing.text._encoders import fit_text_encoder
+from ...preprocessing.text._features import (
+    TextFeatures,
+    TextProjection,
+    principal_components,
+    texts_of,
+)
 from ...preprocessing.vocabulary._counts import ColumnCounts
 from ...preprocessing.vocabulary._tags import find_separator
-from ...preprocessing.vocabulary._text import D_NGRAMS, NgramEncoder, is_text
-from ...preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary
+from ...preprocessing.vocabulary._tokens import Vocabulary
 from ..embedding import Branch, ServedEmbedding
 from ..layers.base import Layer
 from ..layers.categorical import Projection, TextTokens, TokenVectors
@@ -41,6 +48,8 @@ if TYPE_CHECKING:
 _MAX_CLASSES = 32
 _N_REGRESSORS = 8
 _D_BACKBONE_TEXT = 32
+# The principal components of a text. With a target its scores say more, and many would overfit.
+_D_COMPONENTS, _D_COMPONENTS_WITH_TARGET = 128, 32
 
 
 def categorical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
@@ -48,13 +57,42 @@ def categorical_branch(layer: Layer, positions: tuple[int, ...]) -> Branch:
     return Branch("categorical", layer, positions, inputs, adds_unit_wave=True)
 
 
-def _with_rare_values(
-    encoder: NgramEncoder, counts: ColumnCounts, tokens: ColumnTokens
-) -> NgramEncoder:
-    known = set(tokens.categories)
-    commonest = counts["values"][np.argsort(-counts["counts"], kind="stable")]
-    rare = dict.fromkeys(key for key in [*commonest, *encoder.rare_keys] if key not in known)
-    return encoder.with_rare_values(list(rare))
+def text_branch(positions: tuple[int, ...], d_input: int, *more_inputs: str) -> Branch:
+    """What the backbone takes of the text columns, beside their vectors."""
+    layer = Projection(len(positions), d_input, _D_BACKBONE_TEXT)
+    return Branch("text", layer, positions, ("ngrams", *more_inputs))
+
+
+def _is_text(context: FitContext, j: int) -> bool:
+    if context.text is not None:
+        return j in context.text
+    counts = context.counts[j]
+    return is_text(counts["values"], counts["n_present"], context.text_encoder is not None)
+
+
+def _components(context: FitContext, j: int) -> TextProjection:
+    texts, counts, encoder = (
+        texts_of(context.counts[j]["values"]),
+        context.counts[j]["counts"],
+        None,
+    )
+    if context.text_encoder is not None and texts:
+        encoder = fit_text_encoder(context.text_encoder, texts, context.device)
+    features = TextFeatures.fit(texts, counts, context.min_rows, encoder, context.verbose)
+    width = _D_COMPONENTS_WITH_TARGET if context.has_target else _D_COMPONENTS
+    return principal_components(features, texts, width, context.seed, has_target=context.has_target)
+
+
+def _extended_components(context: FitContext, j: int, earlier: TextProjection) -> TextProjection:
+    """The same components, on features that have the new terms too. A column that the earlier fit
+    did not use gets another chance."""
+    texts, counts = texts_of(context.counts[j]["values"]), context.counts[j]["counts"]
+    features = earlier.features.extended(texts, counts, context.min_rows, context.verbose)
+    if earlier.is_used:
+        return replace(earlier, features=features)
+    return principal_components(
+        features, texts, earlier.width, context.seed, has_target=context.has_target
+    )
 
 
 def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -> None:
@@ -77,16 +115,18 @@ def _feature_of(context: FitContext, j: int) -> Feature | None:
 @stored_as("categories")
 @dataclass(frozen=True)
 class Categories(ClaimingGroup):
-    """The categorical columns. Its inputs are ``tokens``, ``ngrams`` if any hold text, and
-    those of its features."""
+    """The categorical columns. Its inputs are ``tokens``, those of its features, and if any
+    hold text, ``ngrams``: the principal components of their words, word pairs and characters."""
 
     positions: tuple[int, ...]
     # It has tokens for every column of the table, of which the group takes its own.
     preprocessor: FeatureVocabulary
     d_embedding: int
     # For each text column, by position and in that order.
-    ngram_encoders: dict[int, NgramEncoder] = field(default_factory=dict)
+    texts: dict[int, TextProjection] = field(default_factory=dict)
     features: tuple[Feature, ...] = ()
+    # Whether a TextScores group follows, which then gives the backbone the components too.
+    has_text_scores: bool = False
 
     @classmethod
     def claims(cls, context: FitContext) -> tuple[int, ...]:
@@ -94,19 +134,25 @@ class Categories(ClaimingGroup):
 
     @classmethod
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
-        columns, encoders = fitted_state(context.vocabulary).vocabulary.columns, {}
+        columns = fitted_state(context.vocabulary).vocabulary.columns
         features = {j: feature for j in positions if (feature := _feature_of(context, j))}
-        for j in positions:
-            counts, named, name = context.counts[j], context.text, context.schema.names[j]
-            if is_text(counts["values"], counts["n_present"]) if named is None else j in named:
-                encoder = NgramEncoder.fit(counts["values"], context.seed)
-                encoder.warn_of_long_texts(name, counts["values"])
-                encoders[j] = _with_rare_values(encoder, counts, columns[j])
-            elif j not in features:
-                _warn_of_identifiers(name, counts, columns[j].unseen_share)
-        return cls(
-            positions, context.vocabulary, context.token_width, encoders, tuple(features.values())
-        )
+        texts = {j: _components(context, j) for j in positions if _is_text(context, j)}
+        for j in sorted(set(positions) - {*texts, *features}):
+            name = context.schema.names[j]
+            _warn_of_identifiers(name, context.counts[j], columns[j].unseen_share)
+        if context.text_encoder is not None and not texts:
+            warn("text_encoder is not used, since no column is text. List the columns in text=.")
+        width = context.token_width
+        return cls(positions, context.vocabulary, width, texts, tuple(features.values()))
+
+    @property
+    def has_text_features(self) -> bool:
+        """False without text columns, and for those of a model that was stored without terms."""
+        return any(isinstance(text, TextProjection) for text in self.texts.values())
+
+    @property
+    def _d_components(self) -> int:
+        return next((text.width for text in self.texts.values()), 0)
 
     @cached_property
     def _features(self) -> Features:
@@ -127,12 +173,11 @@ class Categories(ClaimingGroup):
         for j in self.positions:
             for key, token in vocabulary.lookups[j].items():
                 rows[token] = self.vocabulary.lookups[j].get(key, j)
-        ngram_encoders = {
-            j: _with_rare_values(encoder, context.counts[j], vocabulary.columns[j])
-            for j, encoder in self.ngram_encoders.items()
-        }
+        texts = dict(self.texts)
+        for j in texts if self.has_text_features else ():
+            texts[j] = _extended_components(context, j, texts[j])
         features, taken = self._features.extended(context, "categorical")
-        group = replace(self, preprocessor=context.vocabulary, ngram_encoders=ngram_encoders)
+        group = replace(self, preprocessor=context.vocabulary, texts=texts)
         taken[self.lookups()[0].weight] = rows
         return replace(group, features=features), partial(take_rows, taken)
 
@@ -140,35 +185,32 @@ class Categories(ClaimingGroup):
     def chunk_width(self) -> float:
         # Each chunk looks up its distinct categories anew, so these columns count for an eighth:
         # chunks stay long, and their tokens take 134 MB at most.
-        return len(self.positions) / 8 + len(self.ngram_encoders) * D_NGRAMS / 8
+        return len(self.positions) / 8 + len(self.texts) * _D_COMPONENTS / 8
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         # A rank gives its own warning about an unknown grade. New lists of tags are as usual as
         # new texts.
         quiet = [f.position for f in self.features if isinstance(f, RankFeature)]
-        text = [*self.ngram_encoders, *(feature.position for feature in self.features)]
+        text = [*self.texts, *(feature.position for feature in self.features)]
         columns = {"tokens": reader.tokens(self.positions, self.vocabulary, quiet=quiet, text=text)}
-        if ngrams := [
-            reader.ngrams(*pair, self.vocabulary) for pair in self.ngram_encoders.items()
-        ]:
+        if ngrams := [text.read(reader, j) for j, text in self.texts.items()]:
             columns["ngrams"] = reader.ops.concat([x[:, None, :] for x in ngrams], 1)
         return columns | self._features.read(reader)
 
     def branches(self) -> list[Branch]:
         layer = TokenVectors(len(self.vocabulary.owners), self.d_embedding)
-        if text := list(self.ngram_encoders):
+        if text := list(self.texts):
             places = (text.index(j) if j in text else len(text) for j in self.positions)
-            layer = TextTokens(layer.n_tokens, self.d_embedding, tuple(places), len(text), D_NGRAMS)
+            layer = TextTokens(
+                layer.n_tokens, self.d_embedding, tuple(places), len(text), self._d_components
+            )
         branch = self._features.added_to(categorical_branch(layer, self.positions))
         return [branch] if self.positions else []
 
     def backbone_branches(self) -> list[Branch]:
-        layer = Projection(len(self.ngram_encoders), D_NGRAMS, _D_BACKBONE_TEXT)
-        return (
-            [Branch("text", layer, tuple(self.ngram_encoders), ("ngrams",))]
-            if self.ngram_encoders
-            else []
-        )
+        if not self.texts or self.has_text_scores:
+            return []
+        return [text_branch(tuple(self.texts), self._d_components)]
 
     def describe(self) -> dict[str, list[int]]:
         return {
@@ -184,18 +226,14 @@ class Categories(ClaimingGroup):
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         inputs = {"tokens": LinearInput("tokens", self.positions, len(self.vocabulary.owners))}
-        text = (
-            {"ngrams": LinearInput("vector", tuple(self.ngram_encoders))}
-            if self.ngram_encoders
-            else {}
-        )
+        text = {"ngrams": LinearInput("vector", tuple(self.texts))} if self.texts else {}
         return inputs | text | self._features.linear_inputs()
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         columns = np.full(len(self.vocabulary.columns), -1)
         columns[list(self.positions)] = np.arange(len(self.positions))
         weights = {"weight": LinearWeight(columns[self.vocabulary.owners], is_intercept=True)}
-        if text := list(self.ngram_encoders):
+        if text := list(self.texts):
             weights["projection"] = LinearWeight(columns[text], is_intercept=False)
         return weights | self._features.linear_weights()
 
@@ -208,9 +246,9 @@ class Categories(ClaimingGroup):
         for feature in (f for f in self.features if f.position == j):
             addend = self._features.addend(feature)
             vectors += addend.apply(NUMPY, weights[addend.name], feature.of_categories(keys))
-        if j in self.ngram_encoders:
-            ngrams = self.ngram_encoders[j].encode(keys)
-            vectors += ngrams @ weights["projection"][list(self.ngram_encoders).index(j)]
+        if j in self.texts:
+            ngrams = self.texts[j].encode(keys)
+            vectors += ngrams @ weights["projection"][list(self.texts).index(j)]
         unit_wave = served.bound.unit_wave
         return vectors if unit_wave is None else vectors + unit_wave
 
@@ -219,15 +257,13 @@ class Categories(ClaimingGroup):
 
     def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
         masked = {"tokens": self._unknown(inputs["tokens"], is_masked)}
-        if self.ngram_encoders:
-            is_text_masked = is_masked[
-                :, [self.positions.index(j) for j in self.ngram_encoders], None
-            ]
+        if self.texts:
+            is_text_masked = is_masked[:, [self.positions.index(j) for j in self.texts], None]
             masked["ngrams"] = inputs["ngrams"].masked_fill(is_text_masked, 0)
         return masked | self._features.mask(inputs, is_masked)
 
     def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
-        """A masked text keeps its n-grams, as a text that is new does."""
+        """A masked text keeps its components, as a text that is new does."""
         counts = draws.new_tensor(self.vocabulary.counts)
         rarity = (RARE_COUNT / (RARE_COUNT + counts))[inputs["tokens"]]
         tokens = self._unknown(inputs["tokens"], draws < rarity)

@@ -4,6 +4,7 @@ Each gives one input, which is all zeros for a gap. A learned map of it is added
 vector.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +20,11 @@ from ..._table.lists import split_tags
 from ..._utils.moments import mean_and_scale, merge_moments, moments_of
 from ..._utils.ops import Array
 from ..._utils.records import stored_as
+from ...preprocessing.text._features import TextProjection
 from ...preprocessing.vocabulary._counts import extended_tokens, frequent_tokens
 from ...preprocessing.vocabulary._tags import (
     UNKNOWN_TAG,
     TagVocabulary,
-    common_paddings,
     count_tags,
 )
 from ...preprocessing.vocabulary._tokens import Vocabulary, counted
@@ -79,6 +80,10 @@ class Feature(ABC):
         return None
 
 
+def _tag_limits(context: FitContext) -> tuple[int, int | None]:
+    return math.ceil(context.min_rows), context.vocabulary.max_categories
+
+
 @stored_as("tag_feature")
 @dataclass(frozen=True)
 class TagFeature(Feature):
@@ -95,9 +100,8 @@ class TagFeature(Feature):
     @classmethod
     def fit(cls, context: FitContext, j: int, separator: str | None = None) -> Self:
         values, counts = cls._count(context, j, separator)
-        known = frequent_tokens(values, counts, counts.sum(), *context.category_limits)
-        paddings = common_paddings(context.counts[j]["values"], separator) if separator else None
-        return cls(j, TagVocabulary(known, separator, paddings))
+        known = frequent_tokens(values, counts, counts.sum(), *_tag_limits(context))
+        return cls(j, TagVocabulary(known, separator))
 
     @property
     def size(self) -> int:
@@ -112,7 +116,7 @@ class TagFeature(Feature):
 
     def extended(self, context: FitContext) -> tuple[Self, np.ndarray]:
         values, counts = self._count(context, self.position, self.vocabulary.separator)
-        limits, old = context.category_limits, self.vocabulary.known
+        limits, old = _tag_limits(context), self.vocabulary.known
         known = extended_tokens(old, values, counts, counts.sum(), *limits)
         vocabulary, rows = self.vocabulary.with_tags(known)
         return replace(self, vocabulary=vocabulary), rows
@@ -179,6 +183,26 @@ class OddTextFeature(Feature):
 
     def read(self, reader: Reader[Array]) -> Array:
         return reader.odd_texts(self.position, self.texts)
+
+
+@stored_as("text_effect_feature")
+@dataclass(frozen=True)
+class TextEffectFeature(Feature):
+    """A text's effect on the target, which a pipeline shows in that column's vector."""
+
+    effect: TextProjection
+
+    kind, is_bag = "effect", False
+
+    @property
+    def size(self) -> int:
+        return self.effect.width
+
+    def read(self, reader: Reader[Array]) -> Array:
+        return reader.text(self.position, self.effect)
+
+    def of_categories(self, keys: Sequence[Key]) -> np.ndarray:
+        return self.effect.encode(keys)
 
 
 @stored_as("vector_feature")

@@ -34,7 +34,6 @@ class WithAddends(Layer):
 
     inner: Layer
     n_columns: int
-    # At most one for each column.
     addends: tuple[Addend, ...]
 
     @property
@@ -61,8 +60,9 @@ class WithAddends(Layer):
         return self.inner.weights() | own
 
     def constants(self) -> dict[str, np.ndarray]:
-        places = np.full(self.n_columns, len(self.addends), np.int64)
-        places[[addend.column for addend in self.addends]] = np.arange(len(self.addends))
+        columns = list(dict.fromkeys(addend.column for addend in self.addends))
+        places = np.full(self.n_columns, len(columns), np.int64)
+        places[columns] = np.arange(len(columns))
         return self.inner.constants() | {"addend_places": places}
 
     def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
@@ -72,8 +72,11 @@ class WithAddends(Layer):
         embed, n = self.inner.bind(ops, weights), len(self.addends)
 
         def forward(*inputs: Array) -> Array:
-            pairs = zip(self.addends, inputs[-n:], strict=True)
-            added = [a.apply(ops, weights[a.name], x)[:, None, :] for a, x in pairs]
+            sums: dict[int, Array] = {}
+            for addend, x in zip(self.addends, inputs[-n:], strict=True):
+                own, i = addend.apply(ops, weights[addend.name], x), addend.column
+                sums[i] = sums[i] + own if i in sums else own
+            added = [x[:, None, :] for x in sums.values()]
             added.append(ops.xp.zeros_like(added[0]))
             plain = ops.reshape(embed(*inputs[:-n]), -1, self.n_columns, self.d_embedding)
             return plain + ops.take(ops.concat(added, 1), weights["addend_places"], 1)

@@ -27,7 +27,8 @@ class TokenVectors(Layer):
 
 @dataclass(frozen=True)
 class Projection(Layer):
-    """A linear map for each column: (n_rows, n_columns, d_input) to (..., d_embedding)."""
+    """A linear map for each column: (n_rows, n_columns, d_input) to (..., d_embedding). Several
+    inputs are first joined on their last axis."""
 
     n_columns: int
     d_input: int
@@ -42,7 +43,8 @@ class Projection(Layer):
         maps = weights["projection"]
         no_bias = ops.xp.zeros_like(maps[:, :1, :])
 
-        def forward(x: Array) -> Array:
+        def forward(*inputs: Array) -> Array:
+            x = ops.concat(inputs, -1)
             by_column = ops.permute(ops.reshape(x, -1, self.n_columns, self.d_input), 1, 0, 2)
             return ops.permute(ops.affine(by_column, maps, no_bias), 1, 0, 2)
 
@@ -51,7 +53,7 @@ class Projection(Layer):
 
 @dataclass(frozen=True)
 class TextTokens(TokenVectors):
-    """Token vectors, to which each text column adds a learned projection of its n-grams."""
+    """Token vectors, to which each text column adds a learned map of its principal components."""
 
     # For each column, its index among the text columns, or n_text if it is not text.
     places: tuple[int, ...]

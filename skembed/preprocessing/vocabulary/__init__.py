@@ -1,1 +1,1 @@
-"""``FeatureVocabulary``: column roles, category counts and tokens; and text as n-grams."""
+"""``FeatureVocabulary``: column roles, category counts and tokens."""

@@ -51,11 +51,16 @@ def _most_frequent(counts: np.ndarray, minimum: float, limit: int | None) -> np.
     return np.sort(ranked[counts[ranked] >= minimum])
 
 
+def min_count(min_frequency: float, n_rows: int) -> float:
+    """``min_frequency`` as a number of rows."""
+    return min_frequency * (1 if isinstance(min_frequency, Integral) else n_rows * (1 - 1e-12))
+
+
 def frequent_tokens(
     values: np.ndarray, counts: np.ndarray, n_cells: int, min_frequency: float, limit: int | None
 ) -> ColumnTokens:
     """The tokens of a column in whose ``n_cells`` these ``values`` were counted."""
-    minimum = min_frequency * (1 if isinstance(min_frequency, Integral) else n_cells * (1 - 1e-12))
+    minimum = min_count(min_frequency, n_cells)
     kept = _most_frequent(counts, minimum, limit)
     # Good and Turing: a new cell lacks a token about as often as a training cell would, had it
     # been left out.

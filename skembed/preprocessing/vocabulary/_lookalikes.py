@@ -81,6 +81,15 @@ class FittedCategories(Protocol):
     def kinds(self) -> set[str]: ...
 
 
+def _is_retyped(key: Key, column: FittedCategories) -> bool:
+    if "text" in column.kinds and isinstance(key, str):
+        # "Node.js" and "ASP.NET" are new text, unlike an Enum's "Colour.RED".
+        owner, _, name = key.partition(".")
+        is_member = (name.isupper() and not owner.isupper()) or normalise(name) in column.normalised
+        return kind_of(key) != "text" and is_member
+    return bool(column.kinds) and kind_of(key) not in column.kinds
+
+
 def warn_of_unseen(
     name: str,
     unseen: dict[Key, int],
@@ -103,7 +112,7 @@ def warn_of_unseen(
         )
     elif is_text:
         return
-    elif retyped := [key for key in unseen if column.kinds and kind_of(key) not in column.kinds]:
+    elif retyped := [key for key in unseen if _is_retyped(key, column)]:
         example = retyped[0]
         cause = f"At fit it held {' and '.join(sorted(column.kinds))}: give it the same type"
     elif n_unseen >= _MIN_UNSEEN_CELLS and n_unseen > (expected_share + _EXCESS_UNSEEN) * n_rows:
@@ -111,7 +120,7 @@ def warn_of_unseen(
         cause = "Check that the column is written as it was at fit, or fit again"
     else:
         return
-    effect = "known only by their n-grams or tags" if is_text else "treated as missing"
+    effect = "known only by their words or tags" if is_text else "treated as missing"
     warn(
         f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
         f"{n_rows} {unit}(s), such as {example!r}, and they are {effect}. {cause}."

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from ..._table import Key, Table
-from ..._table.lists import TAG_PADDING, split_tags
+from ..._table.lists import split_tags
 from ..._utils.limits import allocate
 from ..._utils.records import stored_as
 from ._lookalikes import warn_of_unseen
@@ -20,9 +20,6 @@ from ._tokens import ColumnTokens
 UNKNOWN_TAG = 1
 _SEPARATORS = ",;|\t\n/+:"
 _N_INSPECTED, _MIN_LISTS = 5000, 10
-# Beyond this many words on average, a cell is prose.
-_MAX_WORDS = 20
-_MAX_PADDINGS = 4
 
 
 def _n_recurring(texts: Sequence[str], separator: str) -> int:
@@ -33,9 +30,13 @@ def _n_recurring(texts: Sequence[str], separator: str) -> int:
         return 0
     counts = Counter(chain.from_iterable(cells))
     # A piece that nearly every cell has, as in "customer 17", says nothing.
-    found = [n for cell in lists for tag in cell if (n := counts[tag]) <= 0.9 * len(cells)]
-    n_recurring = sum(n > 1 for n in found)
-    return n_recurring if n_recurring > len(found) / 3 else 0
+    found = [
+        (n, len(str(t))) for cell in lists for t in cell if (n := counts[t]) <= 0.9 * len(cells)
+    ]
+    recurring = [length for n, length in found if n > 1]
+    # By their length too, since sentences often share a short last clause.
+    is_list = len(recurring) > len(found) / 3 and sum(recurring) > sum(n for _, n in found) / 3
+    return len(recurring) * is_list
 
 
 def find_separator(keys: np.ndarray) -> str | None:
@@ -43,26 +44,7 @@ def find_separator(keys: np.ndarray) -> str | None:
     texts = [key for key in keys[:: len(keys) // _N_INSPECTED + 1] if isinstance(key, str)]
     joined = "".join(texts)
     scores = {s: _n_recurring(texts, s) for s in _SEPARATORS if s in joined}
-    if any(scores.values()):
-        return max(scores, key=scores.__getitem__)
-    # Spaces come last, since a tag may have them.
-    return (
-        " "
-        if 0 < joined.count(" ") < _MAX_WORDS * len(texts) and _n_recurring(texts, " ")
-        else None
-    )
-
-
-def common_paddings(keys: np.ndarray, separator: str) -> tuple[list[str], list[str]]:
-    """The commonest padding before a tag and after one, such as a space or a bracket."""
-    pieces = [p for key in keys[:_N_INSPECTED] for p in str(key).split(separator)]
-    pieces = [piece for piece in pieces if piece.strip(TAG_PADDING)]
-    before = Counter(p.removesuffix(p.lstrip(TAG_PADDING)) for p in pieces)
-    after = Counter(p.removeprefix(p.rstrip(TAG_PADDING)) for p in pieces)
-    first, second = (
-        sorted({"", " ", *dict(side.most_common(_MAX_PADDINGS))}) for side in (before, after)
-    )
-    return first, second
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else None
 
 
 def read_tags(
@@ -76,8 +58,9 @@ def read_tags(
 
 
 def count_tags(table: Table, j: int, separator: str | None) -> Counter[Key]:
+    """How many rows hold each tag."""
     codes, cells = read_tags(table, j, separator)
-    return Counter(chain.from_iterable(cells[code] or () for code in codes.tolist()))
+    return Counter(chain.from_iterable(dict.fromkeys(cells[code] or ()) for code in codes.tolist()))
 
 
 @stored_as("tag_vocabulary")
@@ -88,8 +71,6 @@ class TagVocabulary:
     known: ColumnTokens
     # None if the cells are lists, and not text.
     separator: str | None = None
-    # An ONNX graph cannot strip text, so it looks each tag up with these before it and after it.
-    paddings: tuple[list[str], list[str]] | None = None
 
     @property
     def n_tokens(self) -> int:
@@ -120,7 +101,7 @@ class TagVocabulary:
         """The tokens of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
         codes, cells = read_tags(table, j, self.separator)
         tokens = self.encode(cells)[codes]
-        # New words are nothing unusual.
+        # An older model took words for tags, and new words are nothing unusual.
         is_quiet = quiet or self.separator == " "
         if not is_quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
             tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())

@@ -120,7 +120,7 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
     def _condense(self, fitted: FittedVocabulary) -> FittedVocabulary:
         # Rare values may be identifiers, which have no place in a stored model.
         summary: list[ColumnCounts] = [
-            {**column, "values": kept.categories, "counts": kept.counts}
+            {**column, "values": kept.categories, "counts": kept.counts, "warning": None}
             for column, kept in zip(fitted.summary, fitted.vocabulary.columns, strict=True)
         ]
         return replace(fitted, summary=summary)
