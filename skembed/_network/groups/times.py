@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _D_CALENDAR = 8
+# The backbone needs this many units to mix a column's harmonics, however narrow its vector is.
+_D_MIXED_WAVES = 16
 _N_TIME_BLOCKS = 1000
 _CYCLES_SHOWN = 3
 # Training masks the date in about this share of all rows, but in at most this of the latest ones.
@@ -170,6 +172,8 @@ class Times(ClaimingGroup):
     active_harmonics: tuple[np.ndarray, ...]
     # By the column's index among these, the rising times that get vectors.
     shared_times: dict[int, np.ndarray] = field(default_factory=dict)
+    # By their index, the columns whose harmonics the backbone also mixes in a layer of its own.
+    mixed_waves: tuple[int, ...] = ()
 
     @classmethod
     def claims(cls, context: FitContext) -> tuple[int, ...]:
@@ -193,7 +197,10 @@ class Times(ClaimingGroup):
         calendars = tuple(map(_calendar_parts, timelines))
         found = map(partial(_shared_times, context), positions, timelines)
         shared = {i: times for i, times in enumerate(found) if len(times)}
-        return cls(positions, tuple(timelines), tuple(widths), calendars, tuple(active), shared)
+        mixed = tuple(i for i, d in enumerate(widths) if d < _D_MIXED_WAVES and active[i].any())
+        return cls(
+            positions, tuple(timelines), tuple(widths), calendars, tuple(active), shared, mixed
+        )
 
     @cached_property
     def fouriers(self) -> list[FourierFeatures]:
@@ -289,6 +296,13 @@ class Times(ClaimingGroup):
             for i, branch in enumerate(temporal_branches(layers, self.positions))
         ]
 
+    def _waves_branch(self, i: int) -> Branch:
+        start, fourier = sum(f.width for f in self.fouriers[:i]), self.fouriers[i]
+        edges, active = self.timelines[i].date_edges, self.active_harmonics[i]
+        layer = DatedTemporal(fourier.n_waves, _D_MIXED_WAVES, False, edges, active)
+        span = start, start + fourier.n_waves
+        return Branch(f"waves.{i}", layer, (self.positions[i],), ("times",), span)
+
     def backbone_branches(self) -> list[Branch]:
         dates = [
             Branch(
@@ -299,16 +313,20 @@ class Times(ClaimingGroup):
             )
             for i, times in self.shared_times.items()
         ]
-        return dates + [
-            Branch(
-                f"calendar.{i}",
-                TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
-                (j,) * len(calendar),
-                (f"calendar {i}",),
-            )
-            for i, (j, calendar) in enumerate(zip(self.positions, self.calendars, strict=True))
-            if calendar
-        ]
+        return (
+            dates
+            + list(map(self._waves_branch, self.mixed_waves))
+            + [
+                Branch(
+                    f"calendar.{i}",
+                    TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
+                    (j,) * len(calendar),
+                    (f"calendar {i}",),
+                )
+                for i, (j, calendar) in enumerate(zip(self.positions, self.calendars, strict=True))
+                if calendar
+            ]
+        )
 
     def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
         """A function that numbers every other block of time, and gives NaN for the rows between;
