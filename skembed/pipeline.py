@@ -15,7 +15,7 @@ from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
 from ._estimator import fitted_state
 from ._fit.estimator import Learner
 from ._fit.fit import Fit
-from ._fit.parameters import with_constructor
+from ._fit.parameters import unwrap, with_constructor
 from ._model.model import Output
 from ._model.out_of_fold import OutOfFold
 from ._network.encoder import encode_table
@@ -121,7 +121,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         return TabEmbedRegressor() if task.name == REGRESSION else TabEmbedClassifier()
 
     def _finish(self, fit: Fit) -> Fit:
-        """Put the folds' vectors into one space."""
+        """Put the folds' vectors into one space, which is that of any ``pretrained`` pipeline."""
         from ._training.cross_fitting import align_folds
 
         if fit.rows is None:
@@ -129,8 +129,12 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             return replace(fit, model=model, out_of_fold=OutOfFold([], model))
         # The final level has learned from every row, so the training rows must not see it.
         blind = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
-        blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline)
+        origin = fit.origin if isinstance(unwrap(self.pretrained), TabEmbedPipeline) else None
+        needs_row = bool(origin and origin.model.row_vectors)
+        blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline, needs_row)
         model = replace(blind, folds=fit.model.folds)
+        if origin:
+            model, blind, *by_fold = origin.keeping_coordinates([model, blind, *by_fold])
         is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
         out_of_fold = OutOfFold(by_fold, blind) if is_cross_fitted else OutOfFold([], model)
         return replace(fit, model=model, out_of_fold=out_of_fold)

@@ -58,6 +58,7 @@ def exported(estimator):
     session = onnxruntime.InferenceSession(model.SerializeToString())
 
     def run(X):
+        X = X.assign(note_vectors=list(spelling(X["note"]))) if "note" in X else X
         answers = session.run(None, {i.name: feed(X[i.name], i.type) for i in session.get_inputs()})
         return dict(zip((o.name for o in session.get_outputs()), answers, strict=True))
 
@@ -161,8 +162,6 @@ def test_stored_models_export(path):
         X = X.assign(duration=pd.to_timedelta(X["duration"]).dt.total_seconds())
     if "title" in X:
         X = X.assign(title=X["title"] + ["", " (ÉTÉ)", "\tx  y", " police" * 60] * 3)
-    if path.stem == "with_text_encoder":
-        X = X.assign(note_vectors=list(spelling(X["note"])))
     assert_exports(estimator, X)
 
 

@@ -99,6 +99,11 @@ class ChunkList:
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
         return list(map(function, self.chunks))
 
+    def thinned(self, n_rows: int) -> "ChunkList":
+        """About ``n_rows`` random rows, or all if there are fewer."""
+        rng, share = np.random.default_rng(0), n_rows / max(self.n_rows, 1)
+        return self.mapped(lambda c: c.rows(np.flatnonzero(rng.random(c.table.n_rows) < share)))
+
     def mapped(self, function: Callable[[Chunk], Chunk]) -> "ChunkList":
         """The result of ``function`` on each chunk, unless that has no rows."""
         return ChunkList([chunk for chunk in self.gather(function) if chunk.table.n_rows])

@@ -73,8 +73,8 @@ class Dataset(Source, Protocol):
     def split_by(self, splitter: Splitter) -> tuple["Dataset", ChunkList]:
         """The training rows and the test rows of a splitter's last split."""
 
-    def dealt(self, dealer: Dealer) -> "Dataset":
-        """The same rows, in chunks that know each row's fold."""
+    def dealt(self, dealer: Dealer) -> tuple["Dataset", Dealer]:
+        """The same rows, in chunks that know each row's fold; and the dealer with its cuts."""
 
     def epochs(
         self,

@@ -68,8 +68,9 @@ class LoadedData:
         *_, last = splitter.split(np.empty((given.table.n_rows, 1)), y, given.groups)
         return self._split(*last)
 
-    def dealt(self, dealer: Dealer) -> "LoadedData":
-        return LoadedData(dealer.deal_table(self.chunk))
+    def dealt(self, dealer: Dealer) -> tuple["LoadedData", Dealer]:
+        chunk, dealer = dealer.deal_table(self.chunk)
+        return LoadedData(chunk), dealer
 
     def epochs(
         self,

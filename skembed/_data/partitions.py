@@ -185,10 +185,12 @@ class Partitions:
             "'last' or None."
         )
 
-    def dealt(self, dealer: Dealer) -> Self:
+    def dealt(self, dealer: Dealer) -> tuple[Self, Dealer]:
         """The sample is drawn anew, since only a whole partition can tell which rows are copies."""
+        dealer = dealer.for_partitions()
         dealt = replace(self, steps=(*self.steps, dealer.deal_partition))
-        return replace(dealt, sample=dealt._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows)))
+        sample = dealt._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows))
+        return replace(dealt, sample=sample), dealer
 
     def epochs(
         self,

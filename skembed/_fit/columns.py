@@ -1,18 +1,24 @@
 """The first step of a fit: how each column is read, and which role it has."""
 
+import copy
+from dataclasses import replace
+
 from .._data.dataset import Dataset
 from .._data.date_layouts import infer_layouts
 from .._data.number_formats import infer_number_formats
+from .._model.spec import ModelSpec
 from .._network.groups.base import FitContext
 from .._network.groups.times import named_times
 from .._network.tasks.base import Task
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
+from .._utils.messages import quietly
 from .._utils.types import ColumnList
 from ..config import EmbeddingLayer
 from ..config._resolve import resolve_embedding, without_times
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing._base import fit_on_columns
-from ..preprocessing.vocabulary._counts import min_count
+from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
+from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .parameters import TrainingParameters
 
 
@@ -20,13 +26,10 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
     """Find the columns' formats, then fit the ``FeatureVocabulary``, which finds their roles."""
     schema = Schema.of(data.header, params.missing_values)
     config = resolve_embedding(params.embedding_config)
-    text = None
-    if not isinstance(params.text, str):
-        text = [schema.position(column, "text") for column in _listed(params.text)]
     declared = declared_roles(
         schema.names,
         numerical=params.numerical,
-        categorical=[*_listed(params.categorical), *_listed(text)],
+        categorical=[*_listed(params.categorical), *_listed(_text_positions(params, schema))],
         time=[*_listed(params.time), *_listed(named_times(config, schema))],
     )
     schema = _with_layouts(schema, declared, config, data)
@@ -43,13 +46,52 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
     fitted = fit_on_columns(vocabulary, data, schema, range(len(schema)))
     # A column that was empty at fit counts as numerical, unless it was declared otherwise.
     schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
-    config = config if schema.positions(TIME) else without_times(config)
+    return _context(params, data, schema, vocabulary, fitted.summary, task, seed)
+
+
+def read_further_columns(
+    params: TrainingParameters, earlier: ModelSpec, task: Task, data: Dataset, seed: int
+) -> FitContext:
+    """Read the columns as an ``earlier`` fit did, and extend its vocabulary. A column that was
+    empty then is read as a first fit would read it."""
+    schema = earlier.schema
+    if schema.blank:
+        with quietly():
+            fresh = read_columns(params, task, data, seed).schema
+        filled = schema.blank - fresh.blank
+        columns = (fresh.columns[j] if j in filled else own for j, own in enumerate(schema.columns))
+        schema = replace(schema, columns=tuple(columns))
+    limits = {"min_frequency": params.min_frequency, "max_categories": params.max_categories}
+    vocabulary = copy.copy(earlier.categories.preprocessor).set_params(**limits)
+    vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
+    return _context(params, data, schema, vocabulary, counts, task, seed)
+
+
+def _context(
+    params: TrainingParameters,
+    data: Dataset,
+    schema: Schema,
+    vocabulary: FeatureVocabulary,
+    counts: list[ColumnCounts],
+    task: Task,
+    seed: int,
+) -> FitContext:
+    config = resolve_embedding(params.embedding_config)
     return FitContext(
-        *(data, schema, vocabulary, fitted.summary, task, seed, config, params.scaler, text),
+        *(data, schema, vocabulary, counts, task, seed),
+        config=config if schema.positions(TIME) else without_times(config),
+        scaler=params.scaler,
+        text=_text_positions(params, schema),
         text_encoder=params.text_encoder,
         device=str(params.device),
         verbose=params.verbose,
     )
+
+
+def _text_positions(params: TrainingParameters, schema: Schema) -> list[int] | None:
+    if isinstance(params.text, str):
+        return None
+    return [schema.position(column, "text") for column in _listed(params.text)]
 
 
 def _listed(columns: ColumnList | None) -> list[str | int]:

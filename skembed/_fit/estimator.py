@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -90,7 +91,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
 
     def _finish(self, fit: Fit) -> Fit:
         """The fit with whatever this kind of estimator adds to the trained folds."""
-        return fit
+        return replace(fit, model=fit.origin.keeping_vectors([fit.model])[0]) if fit.origin else fit
 
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         return y
@@ -173,7 +174,6 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             seed,
             deadline,
             automatic_folds=self._automatic_folds(task, weighted.n_rows),
-            fold_seed=seed,
             needs_outputs=self._predicts,
         )
         fit = (fit_model if self.pretrained is None else retrain_model)(self, weighted, call)

@@ -1,10 +1,8 @@
 """A fit, from top to bottom."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from .._data.dataset import Dataset
 from .._forecast.fit import Levels
@@ -17,10 +15,13 @@ from .._network.groups import fit_groups
 from .._network.layers.backbones import BACKBONES
 from .._network.layers.base import built_from
 from .._training.rows import FitRows, encode_rows
+from .._training.start import Start
 from ..config._resolve import resolve_backbone, trained_configs
 from .columns import read_columns
+from .origin import Origin
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
+from .replay import Replay
 from .target import series_keys, with_target
 from .text_scores import with_text_scores
 
@@ -37,6 +38,7 @@ class Fit:
     fold_levels: Sequence[Level] = ()
     # How a pipeline embeds the rows that it was fitted on.
     out_of_fold: OutOfFold | None = None
+    origin: Origin | None = None
 
 
 def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
@@ -54,25 +56,26 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     specs, levels = with_target(specs, keys, context, plan.folds)
     # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
     configs = copy.deepcopy(trained_configs(context.config, params.backbone))
-    return train(specs, levels, plan, [{}] * len(specs), configs)
+    return train(specs, levels, plan, [Start()] * len(specs), configs)
 
 
 def train(
     specs: Sequence[ModelSpec],
     levels: Levels | None,
     plan: FitPlan,
-    starts: Sequence[Mapping[str, np.ndarray]],
+    starts: Sequence[Start],
     configs: dict[str, object],
+    replay: Replay | None = None,
 ) -> Fit:
-    """Train the folds, each from any weights that its entry of ``starts`` gives. The ``configs``
+    """Train the folds, each from its entry of ``starts``. The ``configs``
     are recorded in ``settings_``."""
     from .._training.folds import train_folds
 
-    rows = encode_rows(Pack(tuple(specs)), plan.folds, plan.schedule.seed)
+    rows = encode_rows(Pack(tuple(specs)), plan.folds, plan.schedule.seed, replay)
     specs = [spec.for_serving() for spec in specs]
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
     model = replace(
-        model, settings=configs | plan.settings(model), fold_seed=plan.folds.dealer.seed
+        model, settings=configs | plan.settings(model), dealing=plan.folds.dealer.dealing
     )
     return Fit(model, plan, rows, levels.by_fold if levels else ())

@@ -6,6 +6,7 @@ import numpy as np
 from joblib import cpu_count
 
 from .._data.dataset import Dataset
+from .._data.dealer import Dealing
 from .._data.folds import Folds
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
@@ -27,11 +28,12 @@ class FitCall:
     seed: int
     # The reading of time.monotonic() by which the fit should end, or infinity.
     deadline: float
-    # What n_folds="auto" means, and the seed by which rows are dealt to the folds.
+    # What n_folds="auto" means.
     automatic_folds: int
-    fold_seed: int
     # Whether the estimator predicts, and so needs an output layer that suits the task.
     needs_outputs: bool
+    # How the rows of ``pretrained`` were dealt to its folds.
+    dealing: Dealing | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     from .._training.kernels import resolve_device
 
     n_folds = _unless_auto(params.n_folds, call.automatic_folds)
-    folds = split_rows(params, spec, data, call.given, n_folds, call.fold_seed)
+    folds = split_rows(params, spec, data, call.given, n_folds, call.seed, call.dealing)
     n_rows = folds.rows.n_rows
     sizes = TUNED.aggregated_batch_size if folds.dealer.is_aggregated else TUNED.batch_size
     batch_size = max(
@@ -72,11 +74,15 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     )
     max_epochs = np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
+    rate = params.learning_rate
+    if spec.task.name is None:
+        max_epochs = min(max_epochs, TUNED.epochs_without_target + 2 * patience)
+        rate *= TUNED.lr_multiplier_without_target ** (1 if params.pretrained is None else -1)
     schedule = Schedule(
         max_epochs=_unless_auto(params.max_epochs, max_epochs),
         patience=_unless_auto(params.patience, patience),
         batch_size=_unless_auto(params.batch_size, batch_size),
-        learning_rate=params.learning_rate,
+        learning_rate=rate,
         weight_decay=params.weight_decay,
         token_dropout=params.token_dropout,
         device=resolve_device(str(params.device)),

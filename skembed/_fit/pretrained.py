@@ -30,15 +30,21 @@ def inherited(estimator: BaseEstimator, name: str) -> Any:
     return getattr(estimator, name)
 
 
+def with_inherited(estimator: BaseEstimator) -> BaseEstimator:
+    """A shallow copy of the estimator, in which what it inherits has become its own parameters."""
+    own = object.__new__(type(estimator))
+    own.__dict__ = vars(estimator) | {name: inherited(estimator, name) for name in _INHERITED}
+    return own
+
+
 def without_ancestors(pretrained: BaseEstimator) -> BaseEstimator:
     """A copy of ``pretrained`` to store, without its own source. What it inherited from that source
     becomes its own parameters."""
     source = unwrap(pretrained)
     if getattr(source, "pretrained", None) is None or not hasattr(source, "n_features_in_"):
         return pretrained
-    alone = object.__new__(type(source))
-    settings = {name: inherited(source, name) for name in _INHERITED}
-    alone.__dict__ = vars(source) | settings | {"pretrained": None}
+    alone = with_inherited(source)
+    alone.pretrained = None
     return alone if source is pretrained else FrozenEstimator(alone)
 
 

@@ -1,80 +1,44 @@
 """A fit that starts from ``pretrained``."""
 
-import copy
-from dataclasses import replace
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._model.fold import Fold
+from .._data.target import target_of
+from .._model.model import FittedModel
 from .._model.spec import ModelSpec, missing_shares
+from .._network.groups import fit_groups
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Task
 from .._network.tasks.classification import LogLoss
-from .._table import Schema
-from .._utils.messages import warn
-from .._utils.tuned import TUNED
-from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
-from .fit import Fit, train
+from .._network.tasks.regression import SquaredError
+from .._table import TIME, Schema
+from .._training.start import Start
+from .._utils.messages import quietly
+from .columns import read_further_columns
+from .fit import Fit, fit_model, train
+from .origin import Origin
 from .parameters import TrainingParameters
-from .plan import FitCall, plan_fit
-from .pretrained import inherited, pretrained_model
+from .plan import FitCall, FitPlan, plan_fit
+from .pretrained import inherited, pretrained_model, with_inherited
+from .replay import Gaps, Replay
+from .starts import extended_folds, for_new_target
 from .target import series_keys, with_target
 from .text_scores import with_text_scores
 
-
-def _warn_of_lost_classes(earlier: Task, task: Task) -> None:
-    if not (isinstance(earlier, LogLoss) and isinstance(task, LogLoss)):
-        return
-    before, now = (own.coding.classes.tolist() for own in (earlier, task))
-    # With no class in common, it is another target.
-    if 0 < len(lost := [label for label in before if label not in now]) < len(before):
-        warn(
-            f"pretrained has the class(es) {lost!r:.200}, which y lacks, so the new model will "
-            "never predict them. To keep them, include some of their rows."
-        )
-
-
-def _extended(
-    folds: list[Fold], context: FitContext
-) -> tuple[list[ModelSpec], list[dict[str, np.ndarray]]]:
-    """Each fold's spec, extended to the new rows, and the weights that it starts from."""
-    # A group that the folds share must stay one object, so that its inputs are encoded once.
-    groups = {id(group): group for fold in folds for group in fold.spec.active_groups}
-    extended = {key: group.extended(context) for key, group in groups.items()}
-    specs, starts = [], []
-    for fold in folds:
-        start, own = dict(fold.weights), list(fold.spec.groups)
-        for i, group in enumerate(own):
-            if group.positions:
-                own[i], carry_over = extended[id(group)]
-                start |= carry_over(fold.weights)
-        shares = missing_shares(context.counts)
-        specs.append(replace(fold.spec, groups=tuple(own), missing_shares=shares))
-        starts.append(start)
-    return specs, starts
-
-
-def _for_text_scores(
-    spec: ModelSpec, start: dict[str, np.ndarray], continues: bool
-) -> dict[str, np.ndarray]:
-    """The weights, with zeros for any text scores that are new or predict another target."""
-    name, group = "context.text.projection", spec.text_scores
-    if group is None or name not in start:
-        return start
-    if continues and start[name].shape[1] == group.d_components + group.scores[0].width:
-        return start
-    padding = [(0, 0), (0, group.scores[0].width), (0, 0)]
-    return start | {name: np.pad(start[name][:, : group.d_components], padding)}
+# The source's errors are measured on at most so many rows.
+_N_CHECKED = 2000
 
 
 def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
-    """Fit a model whose every fold starts from a fold of ``params.pretrained``."""
-    source = pretrained_model(params, data.header)
-    _warn_of_lost_classes(source.spec.task, call.task)
-    schema = source.schema.named_like(Schema.of(data.header, None))
-    named = (replace(fold, spec=replace(fold.spec, schema=schema)) for fold in source.folds)
-    source, task = replace(source, folds=tuple(named)), call.task.fitted_on(data.sampled())
+    """Fit a model whose every fold continues a fold of ``params.pretrained``."""
+    source = _named_like(pretrained_model(params, data.header), data)
+    call = _with_all_classes(source.spec.task, call)
+    task = call.task.fitted_on(data.sampled())
     continues = task.continues(source.spec.task)
     configs = {
         k: (source.settings or {}).get(k, inherited(params, k))
@@ -85,25 +49,153 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
         model = replace(source, history=[])
         return Fit(replace(model, settings=configs | plan.settings(model)), plan)
 
-    limits = {k: inherited(params, k) for k in ("min_frequency", "max_categories")}
-    vocabulary = copy.copy(source.spec.categories.preprocessor).set_params(**limits)
-    vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
-    context = FitContext(data, schema, vocabulary, counts, call.task, call.seed)
-    context = replace(context, verbose=params.verbose)
-    specs, starts = _extended(list(source.folds), context)
-    if not continues:
-        starts = [{k: x for k, x in own.items() if not k.startswith("head.")} for own in starts]
-    if len(specs) > 1 and source.spec.task.name and task.name and source.fold_seed is not None:
-        # A row that the source has seen must go to the fold that starts without its target.
-        call = replace(call, automatic_folds=len(specs), fold_seed=source.fold_seed)
-    plan = plan_fit(params, replace(specs[0], task=task), data, call)
-    if source.spec.task.name is None and task.name is not None:
-        rate = plan.schedule.learning_rate * TUNED.fine_tuning_lr_multiplier
-        plan = replace(plan, schedule=replace(plan.schedule, learning_rate=rate))
-    parents = np.arange(plan.folds.n_folds) * len(specs) // plan.folds.n_folds
-    keys = series_keys(inherited(params, "series"), specs[0])
-    earlier = replace(source, folds=source.folds[:1]) if continues else None
-    specs = with_text_scores([specs[k] for k in parents], context, plan, continues)
-    starts = [_for_text_scores(specs[0], starts[k], continues) for k in parents]
-    specs, levels = with_target(specs, keys, context, plan.folds, earlier)
-    return train(specs, levels, plan, starts, configs)
+    params = with_inherited(params)
+    if len(source.folds) > 1 and source.spec.task.name and task.name:
+        call = replace(call, automatic_folds=len(source.folds))
+    context = read_further_columns(params, source.spec, call.task, data, call.seed)
+    # A column that was empty changes every row's hash.
+    if context.schema.blank == source.schema.blank:
+        call = replace(call, dealing=source.dealing)
+    is_same = _is_same_target(source, task, data)
+    further = _FurtherFit(params, source, context, task, configs, is_same)
+    if _has_new_roles(source.schema, context.schema):
+        return further.with_new_groups(call)
+    if is_same or task.name is None or (continues and source.spec.level):
+        return further.with_extended_groups(call)
+
+    # The source knows nothing of this target, so held-out rows say whether it helps at all.
+    halfway = (time.monotonic() + call.deadline) / 2
+    fit = further.with_extended_groups(replace(call, deadline=halfway))
+    if _validation_loss(fit) == math.inf:
+        return fit
+    with quietly():
+        # A pipeline needs the source's vocabulary, to keep its coordinates.
+        fresh = (
+            fit_model(params, data, call) if call.needs_outputs else further.with_new_groups(call)
+        )
+    return min(fit, fresh, key=_validation_loss)
+
+
+def _validation_loss(fit: Fit) -> float:
+    losses = (entry.get("validation_loss", math.inf) for entry in fit.model.history)
+    return min(losses, default=math.inf)
+
+
+@dataclass(frozen=True)
+class _FurtherFit:
+    """The two ways to train on the new rows with what a ``source`` knows."""
+
+    params: TrainingParameters
+    source: FittedModel
+    context: FitContext
+    # Fitted on the new rows.
+    task: Task
+    configs: dict[str, object]
+    is_same_target: bool
+
+    def with_extended_groups(self, call: FitCall) -> Fit:
+        """Continue the source's networks."""
+        specs, starts = extended_folds(self.source, self.context)
+        plan = plan_fit(self.params, replace(specs[0], task=self.task), self.context.data, call)
+        parents = _parents(self.source, plan)
+        specs, starts = [specs[k] for k in parents], [starts[k] for k in parents]
+        if self.is_same_target and _would_leak(self.source, plan):
+            starts = [Start(linear=own.linear) for own in starts]
+        return self._train(specs, starts, plan)
+
+    def with_new_groups(self, call: FitCall) -> Fit:
+        """Train networks from the start, on the source's extended vocabulary."""
+        context, backbone = self.context, self.source.spec.backbone
+        shares = missing_shares(context.counts)
+        spec = ModelSpec(context.schema, fit_groups(context), self.task, backbone, shares)
+        plan = plan_fit(self.params, spec, context.data, call)
+        starts = [Start()] * plan.folds.n_folds
+        return self._train(spec.for_folds(context, plan.folds), starts, plan)
+
+    def _train(self, specs: list[ModelSpec], starts: list[Start], plan: FitPlan) -> Fit:
+        source, context, is_same = self.source, self.context, self.is_same_target
+        continues = self.task.continues(source.spec.task)
+        specs = with_text_scores(specs, context, plan, continues and bool(starts[0].weights))
+        starts = [
+            for_new_target(own, specs[0], context.has_target, continues, is_same) for own in starts
+        ]
+        keys = series_keys(self.params.series, specs[0])
+        # Another target of the same kind keeps the output layer, but gets a scale of its own.
+        earlier = source if continues and (is_same or source.spec.level) else None
+        specs, levels = with_target(specs, keys, context, plan.folds, earlier)
+        gaps, replay = Gaps.between(source.spec, context), None
+        if is_same and gaps.columns:
+            teachers = _teachers(source, plan, specs if earlier else ())
+            replay = Replay(gaps, context.schema, teachers, context.seed)
+        fit = train(specs, levels, plan, starts, self.configs, replay)
+        return replace(fit, origin=Origin(source, context, gaps, is_same))
+
+
+def _named_like(source: FittedModel, data: Dataset) -> FittedModel:
+    schema = source.schema.named_like(Schema.of(data.header, None))
+    folds = (replace(fold, spec=replace(fold.spec, schema=schema)) for fold in source.folds)
+    return replace(source, folds=tuple(folds))
+
+
+def _with_all_classes(earlier: Task, call: FitCall) -> FitCall:
+    """The call, if its rows have every class of the ``earlier`` task, or none of them."""
+    if not (isinstance(earlier, LogLoss) and isinstance(call.task, LogLoss)):
+        return call
+    before, now = (own.coding.classes.tolist() for own in (earlier, call.task))
+    if not 0 < len(lost := [label for label in before if label not in now]) < len(before):
+        return call
+    if call.needs_outputs:
+        raise ValueError(
+            f"pretrained has the class(es) {lost!r:.200}, which y lacks, so the new model would "
+            "never predict them. Include some of their rows. If they are gone for good, fit "
+            "without pretrained, or give the classes new labels."
+        )
+    return replace(call, task=earlier) if set(now) < set(before) else call
+
+
+def _has_new_roles(earlier: Schema, schema: Schema) -> bool:
+    """Whether a column that was empty now needs other layers, so that no weights fit."""
+    filled = [schema.columns[j] for j in earlier.blank - schema.blank]
+    return any(own.role == TIME or own.role != earlier.columns[own.position].role for own in filled)
+
+
+def _parents(source: FittedModel, plan: FitPlan) -> list[int]:
+    """For each new fold, the source's fold that it continues."""
+    n_folds = plan.folds.n_folds
+    return [k * len(source.folds) // n_folds for k in range(n_folds)]
+
+
+def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
+    """Whether the source's predictions are of the new rows' target, and not of another quantity."""
+    earlier = source.spec.task
+    if isinstance(earlier, LogLoss) and isinstance(task, LogLoss):
+        return set(earlier.coding.classes.tolist()) <= set(task.coding.classes.tolist())
+    if not (isinstance(task, SquaredError) and task.continues(earlier)):
+        return task.continues(earlier)
+    assert isinstance(earlier, SquaredError)
+    some = data.sampled().thinned(_N_CHECKED)
+    with quietly():
+        found = some.gather(lambda c: source.infer(source.schema.view(c.table), "predictions"))
+        y = np.concatenate(some.gather(lambda c: task.as_at_fit(target_of(c)).numbers()))
+    errors = np.abs(np.concatenate(found) - y).mean(axis=0)
+    spread = np.abs(y - y.mean(axis=0)).mean(axis=0)
+    return bool((errors <= np.maximum(4 * spread, earlier.coding.scale / 2)).all())
+
+
+def _would_leak(source: FittedModel, plan: FitPlan) -> bool:
+    """Whether the source's weights may have learned from rows that their new fold holds out, and
+    there are enough new rows to do without those weights."""
+    dealer = plan.folds.dealer
+    is_dealt_alike = source.dealing is not None and dealer.cuts is source.dealing.cuts
+    has_enough = 2 * plan.folds.rows.n_rows >= source.spec.categories.n_fitted_rows
+    return bool(dealer.held_share) and not is_dealt_alike and has_enough
+
+
+def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:
+    """For each new fold, its parent as a model of its own. Any new ``specs`` lend their level."""
+    each = [FittedModel((source.folds[k],), source.blend, []) for k in _parents(source, plan)]
+    if not (specs and specs[0].level and source.spec.level):
+        return each
+    return [
+        own.with_levels([spec.level]) for own, spec in zip(each, specs, strict=True) if spec.level
+    ]

@@ -7,7 +7,7 @@ import numpy as np
 from .._data.chunks import ChunkList
 from .._data.copies import CopyFinder
 from .._data.dataset import Dataset
-from .._data.dealer import Dealer
+from .._data.dealer import Dealer, Dealing
 from .._data.folds import Folds
 from .._model.spec import ModelSpec
 from .parameters import TrainingParameters
@@ -27,8 +27,10 @@ def split_rows(
     given: Dataset | None,
     n_folds: int,
     seed: int,
+    earlier: Dealing | None,
 ) -> Folds:
-    """The folds of ``data``, and its validation rows. ``given`` holds the rows of ``X_val``."""
+    """The folds of ``data``, and its validation rows. ``given`` holds the rows of ``X_val``.
+    Where it can, it deals as the ``earlier`` fit did."""
     fraction = None if params.validation_fraction == "auto" else float(params.validation_fraction)
     has_groups = any(data.sampled().gather(lambda chunk: chunk.groups is not None))
     rows, aside, method = _set_aside(params, data, given, fraction or _FRACTION, has_groups)
@@ -47,7 +49,7 @@ def split_rows(
         else spec.times.time_blocks(spec.schema),
     )
     share = holds_out * _single_fold_share(rows.n_rows, fraction if folds_validate else None)
-    rows, dealer = _deal(rows, dealer, share)
+    rows, dealer = _deal_as_before(rows, dealer, share, earlier) or _deal(rows, dealer, share)
     if dealer.n_folds < n_folds and params.n_folds != "auto":
         raise ValueError(
             f"n_folds={n_folds} needs as many rows, or groups of rows, that can be held out, but "
@@ -97,18 +99,34 @@ def _single_fold_share(n_rows: int, fraction: float | None) -> float:
     return size / n_rows if n_rows >= _MIN_ROWS else 0
 
 
+def _fold_shares(dealt: Dataset, n_folds: int) -> np.ndarray:
+    folds = np.concatenate(dealt.sampled().gather(lambda chunk: chunk.folds))
+    return np.bincount(folds[folds >= 0], minlength=n_folds) / len(folds)
+
+
+def _deal_as_before(
+    data: Dataset, dealer: Dealer, single_share: float, earlier: Dealing | None
+) -> tuple[Dataset, Dealer] | None:
+    """The rows as the ``earlier`` fit would have dealt them, if that gives every fold some."""
+    dealer = replace(dealer.like(earlier), held_share=1 if dealer.n_folds > 1 else single_share)
+    if not (dealer.cuts and dealer.held_share):
+        return None
+    dealt, dealer = data.dealt(dealer)
+    shares = _fold_shares(dealt, dealer.n_folds)
+    return (dealt, dealer) if ((shares > 0) & (shares < 1)).all() else None
+
+
 def _deal(data: Dataset, dealer: Dealer, single_share: float) -> tuple[Dataset, Dealer]:
     """The dealt rows, and the dealer that gave every fold some. Where the rows do not go round, it
     does without time blocks, and then with fewer folds."""
     dealer = replace(dealer, held_share=1 if dealer.n_folds > 1 else single_share)
     if not dealer.held_share:
         return data, dealer
-    dealt = data.dealt(dealer)
-    folds = np.concatenate(dealt.sampled().gather(lambda chunk: chunk.folds))
-    shares = np.bincount(folds[folds >= 0], minlength=dealer.n_folds) / len(folds)
+    dealt, with_cuts = data.dealt(dealer)
+    shares = _fold_shares(dealt, dealer.n_folds)
     if dealer.time_blocks and np.abs(shares * dealer.n_folds / dealer.held_share - 1).max() > 0.5:
         return _deal(data, replace(dealer, time_blocks=None), single_share)
     if (n_filled := np.count_nonzero((shares > 0) & (shares < 1))) == dealer.n_folds:
-        return dealt, dealer
+        return dealt, with_cuts
     fewer = replace(dealer, n_folds=max(int(n_filled), 1))
     return _deal(data, fewer, single_share if dealer.n_folds > 1 else 0)

@@ -1,8 +1,11 @@
 """What a fit learns from the target before a network trains: its scale, and its level in time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import cast
 
+from .._data.dataset import Dataset
 from .._data.folds import Folds
 from .._forecast.fit import MAX_OUTPUTS, Levels, continue_levels, fit_levels
 from .._forecast.observations import Observer
@@ -10,7 +13,7 @@ from .._forecast.panel import Grid
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
 from .._network.groups.base import FitContext
-from .._network.tasks.base import Supervised
+from .._network.tasks.base import Supervised, Task
 from .._table import CATEGORICAL, NUMERICAL
 from .._utils.messages import quietly
 from .._utils.types import ColumnList
@@ -46,27 +49,33 @@ def with_target(
 ) -> tuple[list[ModelSpec], Levels | None]:
     """Each fold's spec with its task fitted, and with its level if the model has one.
 
-    The level of an ``earlier`` model, which predicts the same target, is continued.
+    The scale and the level of an ``earlier`` model, which predicts the same target, are kept.
     """
     first, task, levels = specs[0], context.task, None
+    if earlier:
+        task = earlier.supervised.uncalibrated()
+
+    def fitted_on(rows: Dataset) -> Task:
+        return task if earlier else context.task.fitted_on(rows.sampled())
+
     if first.times.histories and isinstance(task, Supervised):
         position, timeline = next(iter(first.times.histories.items()))
         grid = Grid(position, timeline)
         # Every warning about these rows has been given.
         with quietly():
             if earlier and (level := earlier.spec.level):
-                # The level is in the units of the earlier target.
-                task = earlier.supervised.uncalibrated()
                 observer = Observer(first.schema, first.active_groups, task)
-                predict = partial(earlier.infer, output="predictions")
+                predict = partial(
+                    replace(earlier, folds=earlier.folds[:1]).infer, output="predictions"
+                )
                 levels = continue_levels(grid, level, predict, context, observer, folds)
             elif (
-                task := task.fitted_on((folds.level_rows or folds.rows).sampled())
+                task := cast(Supervised, fitted_on(folds.level_rows or folds.rows))
             ).n_outputs <= MAX_OUTPUTS:
                 observer = Observer(first.schema, first.active_groups, task)
                 levels = fit_levels(grid, keys, context, observer, folds)
     if levels:
         pairs = zip(specs, levels.in_training, strict=True)
         return [spec.with_task(task, own) for spec, own in pairs], levels
-    task = context.task.fitted_on(folds.rows.sampled())
+    task = fitted_on(folds.rows)
     return [spec.with_task(task, None) for spec in specs], None

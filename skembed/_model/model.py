@@ -9,6 +9,7 @@ from typing import Generic, Literal, Self
 
 import numpy as np
 
+from .._data.dealer import Dealing
 from .._forecast.level import Level
 from .._network.encoder import Encoder, Encoding, chunk_width, merged
 from .._network.network import Network, block_rows
@@ -68,8 +69,8 @@ class FittedModel:
     # Without the second, as where the network has no hidden layer, they also serve as the row's.
     column_vectors: ColumnVectors | None = None
     row_vectors: RowVectors | None = None
-    # The seed by which the rows were dealt to the folds, if it was recorded.
-    fold_seed: int | None = None
+    # How the rows were dealt to the folds. None if none was held out, or this was not recorded.
+    dealing: Dealing | None = None
 
     @property
     def spec(self) -> ModelSpec:

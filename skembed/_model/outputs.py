@@ -24,13 +24,16 @@ class ColumnVectors:
     weights: dict[str, np.ndarray]
     # By the name of a branch that holds several folds, the widths of its members. See FoldMean.
     member_widths: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # The names of those whose maps include their trend.
+    mapped_trends: tuple[str, ...] = ()
 
     def _with_members(self, branch: Branch) -> Branch:
         if branch.name not in self.member_widths:
             return branch
         layer = branch.layer
         members = tuple(map(layer.with_width, self.member_widths[branch.name]))
-        mean = FoldMean(members, len(branch.positions), layer.d_embedding, layer.trend)
+        maps_trend = branch.name in self.mapped_trends
+        mean = FoldMean(members, len(branch.positions), layer.d_embedding, layer.trend, maps_trend)
         return replace(branch, layer=mean)
 
     @cached_property
@@ -66,9 +69,13 @@ class RowVectors:
     # If it is set, each row is then divided by sqrt(its squared length + softening). That gives a
     # length near 1 to all rows but the most ordinary, whose direction means little.
     softening: float | None = None
+    # After a further fit, the matrix and the shift that lead on to the earlier coordinates.
+    last_map: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def width(self) -> int:
+        if self.last_map:
+            return len(self.last_map[1])
         return self.directions.shape[1] + self.maps.shape[2]
 
     def of_fold(self, k: int) -> "RowVectors":
@@ -85,7 +92,8 @@ class RowVectors:
         if self.maps.size:
             mapped = ops.affine(hidden, ops.constant(self.maps), ops.constant(self.shifts))
             parts.append(ops.xp.mean(mapped, axis=0))
-        return normalised(ops, ops.concat(parts, 1), self.softening)
+        rows = normalised(ops, ops.concat(parts, 1), self.softening)
+        return ops.affine(rows, *map(ops.constant, self.last_map)) if self.last_map else rows
 
 
 def normalised(ops: Ops[Array], rows: Array, softening: float | None) -> Array:

@@ -60,7 +60,7 @@ def shared_columns(
                 if linear:
                     each, alignment = _aligned(each, leading, vectors, is_training)
                     pairs = zip(each, *alignment, strict=True)
-                    each = [_mapped(linear, *arguments) for arguments in pairs]
+                    each = [mapped_weights(linear, *arguments) for arguments in pairs]
                 elif len(folds) > 1 or leading[0]:
                     each, alignment = _aligned(each, leading, vectors, is_training)
                     each, member_widths[branch.name] = _as_members(branch, each, alignment)
@@ -77,13 +77,18 @@ def _zeros(branch: Branch, width: int | None = None) -> Arrays:
     return {k: np.zeros(w.shape, np.float32) for k, w in declared if isinstance(w, Weight)}
 
 
+def count_effects(width: int) -> int:
+    """The most coordinates of a column's vector that show its effect on the target."""
+    return width // 4 or width // 2
+
+
 def _leading_weights(fold: Fold, branch: Branch, effects: Arrays, directions: np.ndarray) -> Arrays:
     """The weights of a branch's first coordinates, which need no alignment; empty if it has
     none."""
     level, width = fold.spec.level, branch.layer.d_embedding
     if level is not None and branch.positions == (level.grid.position,):
         effects = {"date_level": level.pooled()}
-    n_effects = min(directions.shape[1], width // 4 or width // 2) if effects else 0
+    n_effects = min(directions.shape[1], count_effects(width)) if effects else 0
     has_value = has_curves(branch) and width >= 4
     if not n_effects + has_value:
         return {}
@@ -123,7 +128,7 @@ def _aligned(
     return weights, Alignment(maps, np.pad(shifts, [(0, 0)] * 3 + [(n, 0)]))
 
 
-def _mapped(
+def mapped_weights(
     linear: Mapping[str, LinearWeight], weights: Arrays, maps: np.ndarray, shifts: np.ndarray
 ) -> Arrays:
     """The weights of a layer that is linear in them, with one fold's maps multiplied in."""

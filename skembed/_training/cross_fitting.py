@@ -32,10 +32,11 @@ _SOFTENING = 0.1
 
 @isolated_torch_settings()
 def align_folds(
-    model: FittedModel, rows: FitRows, deadline: float
+    model: FittedModel, rows: FitRows, deadline: float, needs_row: bool
 ) -> tuple[FittedModel, list[FittedModel]]:
     """The model with both outputs of ``transform``, and for each fold a model that gives that
-    fold's own vectors in the same space."""
+    fold's own vectors in the same space. Without a hidden layer its row is its columns, unless it
+    ``needs_row`` vectors that can be mapped apart from those."""
     folds, network = model.folds, model.network
     width = len(folds) * max(network.embedding.width, network.n_member_outputs)
     sample = rows.common_sample(int(np.clip(_SAMPLE_FLOATS // width, *_SAMPLE_ROWS)))
@@ -49,7 +50,7 @@ def align_folds(
         directions = model.supervised.output_directions(np.mean(outputs, axis=0)[0])
         directions = directions[:, : max(network.d_hidden // 2, 1)].astype(np.float32)
     row = None
-    if network.backbone.is_nonlinear:
+    if network.backbone.is_nonlinear or needs_row:
         row = _row_vectors(model, hidden, directions, is_training, rows.n_training)
 
     if len(folds) == 1 and not model.has_learned_target:

@@ -35,6 +35,7 @@ from .reconstruction import MaskedCells
 from .rounds import cluster_epoch
 from .rows import FitRows, without_fold_axis
 from .schedule import Schedule
+from .start import Start
 from .trainer import Trainer
 
 _MAX_LINEAR_OUTPUTS, _BLENDED_FLOATS = 32, 2**22
@@ -49,10 +50,10 @@ def train_folds(
     folds: Folds,
     rows: FitRows,
     schedule: Schedule,
-    starts: Sequence[Mapping[str, np.ndarray]],
+    starts: Sequence[Start],
 ) -> FittedModel:
-    """Train the folds on their encoded ``rows``, each from any weights that its entry of
-    ``starts`` gives, and blend them with linear models."""
+    """Train the folds on their encoded ``rows``, each from its entry of ``starts``, and blend them
+    with linear models."""
     with isolated_torch_settings(schedule.n_threads), ExitStack() as stack:
         pack = Pack(tuple(specs))
         objective, constants = _objective(pack, rows)
@@ -61,10 +62,10 @@ def train_folds(
         # Every member's outputs on these rows are held at once.
         n_held = max(_BLENDED_FLOATS // network.n_member_outputs, 16)
         held = [next(without_fold_axis(some).slices(n_held)) for some in rows.held]
-        linear = _fit_linear_models(pack, objective, constants, rows, held, schedule)
+        linear = _fit_linear_models(pack, objective, constants, rows, held, starts, schedule)
 
         trainer, epoch = stack.enter_context(
-            _trainer(pack, objective, rows, starts, constants, schedule)
+            _trainer(pack, objective, rows, [own.weights for own in starts], constants, schedule)
         )
         score = _scoring(trainer, specs, folds, schedule)
         weights, history = run_epochs(trainer, epoch, rows, schedule, score)
@@ -76,8 +77,8 @@ def train_folds(
                 blend_losses(objective, linear[k], trainer.outputs(k, weights[k], some), some)
                 for k, some in enumerate(held)
             )
-            n_rows, is_retrained = sum(some.n_rows for some in held), "head.weight" in starts[0]
-            blend = likely_blend(model.supervised, np.asarray(losses), n_rows, is_retrained)
+            n_rows = sum(some.n_rows for some in held)
+            blend = likely_blend(model.supervised, np.asarray(losses), n_rows, starts[0].blend)
             model = replace(model, blend=blend)
         if held:
             model = _with_calibrated_tasks(model, held)
@@ -127,6 +128,7 @@ def _fit_linear_models(
     constants: Sequence[np.ndarray],
     rows: FitRows,
     held: Sequence[Encoded[np.ndarray]],
+    starts: Sequence[Start],
     schedule: Schedule,
 ) -> list[LinearModel]:
     """One for each fold; or none, if there is no target to learn, there are no ``held`` rows to
@@ -138,7 +140,7 @@ def _fit_linear_models(
     seconds_each = _LINEAR_TIME_SHARE * (schedule.deadline - start) / len(pack.specs)
     for k, spec in enumerate(pack.specs):
         arguments = spec.linear_inputs, objective, constants[k], rows.sample(k), held[k]
-        fit = fit_linear_model(*arguments, deadline=start + (k + 1) * seconds_each)
+        fit = fit_linear_model(*arguments, start + (k + 1) * seconds_each, starts[k])
         if fit is None:
             return []
         fits.append(fit)

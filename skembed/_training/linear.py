@@ -1,7 +1,7 @@
 """Fits the linear model, and scores its blends with a trained network."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple
 from operator import itemgetter
 
@@ -18,11 +18,12 @@ from .._network.tasks.base import Objective, Supervised, Task
 from .._utils.design import Design
 from .._utils.ops import NUMPY, token_counts
 from .._utils.parallel import serial_blas
+from .start import Start
 
 # Of the sum of squared coefficients, beside the summed loss: tried in turn while they help.
 _PENALTIES = (300, 100, 30, 10, 3, 1, 0.1)
 _MAX_ITERATIONS = 30
-_RETRAINED_ODDS = 1e5
+_EARLIER_ODDS = 1e5
 BLENDS = [
     Blend(gain * share / 10, gain * (1 - share / 10))
     for gain in (1, 1.1, 0.9, 1.25, 0.75, 0.5, 0.25, 0)
@@ -118,8 +119,27 @@ class _Ridge:
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))
 
-    def solve(self, penalty: float, start: np.ndarray) -> np.ndarray:
-        return _minimise(self._loss, self._design, self._constant, start, penalty)
+    def coefficients_of(self, earlier: LinearModel) -> np.ndarray:
+        """Those of an ``earlier`` model, with zeros for an input that has changed its size."""
+        tables = earlier.slopes | earlier.effects | earlier.projections | earlier.bags
+        parts = dict(zip(self._names, np.split(self.zeros.copy(), self._stops), strict=False))
+        for name, part in parts.items():
+            if name in tables and tables[name].shape == part.shape:
+                part[:] = tables[name] * self._scales.get(name, 1)
+        return np.concatenate(list(parts.values()))
+
+    @property
+    def is_absent(self) -> np.ndarray:
+        """A mask of the coefficients of tokens that no row has."""
+        is_absent = np.r_[np.zeros(self._design.widths[0], bool), self._design.sparse.sum(0) == 0]
+        return is_absent[:, None]
+
+    def path(self, prior: np.ndarray) -> Iterator[LinearModel]:
+        """The fits under ever lower penalties on their distance from the ``prior``."""
+        found, offset = self.zeros, self._constant + self._design.times(prior)
+        for penalty in _PENALTIES:
+            found = _minimise(self._loss, self._design, offset, found, penalty)
+            yield self.model(prior + found)
 
     def model(self, coefficients: np.ndarray) -> LinearModel:
         parts = dict(zip(self._names, np.split(coefficients, self._stops), strict=False))
@@ -147,23 +167,30 @@ def fit_linear_model(
     training: Encoded[np.ndarray],
     held: Encoded[np.ndarray],
     deadline: float,
+    start: Start | None = None,
 ) -> LinearModel | None:
     """Fit a ridge model to the ``training`` rows, with the penalty that suits the ``held`` rows.
+
+    A token that those rows lack keeps its effect in any linear model of the ``start``. If the
+    network builds on its start, the ``held`` rows say whether the linear model should too.
 
     It gives up, and returns None, once ``time.monotonic()`` has passed the ``deadline``.
     """
     if time.monotonic() > deadline:
         return None
     ridge, held_loss = _Ridge(inputs, objective, constant, training), summed_loss(objective, held)
-    found, tried = ridge.zeros, []
-    for penalty in _PENALTIES:
-        model = ridge.model(found := ridge.solve(penalty, found))
-        if time.monotonic() > deadline:
-            return None
-        outputs = torch.as_tensor(constant + _terms(model, held))
-        tried.append((float(held_loss(outputs[None])), model))
-        if len(tried) > 2 and tried[-1][0] > tried[-3][0]:
-            break
+    priors, tried = [ridge.zeros], []
+    if start and start.linear:
+        earlier = ridge.coefficients_of(start.linear)
+        priors = [earlier * ridge.is_absent, *[earlier] * bool(start.weights)]
+    for prior in priors:
+        for i, model in enumerate(ridge.path(prior)):
+            if time.monotonic() > deadline:
+                return None
+            outputs = torch.as_tensor(constant + _terms(model, held))
+            tried.append((float(held_loss(outputs[None])), model))
+            if i >= 2 and tried[-1][0] > tried[-3][0]:
+                break
     return min(tried, key=itemgetter(0))[1]
 
 
@@ -176,13 +203,15 @@ def blend_losses(
     return np.array([float(loss(torch.as_tensor(mixed))) for mixed in mixes])
 
 
-def likely_blend(task: Task, losses: np.ndarray, n_rows: int, is_retrained: bool) -> Blend:
+def likely_blend(task: Task, losses: np.ndarray, n_rows: int, earlier: Blend | None) -> Blend:
     """The mean of BLENDS by their likelihood, since on few rows the best one is mostly lucky.
 
-    A network that ``is_retrained`` also knows the rows of its source, unlike the linear model. So
-    it stands alone unless the held-out rows clearly speak against that.
+    An ``earlier`` blend was chosen on rows that the new ones may not cover. So it stays, unless the
+    held-out rows clearly speak against it.
     """
     assert isinstance(task, Supervised)
     odds = np.exp((losses.min() - losses) / [task.loss_per_nat(x / n_rows) for x in losses])
-    odds[BLENDS.index(Blend(1, 0))] *= _RETRAINED_ODDS if is_retrained else 1
+    if earlier:
+        distances = np.square(np.subtract(list(map(astuple, BLENDS)), astuple(earlier))).sum(axis=1)
+        odds[distances.argmin()] *= _EARLIER_ODDS
     return Blend(*np.average([astuple(blend) for blend in BLENDS], axis=0, weights=odds).tolist())

@@ -21,6 +21,8 @@ from .._network.encoder import chunk_width, encode_table
 from .._network.packing import fold_suffix, own_entries
 
 Rows = Encoded[np.ndarray]
+# Gives sets of synthetic rows that train beside a chunk. Each set is a chunk for every fold.
+Replay = Callable[[Chunk], list[list[Chunk]]]
 
 # The linear models are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
@@ -59,7 +61,7 @@ class FitRows:
         return concatenate([p.map(itemgetter(self._drawn(p, share))) for p in self._pieces])
 
 
-def encode_rows(pack: Pack, folds: Folds, seed: int) -> FitRows:
+def encode_rows(pack: Pack, folds: Folds, seed: int, replay: Replay | None = None) -> FitRows:
     weights = [
         some for some in folds.rows.sampled().gather(attrgetter("weights")) if some is not None
     ]
@@ -79,11 +81,12 @@ def encode_rows(pack: Pack, folds: Folds, seed: int) -> FitRows:
         validation = [_of_fold(concatenate(aside), k, slice(None)) for k in range(folds.n_folds)]
     else:
         validation = held if folds.validated_share == 1 else by_fold(folds.validated)
-    pieces = list(map(_for_training, pieces, chunks))
+    for_training = partial(_for_training, pack, replay)
+    pieces = list(map(for_training, pieces, chunks))
     spec = pack.specs[0]
     width = max(len(spec.schema) + getattr(spec.task, "n_outputs", 0), chunk_width(spec.encodings))
     share = max(_SAMPLE_CELLS // width, 1024) / sum(piece.n_rows for piece in pieces)
-    epoch = folds.rows.epochs(partial(_encode_for_training, encode), seed, pieces)
+    epoch = folds.rows.epochs(partial(_encode_for_training, encode, for_training), seed, pieces)
     return FitRows(folds.rows.n_rows, epoch, held, validation, pieces, share, seed)
 
 
@@ -99,8 +102,22 @@ def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Rows:
     return Encoded(inputs, np.stack(targets, axis=1) if targets else None, weights)
 
 
-def _for_training(rows: Rows, chunk: Chunk) -> Rows:
-    """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out."""
+def _synthetic(pack: Pack, sets: list[list[Chunk]]) -> list[Rows]:
+    table = pack.specs[0].schema.view(sets[0][0].table)
+    inputs, encode = encode_table(pack.encodings, table, quiet=True), pack.specs[0].task.encode
+    return [
+        Encoded(
+            inputs,
+            np.stack([np.asarray(encode(chunk)) for chunk in chunks], axis=1),
+            np.stack([np.asarray(chunk.weights, np.float32) for chunk in chunks], axis=1),
+        )
+        for chunks in sets
+    ]
+
+
+def _for_training(pack: Pack, replay: Replay | None, rows: Rows, chunk: Chunk) -> Rows:
+    """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out; and add
+    any synthetic rows."""
     assert rows.weights is not None
     is_training = chunk.is_training(rows.weights.shape[1])
     rows.weights[~is_training] = 0
@@ -108,11 +125,14 @@ def _for_training(rows: Rows, chunk: Chunk) -> Rows:
         # So that not even an overflow of a held-out row's loss reaches its fold.
         rows.target[~is_training] = 0
     is_used = is_training.any(axis=1)
-    return rows if is_used.all() else rows.map(itemgetter(is_used))
+    rows = rows if is_used.all() else rows.map(itemgetter(is_used))
+    return concatenate([rows, *_synthetic(pack, replay(chunk))]) if replay else rows
 
 
-def _encode_for_training(encode: Callable[[Chunk], Rows], chunk: Chunk) -> Rows:
-    return _for_training(encode(chunk), chunk)
+def _encode_for_training(
+    encode: Callable[[Chunk], Rows], for_training: Callable[[Rows, Chunk], Rows], chunk: Chunk
+) -> Rows:
+    return for_training(encode(chunk), chunk)
 
 
 def _of_fold(rows: Rows, k: int, positions: np.ndarray | slice) -> Rows:

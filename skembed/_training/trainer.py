@@ -103,9 +103,10 @@ class Trainer:
                 "head.weight": weights["head.weight"] * TUNED.head_start,
                 "head.bias": constant,
             }
-            starts.append(
-                weights | {name: x for name, x in pretrained[k].items() if name in weights}
-            )
+            given = {name: x for name, x in pretrained[k].items() if name in weights}
+            if np.shape(given.get("head.bias", constant)) != constant.shape:
+                del given["head.weight"], given["head.bias"]
+            starts.append(weights | given)
         self._ramp_means = {
             k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
         }

@@ -49,6 +49,7 @@ _SHARED = {
         on large tables.
     learning_rate : float, default=0.006
         AdamW's step size. That of Muon, which trains an MLP's hidden matrices, follows it.
+        Without a target it is multiplied by 3, or with ``pretrained`` divided by 3.
     weight_decay : float, default=0.15
         AdamW's decay, which Muon's follows. Biases and scales are spared.
     validation : {"auto", "random", "last"}, splitter or None, default="auto"
@@ -66,6 +67,7 @@ _SHARED = {
         meet a trained vector. Rare categories are swapped more often, unless this is 0.
     pretrained : fitted TabEmbedPipeline or predictor, optional
         Start from a copy of its preprocessors and weights, extended to new categories and ranges.
+        A pipeline keeps the coordinates of a pipeline's output.
         Wrap it in ``FrozenEstimator`` to carry it through ``clone``.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         Where to train. A fitted estimator always runs on the CPU.

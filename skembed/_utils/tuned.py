@@ -45,8 +45,6 @@ class Tuned:
     date_lr_multiplier: float = 0.05
     # The cosines of a periodic embedding all start near 1, so their weights' steps add up.
     periodic_lr_multiplier: float = 0.05
-    # At the full rate, a few labelled rows soon erase what was learned without a target.
-    fine_tuning_lr_multiplier: float = 1 / 3
     # The skip takes many inputs straight to the outputs, where their steps add up.
     skip_lr_multiplier: float = 0.5
     # The output layer starts at this share of its usual size.
@@ -70,6 +68,11 @@ class Tuned:
     max_epochs: tuple[int, int] = (8, 120)
     # Within those epochs, the network sees about this many rows at most.
     row_budget: int = 1_400_000
+    # Without a target the loss keeps falling, so such a fit takes at most these epochs and twice
+    # the patience. It makes up for that with a higher learning rate. A further fit divides the rate
+    # by as much instead, to keep its vectors in place.
+    epochs_without_target: int = 16
+    lr_multiplier_without_target: float = 3
     patience: tuple[int, int] = (4, 20)
     # Within that, training stops after this many rows without progress.
     idle_rows: int = 40_000

@@ -1,6 +1,7 @@
 """Next month's fit, from this month's."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from stored_models import FIXTURES, load
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
+from skembed._estimator import fitted_state, with_fit
 
 X, Y = mixed_table(300)
 BRISK = {"max_epochs": 20, "learning_rate": 0.01}
@@ -53,12 +55,11 @@ def test_numbers_that_have_moved_are_followed(config):
 def test_wider_bins_start_from_the_same_curve():
     source = small(config="piecewise", backbone="linear", validation=None).fit(X[["age"]], Y)
     wider = pd.DataFrame({"age": np.r_[X["age"], np.linspace(5, 95, 40)]})
-    curves = [
-        retrained(source, table, None, learning_rate=1e-12, max_epochs=1, n_folds=1).transform(
-            wider
-        )
-        for table in (X[["age"]], wider)
-    ]
+    frozen = {"learning_rate": 1e-12, "max_epochs": 1, "n_folds": 1}
+    models = (retrained(source, table, None, **frozen) for table in (X[["age"]], wider))
+    # As they were trained, before they are mapped to the source's coordinates.
+    unmapped = (with_fit(m, replace(fitted_state(m), column_vectors=None)) for m in models)
+    curves = [model.transform(wider) for model in unmapped]
     assert_same(*curves)
 
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss, r2_score
 
 import skembed.dask
-from skembed import InputWarning, TabEmbedClassifier, TabEmbedRegressor
+from skembed import TabEmbedClassifier, TabEmbedRegressor
 
 X = pd.DataFrame({"x": np.random.default_rng(0).uniform(1, 9, 300)})
 AMOUNTS = (X["x"] * 1000).round()
@@ -43,7 +43,7 @@ def test_a_written_target_reads_alike_in_every_part(loss):
 def test_a_class_of_the_pretrained_model_that_is_absent_is_named():
     labels = pd.cut(X["x"], 3, labels=["low", "middle", "high"]).astype(str)
     source, kept = small(TabEmbedClassifier).fit(X, labels), labels != "middle"
-    with pytest.warns(InputWarning, match=r"class\(es\) \['middle'\], which y lacks"):
+    with pytest.raises(ValueError, match=r"class\(es\) \['middle'\], which y lacks"):
         TabEmbedClassifier(pretrained=source, max_epochs=1).fit(X[kept], labels[kept])
     TabEmbedClassifier(pretrained=source, max_epochs=1).fit(X, X["x"] > 5)
 

@@ -156,6 +156,10 @@ class ColumnGroup(ABC):
         """
         return [[self]] * folds.n_folds
 
+    def with_width(self, d_embedding: int) -> Self:
+        """The group with vectors of another width, if it has one width that is free."""
+        return self
+
     def for_serving(self) -> Self:
         """The group as the fitted model keeps it, once the training rows are encoded."""
         return self

@@ -162,6 +162,13 @@ class Categories(ClaimingGroup):
     def vocabulary(self) -> Vocabulary:
         return fitted_state(self.preprocessor).vocabulary
 
+    def with_width(self, d_embedding: int) -> Self:
+        return replace(self, d_embedding=d_embedding)
+
+    @property
+    def n_fitted_rows(self) -> int:
+        return max((own["n_rows"] for own in fitted_state(self.preprocessor).summary), default=0)
+
     def preprocessors(self) -> list[NamedPreprocessor]:
         every_column = tuple(range(len(self.vocabulary.columns)))
         return [NamedPreprocessor("vocabulary", self.preprocessor, every_column)]

@@ -78,6 +78,9 @@ class ListColumn(ClaimingGroup):
         [feature], taken = self._features.extended(context, self.feature.name)
         return replace(self, feature=feature), partial(take_rows, taken)
 
+    def with_width(self, d_embedding: int) -> Self:
+        return replace(self, d_embedding=d_embedding)
+
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {
             self._is_present: LinearInput("tokens", self.positions, 2)

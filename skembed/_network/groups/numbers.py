@@ -196,17 +196,16 @@ class Numbers(ClaimingGroup):
         return [NamedPreprocessor(k, v, self.positions) for k, v in steps.items() if v is not None]
 
     def extended(self, context: FitContext) -> tuple[Self, CarryOver]:
-        sample, (low, mean, high) = (
-            sampled_numbers(context.data.sampled(), context.schema, self.positions),
-            self.extent,
-        )
-        shares = ((sample < low) | (sample > high)).sum(axis=0) / np.maximum(
-            (~np.isnan(sample)).sum(axis=0), 1
-        )
+        sample = sampled_numbers(context.data.sampled(), context.schema, self.positions)
+        (low, mean, high), is_present = self.extent, ~np.isnan(sample)
+        # Nothing lies within the range of a column that was empty.
+        is_beyond = is_present & ~((low <= sample) & (sample <= high))
+        shares = is_beyond.sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
         has_moved, is_far = shares > MOVED_SHARE, shares > _RESCALED_SHARE
         if not has_moved.any():
             return super().extended(context)
         ends = np.fmin(low, np.fmin.reduce(sample)), np.fmax(high, np.fmax.reduce(sample))
+        mean = np.where(low <= high, mean, ends[0] / 2 + ends[1] / 2)
         extent = np.where(has_moved, [ends[0], mean, ends[1]], self.extent)
         scaler = self.scaler.extended(sample, is_far) if is_far.any() else self.scaler
         group = replace(self, extent=extent, scaler=scaler)
@@ -241,6 +240,9 @@ class Numbers(ClaimingGroup):
         group = self._with_binner(with_fit(self.binner, replace(fitted, bins=bins)))
         pairs = zip(folds, weights, strict=True)
         return group, [dict(own) | group._carried_from(fold, own) for fold, own in pairs]
+
+    def with_width(self, d_embedding: int) -> Self:
+        return replace(self, layer=self.layer.with_width(d_embedding))
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         if not isinstance(self.layer, Linear | Piecewise) or self.layer.activation != "identity":

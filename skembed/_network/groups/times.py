@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..._data.chunks import Chunk
+from ..._data.dealer import TimeBlocks
 from ..._table import NAIVE, TIME, Schema, TimeFormat, read_table
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
@@ -328,25 +329,16 @@ class Times(ClaimingGroup):
             ]
         )
 
-    def time_blocks(self, schema: Schema) -> Callable[[Chunk], np.ndarray] | None:
-        """A function that numbers every other block of time, and gives NaN for the rows between;
-        None unless the first date column has several times a day.
-
-        Those blocks test the model on days that it has not seen, and the rows between them on days
-        that it has.
-        """
+    def time_blocks(self, schema: Schema) -> TimeBlocks | None:
+        """None unless the first date column has several times a day. The blocks test the model on
+        days that it has not seen, and the rows between them on days that it has."""
         j, timeline = next(iter(self.histories.items()), (0, None))
         if timeline is None or timeline.spacing >= DAY:
             return None
         time_format, length = timeline.fourier.time_format, timeline.span / _N_TIME_BLOCKS
         if length > DAY / 8:
             length = math.ceil(length / DAY) * DAY
-
-        def number_blocks(chunk: Chunk) -> np.ndarray:
-            blocks = np.floor(schema.view(chunk.table).times(j, time_format).seconds / length)
-            return np.where(blocks % 2 == 0, blocks / 2, math.nan)
-
-        return number_blocks
+        return TimeBlocks(lambda c: schema.view(c.table).times(j, time_format).seconds, length)
 
     def trace(self, served: ServedEmbedding, i: int, span: Span | None) -> Stages:
         """The stages of the ``i``-th column: by default, over the last few cycles of its shortest

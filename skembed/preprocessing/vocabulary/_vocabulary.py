@@ -186,4 +186,8 @@ def extended_vocabulary(
     counter = CategoryCounter(schema, roles, estimator.min_frequency, estimator.max_categories)
     counts = counter.summarise(source, schema.blank)
     extended = replace(fitted, summary=counts, vocabulary=counter.extend(fitted.vocabulary, counts))
+    if filled := fitted.schema.blank - schema.blank:
+        pairs = zip(fitted.schema.columns, schema.columns, strict=True)
+        columns = tuple(new if old.position in filled else old for old, new in pairs)
+        extended = replace(extended, schema=replace(fitted.schema, columns=columns))
     return with_fit(estimator, estimator._condense(extended)), counts
