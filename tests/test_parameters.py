@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X, Y = mixed_table(200)
 X = X.assign(
     text=X["visits"].astype(str),
-    title=job_titles(200)[0]["title"].where(Y < 1, "Cook"),
+    title=job_titles(200)[0]["title"] + np.where(Y > 0.75, " (full time)", "").astype(object),
     posix=(X["when"] - pd.Timestamp(0)).dt.total_seconds(),
     written=X["when"].dt.strftime("2021-%m-0") + (X["visits"] + 1).astype(str),
 )
@@ -60,7 +60,7 @@ TRAINING = COLUMNS | {
     "token_dropout": [0.3],
     # Enough steps that the limit cuts whole epochs, whichever epoch turns out best.
     "time_limit": [1e-9, {"batch_size": 4, "max_epochs": 4, "patience": 4}],
-    "pretrained": [FrozenEstimator(small(random_state=5, categorical=["text"]).fit(X))],
+    "pretrained": [FrozenEstimator(small(random_state=5, categorical=["text"]).fit(X, Y))],
     "random_state": [1],
     "output": ["row"],
     "task": ["regression"],

@@ -23,7 +23,6 @@ from .._network.tasks.classification import LogLoss
 from .._network.tasks.multilabel import MultiLabel
 from .._network.tasks.regression import Pinball
 from .._table import Schema, Table
-from .._utils.messages import quietly
 
 # There are at most as many synthetic rows as new ones, or this many.
 _AMPLE_ROWS = 1000
@@ -129,14 +128,10 @@ class Replay:
     def __call__(self, chunk: Chunk) -> list[list[Chunk]]:
         """Some sets of synthetic rows. Each is a chunk for every fold, with the same table."""
         rng = np.random.default_rng([self.seed, chunk.positions[0]])
-        with quietly():
-            table = self.gaps.rows(self.schema, chunk.table, rng)
-            each = [own.infer(own.schema.view(table), "predictions") for own in self.teachers]
-            draws, task = rng.uniform(1e-9, 1, each[0].shape), self.teachers[0].supervised
-            by_fold = [
-                [_weighted(table, *pair) for pair in _stand_ins(task, predictions, draws)]
-                for predictions in each
-            ]
+        table = self.gaps.rows(self.schema, chunk.table, rng)
+        each = [own.infer(own.schema.view(table), "predictions") for own in self.teachers]
+        draws, task = rng.uniform(1e-9, 1, each[0].shape), self.teachers[0].supervised
+        by_fold = [[_weighted(table, *y) for y in _stand_ins(task, own, draws)] for own in each]
         return list(map(list, zip(*by_fold, strict=True)))
 
 

@@ -16,7 +16,7 @@ from .._network.groups.base import FitContext
 from .._network.tasks.base import Task
 from .._network.tasks.classification import LogLoss
 from .._network.tasks.regression import SquaredError
-from .._table import TIME, Schema
+from .._table import NUMERICAL, Schema
 from .._training.start import Start
 from .._utils.messages import quietly
 from .columns import read_further_columns
@@ -32,6 +32,9 @@ from .text_scores import with_text_scores
 
 # The source's errors are measured on at most so many rows.
 _N_CHECKED = 2000
+# A source that has not learned the target must cut the validation loss by this share. On few rows,
+# less is mostly luck.
+_MIN_GAIN = 0.02
 
 
 def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
@@ -73,7 +76,7 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
         fresh = (
             fit_model(params, data, call) if call.needs_outputs else further.with_new_groups(call)
         )
-    return min(fit, fresh, key=_validation_loss)
+    return fit if _validation_loss(fit) < (1 - _MIN_GAIN) * _validation_loss(fresh) else fresh
 
 
 def _validation_loss(fit: Fit) -> float:
@@ -120,8 +123,9 @@ class _FurtherFit:
             for_new_target(own, specs[0], context.has_target, continues, is_same) for own in starts
         ]
         keys = series_keys(self.params.series, specs[0])
-        # Another target of the same kind keeps the output layer, but gets a scale of its own.
-        earlier = source if continues and (is_same or source.spec.level) else None
+        # Another quantity, or one that has outliers for the first time, needs a scale of its own.
+        keeps_scale = is_same and _has_outliers(self.task) <= _has_outliers(source.spec.task)
+        earlier = source if continues and (keeps_scale or source.spec.level) else None
         specs, levels = with_target(specs, keys, context, plan.folds, earlier)
         gaps, replay = Gaps.between(source.spec, context), None
         if is_same and gaps.columns:
@@ -155,8 +159,8 @@ def _with_all_classes(earlier: Task, call: FitCall) -> FitCall:
 
 def _has_new_roles(earlier: Schema, schema: Schema) -> bool:
     """Whether a column that was empty now needs other layers, so that no weights fit."""
-    filled = [schema.columns[j] for j in earlier.blank - schema.blank]
-    return any(own.role == TIME or own.role != earlier.columns[own.position].role for own in filled)
+    filled = earlier.blank - schema.blank
+    return any(own.columns[j].role != NUMERICAL for j in filled for own in (earlier, schema))
 
 
 def _parents(source: FittedModel, plan: FitPlan) -> list[int]:
@@ -180,6 +184,10 @@ def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
     errors = np.abs(np.concatenate(found) - y).mean(axis=0)
     spread = np.abs(y - y.mean(axis=0)).mean(axis=0)
     return bool((errors <= np.maximum(4 * spread, earlier.coding.scale / 2)).all())
+
+
+def _has_outliers(task: Task) -> bool:
+    return isinstance(task, SquaredError) and task.tails is not None
 
 
 def _would_leak(source: FittedModel, plan: FitPlan) -> bool:

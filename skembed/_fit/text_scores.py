@@ -168,10 +168,13 @@ def with_text_scores(
     seconds_each = _TIME_SHARE * (deadline - start) / len(texts)
     for i, (j, components) in enumerate(texts.items()):
         cells = np.concatenate([_cells(first, chunk, j) for chunk in sample.chunks])
-        column = _Column.of(components.features, cells, rows)
         categories = first.categories.vocabulary.columns[j].categories
         earlier = [group.scores[i] for group in had if group.scores[i].is_used]
-        scores = _fit_column(column, categories, earlier, start + (i + 1) * seconds_each)
+        # Without any text in the new rows, the earlier scores stay.
+        scores = [replace(own, features=components.features) for own in earlier] or None
+        if pd.notna(cells).any():
+            column = _Column.of(components.features, cells, rows)
+            scores = _fit_column(column, categories, earlier, start + (i + 1) * seconds_each)
         if scores is None:
             texts[j] = components.unused()
             scores = [components.unused(rows.targets.shape[2])] * len(specs)

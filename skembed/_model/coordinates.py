@@ -156,9 +156,8 @@ class Coordinates:
                     members.setdefault(branch.name, (branch.layer.d_embedding,))
                     own = _followed_by(shown[branch.name], own, *maps)
                 weights |= prefixed(f"embedding.{branch.name}", own)
-            groups.append(
-                group.with_width(widths[group.positions[0]]) if group.positions else group
-            )
+            own_widths = [widths[j] for j in group.positions]
+            groups.append(group.with_widths(own_widths) if own_widths else group)
         trends = tuple(name for name in self._column_maps if shown[name].layer.trend)
         return ColumnVectors(tuple(groups), weights, members, trends)
 

@@ -19,6 +19,7 @@ from .._data.folds import Folds
 from .._model.pack import Pack
 from .._network.encoder import chunk_width, encode_table
 from .._network.packing import fold_suffix, own_entries
+from .._utils.messages import quietly
 
 Rows = Encoded[np.ndarray]
 # Gives sets of synthetic rows that train beside a chunk. Each set is a chunk for every fold.
@@ -126,7 +127,8 @@ def _for_training(pack: Pack, replay: Replay | None, rows: Rows, chunk: Chunk) -
         rows.target[~is_training] = 0
     is_used = is_training.any(axis=1)
     rows = rows if is_used.all() else rows.map(itemgetter(is_used))
-    return concatenate([rows, *_synthetic(pack, replay(chunk))]) if replay else rows
+    with quietly():
+        return concatenate([rows, *_synthetic(pack, replay(chunk))]) if replay else rows
 
 
 def _encode_for_training(

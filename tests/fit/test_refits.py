@@ -151,6 +151,17 @@ def test_a_source_of_any_format_keeps_its_coordinates(path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::skembed.InputWarning")
+@pytest.mark.parametrize("name", ["default_row", "columns"])
+def test_networks_that_start_anew_keep_an_older_sources_widths(name, monkeypatch):
+    monkeypatch.setattr("skembed._fit.retrain._MIN_GAIN", 1)
+    [path] = [p for p, _ in stored_models.fixtures() if p.stem == name and "_3" in p.parent.name]
+    source, (X, y) = stored_models.load(path), mixed_table()
+    model = refit(source, X, y > 1, max_epochs=1)
+    assert np.isfinite([drift(source, model, X, output) for output in ("columns", "row")]).all()
+
+
+@pytest.mark.slow
 def test_a_first_target_reaches_the_vectors_of_a_source_that_had_none():
     X, y = sales(50)
     model = make_pipeline(TabEmbedPipeline(pretrained=small().fit(X), random_state=0), Ridge())
@@ -210,6 +221,15 @@ def test_rare_ids_that_the_new_rows_lack_keep_their_effects():
 def test_another_quantity_is_not_mixed_with_the_earlier_one(regressor):
     X, y = sales(25, seed=1)
     assert refit(regressor, X, 1000 - y / 100).score(X, 1000 - y / 100) > 0.97
+
+
+@pytest.mark.slow
+def test_new_outliers_do_not_spoil_a_refit(regressor):
+    X, y = sales(50, seed=1)
+    with pytest.warns(skembed.InputWarning, match="outlier"):
+        model = refit(regressor, X, np.r_[1e6, -1e6, y[2:]])
+    X, y = sales(50, seed=2)
+    assert np.median(np.abs(model.predict(X) - y)) < 0.5
 
 
 def test_a_lost_class_is_refused_by_a_classifier_and_kept_by_a_pipeline():

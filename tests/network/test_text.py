@@ -85,8 +85,11 @@ def test_titles_that_were_never_seen_are_predicted(backbone):
 def test_a_new_title_lands_near_those_that_it_resembles(y):
     pipe = small(config="piecewise").fit(X, y)
     known = pipe.category_embeddings("title")
-    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :16]
-    assert "Police Officer" in (known - new).pow(2).sum(axis=1).idxmin()
+    titles = X["title"].str.rpartition(" ")[0].unique()
+    new = pipe.transform(pd.DataFrame({"title": titles + " IV", "age": 30}))[:, None, :16]
+    nearest = known.index[np.square(new - known.to_numpy()).sum(axis=2).argmin(axis=1)]
+    # By chance it would be one in 80.
+    assert np.mean(list(map(str.startswith, nearest, titles))) > 0.6
 
 
 def test_a_script_without_spaces():
@@ -214,6 +217,14 @@ def test_a_frequent_text_is_not_counted_by_both_its_words_and_its_own_vector():
         pd.concat([table] * 20), np.tile(y, 20) + RNG.normal(0, 0.1, 6000)
     )
     assert model.score(table, y) > 0.985
+
+
+def test_a_text_column_may_be_empty_in_a_fit_or_in_a_further_one():
+    empty = X.assign(title=None)
+    source = small(TabEmbedRegressor, text=["title"]).fit(empty, Y)
+    filled = small(TabEmbedRegressor, pretrained=source, max_epochs=8).fit(X, Y)
+    emptied = small(TabEmbedRegressor, pretrained=filled).fit(empty, Y)
+    assert filled.score(UNSEEN, Y) > 0.8 and emptied.score(UNSEEN, Y) > 0.7
 
 
 def test_new_text_that_looks_like_code_gives_no_warning():

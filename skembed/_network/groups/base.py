@@ -156,8 +156,8 @@ class ColumnGroup(ABC):
         """
         return [[self]] * folds.n_folds
 
-    def with_width(self, d_embedding: int) -> Self:
-        """The group with vectors of another width, if it has one width that is free."""
+    def with_widths(self, widths: Sequence[int]) -> Self:
+        """The group with these widths of its columns' vectors. Only times can differ in theirs."""
         return self
 
     def for_serving(self) -> Self:

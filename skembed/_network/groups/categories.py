@@ -1,7 +1,7 @@
 """Categorical columns: a token for each cell, and a learned vector for each token."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
@@ -162,8 +162,8 @@ class Categories(ClaimingGroup):
     def vocabulary(self) -> Vocabulary:
         return fitted_state(self.preprocessor).vocabulary
 
-    def with_width(self, d_embedding: int) -> Self:
-        return replace(self, d_embedding=d_embedding)
+    def with_widths(self, widths: Sequence[int]) -> Self:
+        return replace(self, d_embedding=widths[0])
 
     @property
     def n_fitted_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -78,8 +78,8 @@ class ListColumn(ClaimingGroup):
         [feature], taken = self._features.extended(context, self.feature.name)
         return replace(self, feature=feature), partial(take_rows, taken)
 
-    def with_width(self, d_embedding: int) -> Self:
-        return replace(self, d_embedding=d_embedding)
+    def with_widths(self, widths: Sequence[int]) -> Self:
+        return replace(self, d_embedding=widths[0])
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {

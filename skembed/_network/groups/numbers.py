@@ -241,8 +241,8 @@ class Numbers(ClaimingGroup):
         pairs = zip(folds, weights, strict=True)
         return group, [dict(own) | group._carried_from(fold, own) for fold, own in pairs]
 
-    def with_width(self, d_embedding: int) -> Self:
-        return replace(self, layer=self.layer.with_width(d_embedding))
+    def with_widths(self, widths: Sequence[int]) -> Self:
+        return replace(self, layer=self.layer.with_width(widths[0]))
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         if not isinstance(self.layer, Linear | Piecewise) or self.layer.activation != "identity":

@@ -211,6 +211,9 @@ class Times(ClaimingGroup):
     def time_formats(self) -> dict[int, TimeFormat]:
         return {j: f.time_format for j, f in zip(self.positions, self.fouriers, strict=True)}
 
+    def with_widths(self, widths: Sequence[int]) -> Self:
+        return replace(self, d_embeddings=tuple(widths))
+
     def preprocessors(self) -> list[NamedPreprocessor]:
         return [
             NamedPreprocessor(f"temporal_{i}", timeline.featurizer, (j,))
