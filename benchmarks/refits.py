@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument(
         "--tables", nargs="+", default=["california_housing", "adult", "diamonds", "magic"]
     )
-    parser.add_argument("--rows", type=int, default=4000)
+    parser.add_argument("--rows", type=int, default=3000)
     parser.add_argument("--months", type=int, default=12)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
