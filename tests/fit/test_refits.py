@@ -181,7 +181,8 @@ def test_absent_shops_are_remembered_and_new_ones_learned(regressor, wrap, n_row
 @pytest.mark.parametrize("on_dask", [False, True])
 def test_an_absent_range_of_a_number_is_remembered(regressor, on_dask):
     X, y = sales(50, seed=1, prices=(0, 4))
-    model = TabEmbedRegressor(pretrained=regressor, random_state=0)
+    # Its networks start anew, so only the synthetic rows can teach them.
+    model = TabEmbedRegressor(pretrained=as_if_older(regressor), max_epochs=25, random_state=0)
     frame = dd.from_pandas(X.assign(y=y), npartitions=3)
     skembed.dask.fit(model, frame[list(X)], frame["y"]) if on_dask else model.fit(X, y)
     assert model.score(*sales(50, seed=2, prices=(4, 10))) > 0.97
@@ -225,10 +226,10 @@ def test_another_quantity_is_not_mixed_with_the_earlier_one(regressor):
 
 @pytest.mark.slow
 def test_new_outliers_do_not_spoil_a_refit(regressor):
-    X, y = sales(50, seed=1)
+    X, y = sales(60, seed=1)
     with pytest.warns(skembed.InputWarning, match="outlier"):
         model = refit(regressor, X, np.r_[1e6, -1e6, y[2:]])
-    X, y = sales(50, seed=2)
+    X, y = sales(range(50, 60), seed=2)
     assert np.median(np.abs(model.predict(X) - y)) < 0.5
 
 
