@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 
@@ -115,6 +116,10 @@ class Trainer:
         stored = first.stored()
         dtype = hidden_dtype(device) if isinstance(first.backbone, SharedMLP) else torch.float32
         declared = {name: stored[name.partition("@")[0]] for name in start}
+        if isinstance(objective, MaskedCells) and pack.specs[0].categories.texts:
+            # At the higher rate of such a fit, a text's own vector would drown its words.
+            name, share = "embedding.categorical.weight", 1 / TUNED.lr_multiplier_without_target
+            declared[name] = replace(declared[name], lr_multiplier=share)
         horizon = np.clip(
             TUNED.averaged_epochs * n_rows / schedule.batch_size, *TUNED.averaged_steps
         )
