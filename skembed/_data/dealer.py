@@ -203,11 +203,8 @@ class Dealer:
         order = np.argsort(strata, kind="stable")
         strata, sizes = strata[order], sizes[order]
         totals = np.bincount(strata, sizes)
-        n_rows, before = (
-            sizes.sum(),
-            np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata],
-        )
+        before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]
         # Where there is room, the first fold gets a row of even the rarest class.
-        is_crowded = len(totals) > max(n_rows * self.held_share / self.n_folds / 4, 2)
+        is_crowded = len(totals) > max(sizes.sum() * self.held_share / self.n_folds / 4, 2)
         offsets = np.random.default_rng(self.seed).random(len(totals)) * is_crowded
         return order, (before + offsets[strata] * sizes) / totals[strata]

@@ -11,7 +11,7 @@ from .._model.model import FittedModel
 from .._network.groups.base import FitContext
 from .._table import Key
 from .._utils.messages import quietly
-from .replay import Gaps
+from .replay import AbsentValues
 
 # The maps are fitted on this many of the new rows, or fewer if they would have more numbers.
 _SAMPLE_ROWS, _SAMPLE_FLOATS = (512, 4096), 2**23
@@ -26,7 +26,7 @@ class Origin:
 
     model: FittedModel
     context: FitContext
-    gaps: Gaps
+    absent_values: AbsentValues
     is_same_target: bool
 
     def _absent(self, j: int) -> list[Key]:
@@ -36,7 +36,9 @@ class Origin:
             set(found["values"]) & set(fitted_state(self.context.vocabulary).vocabulary.lookups[j])
         )
         needs_unknown = found["n_present"] < found["n_rows"] or n_tokens < len(found["values"])
-        absent = self.gaps.columns[j].values.tolist() if j in self.gaps.columns else []
+        absent = (
+            self.absent_values.columns[j].values.tolist() if j in self.absent_values.columns else []
+        )
         return absent + [None] * (not needs_unknown)
 
     def keeping_vectors(self, models: Sequence[FittedModel]) -> list[FittedModel]:
@@ -52,7 +54,9 @@ class Origin:
         tables = [chunk.table for chunk in self.context.data.sampled().thinned(n_rows).chunks]
         rng = np.random.default_rng(self.context.seed)
         with quietly():
-            if self.gaps.columns:
-                tables += [self.gaps.rows(self.context.schema, table, rng) for table in tables]
+            if self.absent_values.columns:
+                tables += [
+                    self.absent_values.rows(self.context.schema, table, rng) for table in tables
+                ]
             coordinates = Coordinates(self.model, models[0], tables, self.is_same_target)
             return self.keeping_vectors(list(map(coordinates.applied_to, models)))

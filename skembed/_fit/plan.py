@@ -77,7 +77,8 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     rate = params.learning_rate
     if spec.task.name is None:
         max_epochs = min(max_epochs, TUNED.epochs_without_target + 2 * patience)
-        rate *= TUNED.lr_multiplier_without_target ** (1 if params.pretrained is None else -1)
+        multiplier = TUNED.lr_multiplier_without_target
+        rate *= multiplier if params.pretrained is None else 1 / multiplier
     schedule = Schedule(
         max_epochs=_unless_auto(params.max_epochs, max_epochs),
         patience=_unless_auto(params.patience, patience),

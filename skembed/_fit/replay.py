@@ -58,7 +58,7 @@ def _absent_numbers(group: Numbers, context: FitContext, i: int) -> Absent:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class AbsentValues:
     """What the earlier rows had and the new ones lack, by the position of its column."""
 
     columns: dict[int, Absent]
@@ -119,7 +119,7 @@ def _stand_ins(
 class Replay:
     """Makes the synthetic rows that go with a chunk of new ones."""
 
-    gaps: Gaps
+    absent_values: AbsentValues
     schema: Schema
     # For each fold of the new fit, the earlier fold that it continues, as a model of its own.
     teachers: Sequence[FittedModel]
@@ -128,7 +128,7 @@ class Replay:
     def __call__(self, chunk: Chunk) -> list[list[Chunk]]:
         """Some sets of synthetic rows. Each is a chunk for every fold, with the same table."""
         rng = np.random.default_rng([self.seed, chunk.positions[0]])
-        table = self.gaps.rows(self.schema, chunk.table, rng)
+        table = self.absent_values.rows(self.schema, chunk.table, rng)
         each = [own.infer(own.schema.view(table), "predictions") for own in self.teachers]
         draws, task = rng.uniform(1e-9, 1, each[0].shape), self.teachers[0].supervised
         by_fold = [[_weighted(table, *y) for y in _stand_ins(task, own, draws)] for own in each]

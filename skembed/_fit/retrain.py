@@ -25,7 +25,7 @@ from .origin import Origin
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
 from .pretrained import inherited, pretrained_model, with_inherited
-from .replay import Gaps, Replay
+from .replay import AbsentValues, Replay
 from .starts import extended_folds, for_new_target
 from .target import series_keys, with_target
 from .text_scores import with_text_scores
@@ -127,12 +127,12 @@ class _FurtherFit:
         keeps_scale = is_same and _has_outliers(self.task) <= _has_outliers(source.spec.task)
         earlier = source if continues and (keeps_scale or source.spec.level) else None
         specs, levels = with_target(specs, keys, context, plan.folds, earlier)
-        gaps, replay = Gaps.between(source.spec, context), None
-        if is_same and gaps.columns:
+        absent_values, replay = AbsentValues.between(source.spec, context), None
+        if is_same and absent_values.columns:
             teachers = _teachers(source, plan, specs if earlier else ())
-            replay = Replay(gaps, context.schema, teachers, context.seed)
+            replay = Replay(absent_values, context.schema, teachers, context.seed)
         fit = train(specs, levels, plan, starts, self.configs, replay)
-        return replace(fit, origin=Origin(source, context, gaps, is_same))
+        return replace(fit, origin=Origin(source, context, absent_values, is_same))
 
 
 def _named_like(source: FittedModel, data: Dataset) -> FittedModel:

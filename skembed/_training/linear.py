@@ -182,7 +182,9 @@ def fit_linear_model(
     priors, tried = [ridge.zeros], []
     if start and start.linear:
         earlier = ridge.coefficients_of(start.linear)
-        priors = [earlier * ridge.is_absent, *[earlier] * bool(start.weights)]
+        priors = [earlier * ridge.is_absent]
+        if start.weights:
+            priors.append(earlier)
     for prior in priors:
         for i, model in enumerate(ridge.path(prior)):
             if time.monotonic() > deadline:

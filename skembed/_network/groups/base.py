@@ -157,7 +157,7 @@ class ColumnGroup(ABC):
         return [[self]] * folds.n_folds
 
     def with_widths(self, widths: Sequence[int]) -> Self:
-        """The group with these widths of its columns' vectors. Only times can differ in theirs."""
+        """A copy whose columns have vectors of these widths. Except for times, all are equal."""
         return self
 
     def for_serving(self) -> Self:

@@ -71,11 +71,8 @@ def _is_text(context: FitContext, j: int) -> bool:
 
 
 def _components(context: FitContext, j: int) -> TextProjection:
-    texts, counts, encoder = (
-        texts_of(context.counts[j]["values"]),
-        context.counts[j]["counts"],
-        None,
-    )
+    texts, counts = texts_of(context.counts[j]["values"]), context.counts[j]["counts"]
+    encoder = None
     if context.text_encoder is not None and texts:
         encoder = fit_text_encoder(context.text_encoder, texts, context.device)
     features = TextFeatures.fit(texts, counts, context.min_rows, encoder, context.verbose)
