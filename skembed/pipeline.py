@@ -15,7 +15,9 @@ from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
 from ._estimator import fitted_state
 from ._fit.estimator import Learner
 from ._fit.fit import Fit
+from ._fit.origin import Origin
 from ._fit.parameters import unwrap, with_constructor
+from ._fit.replay import AbsentValues
 from ._model.model import Output
 from ._model.out_of_fold import OutOfFold
 from ._network.encoder import encode_table
@@ -42,6 +44,23 @@ def checked_output(pipe: BaseEstimator) -> Output:
     """The ``output`` parameter, checked again because it may be set after the fit."""
     _OUTPUT.check(pipe.output, "output", type(pipe).__name__)
     return "row" if pipe.output == "row" else "columns"
+
+
+def _aligned(fit: Fit, origin: Origin | None) -> Fit:
+    """The fit with its folds' vectors in one space, which is that of any ``origin``."""
+    from ._training.cross_fitting import align_folds
+
+    assert fit.rows is not None
+    # The final level has learned from every row, so the training rows must not see it.
+    blind = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
+    needs_row = bool(origin and origin.model.row_vectors)
+    blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline, needs_row)
+    model = replace(blind, folds=fit.model.folds)
+    if origin:
+        model, blind, *by_fold = origin.keeping_coordinates([model, blind, *by_fold])
+    is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
+    out_of_fold = OutOfFold(by_fold, blind) if is_cross_fitted else OutOfFold([], model)
+    return replace(fit, model=model, out_of_fold=out_of_fold)
 
 
 @public
@@ -122,22 +141,15 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
     def _finish(self, fit: Fit) -> Fit:
         """Put the folds' vectors into one space, which is that of any ``pretrained`` pipeline."""
-        from ._training.cross_fitting import align_folds
-
         if fit.rows is None:
             model = fit.model.with_row_vectors()
             return replace(fit, model=model, out_of_fold=OutOfFold([], model))
-        # The final level has learned from every row, so the training rows must not see it.
-        blind = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
-        origin = fit.origin if isinstance(unwrap(self.pretrained), TabEmbedPipeline) else None
-        needs_row = bool(origin and origin.model.row_vectors)
-        blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline, needs_row)
-        model = replace(blind, folds=fit.model.folds)
-        if origin:
-            model, blind, *by_fold = origin.keeping_coordinates([model, blind, *by_fold])
-        is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
-        out_of_fold = OutOfFold(by_fold, blind) if is_cross_fitted else OutOfFold([], model)
-        return replace(fit, model=model, out_of_fold=out_of_fold)
+        is_from_pipeline = isinstance(unwrap(self.pretrained), TabEmbedPipeline)
+        fit = _aligned(fit, fit.origin if is_from_pipeline else None)
+        if not (fit.from_scratch and fit.origin):
+            return fit
+        origin = Origin(fit.model, fit.origin.context, AbsentValues({}, 0), is_same_target=True)
+        return replace(_aligned(fit.from_scratch, origin), model=fit.model)
 
     def _output_dtype(self) -> DTypeLike:
         return np.float32

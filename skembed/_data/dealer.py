@@ -54,6 +54,7 @@ class Dealing:
     is_aggregated: bool
     block_seconds: float | None
     cuts: Cuts
+    has_groups: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,18 +73,22 @@ class Dealer:
     time_blocks: TimeBlocks | None = None
     # None until a table has been dealt, unless they are those of an earlier fit.
     cuts: Cuts | None = None
+    # Whether the rows come with ``groups``.
+    has_groups: bool = False
 
     @property
     def dealing(self) -> Dealing | None:
+        if self.cuts is None:
+            return None
         seconds = self.time_blocks.length if self.time_blocks else None
-        return Dealing(self.seed, self.is_aggregated, seconds, self.cuts) if self.cuts else None
+        return Dealing(self.seed, self.is_aggregated, seconds, self.cuts, self.has_groups)
 
     def like(self, earlier: Dealing | None) -> Self:
         """The dealer that deals as an ``earlier`` fit did, if that had as many folds."""
         if earlier is None or earlier.cuts.limits.shape[1] != self.n_folds:
             return self
         blocks, seconds = self.time_blocks, earlier.block_seconds
-        if seconds and not blocks:
+        if (seconds and not blocks) or earlier.has_groups != self.has_groups:
             return self
         return replace(
             self,

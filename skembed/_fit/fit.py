@@ -39,6 +39,9 @@ class Fit:
     # How a pipeline embeds the rows that it was fitted on.
     out_of_fold: OutOfFold | None = None
     origin: Origin | None = None
+    # Where a pipeline may know the targets of its held-out rows from ``pretrained``: a fit that
+    # takes none of that model's weights, and so can embed the training rows.
+    from_scratch: "Fit | None" = None
 
 
 def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:

@@ -67,8 +67,7 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
         return further.with_extended_groups(call)
 
     # The source knows nothing of this target, so held-out rows say whether it helps at all.
-    halfway = (time.monotonic() + call.deadline) / 2
-    fit = further.with_extended_groups(replace(call, deadline=halfway))
+    fit = further.with_extended_groups(replace(call, deadline=_halfway(call.deadline)))
     if _validation_loss(fit) == math.inf:
         return fit
     with quietly():
@@ -77,6 +76,10 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
             fit_model(params, data, call) if call.needs_outputs else further.with_new_groups(call)
         )
     return fit if _validation_loss(fit) < (1 - _MIN_GAIN) * _validation_loss(fresh) else fresh
+
+
+def _halfway(deadline: float) -> float:
+    return (time.monotonic() + deadline) / 2
 
 
 def _validation_loss(fit: Fit) -> float:
@@ -102,9 +105,10 @@ class _FurtherFit:
         plan = plan_fit(self.params, replace(specs[0], task=self.task), self.context.data, call)
         parents = _parents(self.source, plan)
         specs, starts = [specs[k] for k in parents], [starts[k] for k in parents]
-        if self.is_same_target and _would_leak(self.source, plan):
+        has_enough = 2 * plan.folds.rows.n_rows >= self.source.spec.categories.n_fitted_rows
+        if self.is_same_target and has_enough and self._may_have_seen(plan):
             starts = [Start(linear=own.linear) for own in starts]
-        return self._train(specs, starts, plan)
+        return self._train(specs, starts, plan, call)
 
     def with_new_groups(self, call: FitCall) -> Fit:
         """Train networks from the start, on the source's extended vocabulary."""
@@ -113,9 +117,23 @@ class _FurtherFit:
         spec = ModelSpec(context.schema, fit_groups(context), self.task, backbone, shares)
         plan = plan_fit(self.params, spec, context.data, call)
         starts = [Start()] * plan.folds.n_folds
-        return self._train(spec.for_folds(context, plan.folds), starts, plan)
+        return self._train(spec.for_folds(context, plan.folds), starts, plan, call)
 
-    def _train(self, specs: list[ModelSpec], starts: list[Start], plan: FitPlan) -> Fit:
+    def _may_have_seen(self, plan: FitPlan) -> bool:
+        """Whether a fold of the source may have learned from rows that its new fold holds out."""
+        dealer, earlier = plan.folds.dealer, self.source.dealing
+        # Each class has cuts of its own, so other classes move some rows to other folds.
+        is_dealt_alike = (
+            earlier is not None
+            and dealer.cuts is earlier.cuts
+            and (self.is_same_target or not len(earlier.cuts.labels))
+        )
+        is_supervised = self.source.has_learned_target and self.context.has_target
+        return is_supervised and bool(dealer.held_share) and not is_dealt_alike
+
+    def _train(
+        self, specs: list[ModelSpec], starts: list[Start], plan: FitPlan, call: FitCall
+    ) -> Fit:
         source, context, is_same = self.source, self.context, self.is_same_target
         continues = self.task.continues(source.spec.task)
         specs = with_text_scores(specs, context, plan, continues and bool(starts[0].weights))
@@ -131,7 +149,17 @@ class _FurtherFit:
         if is_same and absent_values.columns:
             teachers = _teachers(source, plan, specs if earlier else ())
             replay = Replay(absent_values, context.schema, teachers, context.seed)
+        may_leak = bool(starts[0].weights or replay) and self._may_have_seen(plan)
+        if needs_scratch := may_leak and not call.needs_outputs and len(specs) > 1:
+            plan = replace(plan, schedule=replace(plan.schedule, deadline=_halfway(call.deadline)))
         fit = train(specs, levels, plan, starts, self.configs, replay)
+        if may_leak and starts[0].weights:
+            # So that the next refit does not trust these folds either.
+            fit = replace(fit, model=replace(fit.model, dealing=None))
+        if needs_scratch:
+            with quietly():
+                scratch = replace(self, is_same_target=False).with_new_groups(call)
+            fit = replace(fit, from_scratch=scratch)
         return replace(fit, origin=Origin(source, context, absent_values, is_same))
 
 
@@ -188,15 +216,6 @@ def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
 
 def _has_outliers(task: Task) -> bool:
     return isinstance(task, SquaredError) and task.tails is not None
-
-
-def _would_leak(source: FittedModel, plan: FitPlan) -> bool:
-    """Whether the source's weights may have learned from rows that their new fold holds out, and
-    there are enough new rows to do without those weights."""
-    dealer = plan.folds.dealer
-    is_dealt_alike = source.dealing is not None and dealer.cuts is source.dealing.cuts
-    has_enough = 2 * plan.folds.rows.n_rows >= source.spec.categories.n_fitted_rows
-    return bool(dealer.held_share) and not is_dealt_alike and has_enough
 
 
 def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:

@@ -43,6 +43,7 @@ def split_rows(
         seed,
         copies,
         classes_of=spec.task.classes_of,
+        has_groups=has_groups,
         is_aggregated=not has_groups and copies.is_aggregated(rows.sampled().chunks),
         time_blocks=None
         if has_groups or params.validation == "random"

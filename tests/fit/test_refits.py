@@ -12,7 +12,7 @@ from helpers import assert_same, every_kind, job_titles, mixed_table, small
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import skembed.dask
@@ -298,6 +298,33 @@ def test_seen_rows_do_not_leak(source, output):
     )
     assert cross_val_score(Ridge(), model.fit_transform(X[100:], y[100:]), y[100:]).mean() < 0.02
     assert min(entry["validation_loss"] for entry in model.history_) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["few rows", "refitted", "absent shops", "other target", "groups"])
+def test_rows_whose_fold_is_lost_do_not_leak(case):
+    output = "columns" if case in ("few rows", "absent shops") else "row"
+    rng = np.random.default_rng(0)
+    ids, x = rng.integers(1000, size=3000), rng.normal(size=3000)
+    X = pd.DataFrame({"id": [f"u{i}" for i in ids], "x": x, "shop": rng.choice([*"abcd"], 3000)})
+    noise = rng.normal(size=3000)
+    y = 2 * x + rng.normal(size=1000)[ids] + noise
+    source = small(max_epochs=20, patience=20, validation=None).fit(X, y)
+    rows = X["shop"] < "d" if case == "absent shops" else X.index < 1200
+    source = source if case == "groups" else as_if_older(source)
+    if case == "refitted":
+        source = refit(source, X[:300], y[:300], max_epochs=1)
+    target = y > 0 if case == "other target" else y
+    model = TabEmbedPipeline(pretrained=source, output=output, max_epochs=10, random_state=1)
+    vectors = model.fit_transform(
+        X[rows], target[rows], groups=np.arange(rows.sum()) if case == "groups" else None
+    )
+    # Only a leak can tell a row's own noise.
+    fitted = cross_val_predict(Ridge(), vectors, y[rows])
+    assert np.corrcoef(fitted - 2 * x[rows], noise[rows])[0, 1] < 0.08
+    # And the next model can be used on the output of transform.
+    new = y - noise + rng.normal(size=3000)
+    assert Ridge().fit(vectors, y[rows]).score(model.transform(X), new) > 0.6
 
 
 @pytest.mark.slow
