@@ -24,7 +24,7 @@ from ._network.encoder import encode_table
 from ._network.tasks.base import Reconstruction, Task
 from ._network.tasks.classification import LogLoss
 from ._network.tasks.multilabel import MultiLabel
-from ._network.tasks.regression import SquaredError
+from ._network.tasks.regression import LOSSES, POWER, SquaredError, regression_task
 from ._persistence.state import public
 from ._utils import rules
 from ._utils.torch_needed import require_torch
@@ -83,6 +83,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
     task : {"auto", "regression", "classification"}, default="auto"
         Under ``"auto"``, text, bool and categorical targets are classes, and so are integers
         with at most 30 distinct values.
+    loss : {"squared_error", "poisson", "tweedie", "gamma"}, optional
+        The loss of a numerical target, as for ``TabEmbedRegressor``. Naming one implies regression.
+    {power}
     {training}
 
     Attributes
@@ -106,17 +109,28 @@ class TabEmbedPipeline(TransformerMixin, Learner):
 
     output: str = "columns"
     task: str = "auto"
+    loss: str | None = None
+    power: float = 1.5
 
     _predicts = False
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **Learner._rules,
         "output": _OUTPUT,
         "task": rules.TASK,
+        "loss": rules.one_of(*(name for name, kind in LOSSES.items() if kind.is_mean)) | rules.NONE,
+        "power": POWER,
     }
 
     def _choose_task(self, data: Dataset) -> Task:
         if not data.has_target:
             return Reconstruction()
+        if self.loss is not None:
+            if self.task == "classification":
+                raise ValueError(
+                    f"loss={self.loss!r} is for a numerical target, but task='classification'. "
+                    "Leave out one of them."
+                )
+            return regression_task(self.loss, self.power)
         if self.task == "classification" and (n_columns := count_targets(data.sampled())) > 1:
             return MultiLabel(n_columns)
         classes = find_classes(data.sampled(), self.task)

@@ -1,6 +1,7 @@
 """The network of ``TabEmbedPipeline``, used as a regressor or a classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,13 +15,16 @@ from ._data.dataset import Dataset
 from ._data.target import ClassCodes, count_targets
 from ._estimator import fitted_state
 from ._fit.estimator import Learner
+from ._fit.fit import Fit
+from ._fit.monotonic import MONOTONIC, MonotonicLike, read_directions
 from ._fit.parameters import with_constructor
+from ._fit.totals import with_right_total
 from ._model.model import FittedModel
 from ._model.shapley import shapley_values
 from ._network.tasks.base import Task
 from ._network.tasks.classification import LogLoss
 from ._network.tasks.multilabel import MultiLabel
-from ._network.tasks.regression import LOSSES, Pinball, SquaredError
+from ._network.tasks.regression import LOSSES, POWER, Pinball, SquaredError, regression_task
 from ._persistence.state import public
 from ._table import read_target
 from ._utils import rules
@@ -31,7 +35,13 @@ _QUANTILE = rules.number(0, 1)
 
 
 class _Predictor(Learner):
+    monotonic_cst: MonotonicLike = None
+
     _predicts = True
+    _rules: ClassVar[dict[str, rules.Rule]] = {**Learner._rules, "monotonic_cst": MONOTONIC}
+
+    def _directions(self, data: Dataset) -> tuple[int, ...] | None:
+        return read_directions(self.monotonic_cst, data.header)
 
     def _automatic_folds(self, task: Task, n_rows: int) -> int:
         return TUNED.n_folds if n_rows <= TUNED.max_folded_rows else 1
@@ -85,10 +95,12 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     ----------
     {embedding_config}
     loss : str, default="squared_error"
-        Or ``"absolute_error"``, ``"poisson"``, ``"gamma"`` or ``"quantile"``. Poisson needs y >= 0
-        and gamma y > 0, and both predict positive numbers.
+        Or ``"absolute_error"``, ``"poisson"``, ``"tweedie"``, ``"gamma"`` or ``"quantile"``.
+        Poisson and Tweedie need y >= 0 and gamma y > 0, and all three predict positive numbers.
+    {power}
     quantile : float or list of float, optional
         For ``loss="quantile"``. A list gives a column for each, and they never cross.
+    {monotonic_cst}
     {training}
 
     Attributes
@@ -107,11 +119,13 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     """
 
     loss: str = "squared_error"
+    power: float = 1.5
     quantile: float | Sequence[float] | None = None
 
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **_Predictor._rules,
         "loss": rules.one_of(*LOSSES),
+        "power": POWER,
         "quantile": _QUANTILE
         | rules.Rule(
             "a list of different ones",
@@ -124,7 +138,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
     def _choose_task(self, data: Dataset) -> Task:
         if self.loss != "quantile":
-            return LOSSES[self.loss]()
+            return regression_task(self.loss, self.power)
         if self.quantile is None:
             raise ValueError("loss='quantile' needs quantile=, such as 0.9 or [0.05, 0.95].")
         if np.size(self.quantile) > 1 and isinstance(self.scoring, str) and self.scoring != "loss":
@@ -133,6 +147,10 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
                 f"quantile={self.quantile} gives several. Use scoring='loss', None, or a callable."
             )
         return Pinball(quantile=np.asarray(self.quantile, np.float64).tolist())
+
+    def _finish(self, fit: Fit) -> Fit:
+        fit = super()._finish(fit)
+        return replace(fit, model=with_right_total(fit.model, fit.plan))
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Predictions of shape (n_rows,), (n_rows, n_targets) or (n_rows, n_quantiles)."""
@@ -156,7 +174,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        tags.target_tags.positive_only = self.loss in ("poisson", "tweedie", "gamma")
         # Every loss takes several targets, but to scikit-learn the tag promises negative ones too.
         tags.target_tags.multi_output = not tags.target_tags.positive_only
         return tags
@@ -174,6 +192,7 @@ class TabEmbedClassifier(ClassifierMixin, _Predictor):
     {embedding_config}
     class_weight : "balanced" or dict, optional
         Multiplies each row's ``sample_weight``: by its class's entry, or inversely to its count.
+    {monotonic_cst}
     {training}
 
     Attributes

@@ -56,6 +56,9 @@ class Chunk:
         chunk = replace(self, weights=weights)
         return chunk if weights is None or weights.all() else chunk.rows(np.flatnonzero(weights))
 
+    def row_weights(self) -> np.ndarray:
+        return np.ones(self.table.n_rows) if self.weights is None else self.weights
+
     def is_training(self, n_folds: int) -> np.ndarray:
         """A mask of shape (n_rows, n_folds) of the rows on which each fold trains."""
         return self.folds[:, None] != np.arange(n_folds)

@@ -9,7 +9,6 @@ from .._data.number_formats import infer_number_formats
 from .._model.spec import ModelSpec
 from .._network.groups.base import FitContext
 from .._network.groups.times import named_times
-from .._network.tasks.base import Task
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
 from .._utils.messages import quietly
 from .._utils.types import ColumnList
@@ -20,9 +19,10 @@ from ..preprocessing._base import fit_on_columns
 from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .parameters import TrainingParameters
+from .plan import FitCall
 
 
-def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: int) -> FitContext:
+def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> FitContext:
     """Find the columns' formats, then fit the ``FeatureVocabulary``, which finds their roles."""
     schema = Schema.of(data.header, params.missing_values)
     config = resolve_embedding(params.embedding_config)
@@ -32,6 +32,10 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
         categorical=[*_listed(params.categorical), *_listed(_text_positions(params, schema))],
         time=[*_listed(params.time), *_listed(named_times(config, schema))],
     )
+    for j in _constrained(call):
+        # Flags are otherwise categories.
+        if declared[j] is None and data.header.column(j).dtype.kind == "b":
+            declared[j] = NUMERICAL
     schema = _with_layouts(schema, declared, config, data)
     schema = infer_number_formats(
         schema, data.sampled(), declared, min_count(params.min_frequency, data.n_rows)
@@ -46,25 +50,25 @@ def read_columns(params: TrainingParameters, task: Task, data: Dataset, seed: in
     fitted = fit_on_columns(vocabulary, data, schema, range(len(schema)))
     # A column that was empty at fit counts as numerical, unless it was declared otherwise.
     schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
-    return _context(params, data, schema, vocabulary, fitted.summary, task, seed)
+    return _context(params, data, schema, vocabulary, fitted.summary, call)
 
 
 def read_further_columns(
-    params: TrainingParameters, earlier: ModelSpec, task: Task, data: Dataset, seed: int
+    params: TrainingParameters, earlier: ModelSpec, data: Dataset, call: FitCall
 ) -> FitContext:
     """Read the columns as an ``earlier`` fit did, and extend its vocabulary. A column that was
     empty then is read as a first fit would read it."""
     schema = earlier.schema
     if schema.blank:
         with quietly():
-            fresh = read_columns(params, task, data, seed).schema
+            fresh = read_columns(params, data, call).schema
         filled = schema.blank - fresh.blank
         columns = (fresh.columns[j] if j in filled else own for j, own in enumerate(schema.columns))
         schema = replace(schema, columns=tuple(columns))
     limits = {"min_frequency": params.min_frequency, "max_categories": params.max_categories}
     vocabulary = copy.copy(earlier.categories.preprocessor).set_params(**limits)
     vocabulary, counts = extended_vocabulary(vocabulary, data, schema)
-    return _context(params, data, schema, vocabulary, counts, task, seed)
+    return _context(params, data, schema, vocabulary, counts, call)
 
 
 def _context(
@@ -73,19 +77,23 @@ def _context(
     schema: Schema,
     vocabulary: FeatureVocabulary,
     counts: list[ColumnCounts],
-    task: Task,
-    seed: int,
+    call: FitCall,
 ) -> FitContext:
     config = resolve_embedding(params.embedding_config)
     return FitContext(
-        *(data, schema, vocabulary, counts, task, seed),
+        *(data, schema, vocabulary, counts, call.task, call.seed),
         config=config if schema.positions(TIME) else without_times(config),
         scaler=params.scaler,
         text=_text_positions(params, schema),
         text_encoder=params.text_encoder,
         device=str(params.device),
         verbose=params.verbose,
+        constrained=_constrained(call),
     )
+
+
+def _constrained(call: FitCall) -> list[int]:
+    return [j for j, direction in enumerate(call.monotonic or ()) if direction]
 
 
 def _text_positions(params: TrainingParameters, schema: Schema) -> list[int] | None:

@@ -72,6 +72,10 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
     def _weigher(self, task: Task, data: Dataset) -> Callable[[Chunk], np.ndarray] | None:
         return None
 
+    def _directions(self, data: Dataset) -> tuple[int, ...] | None:
+        """The monotonic constraints, as ``FitCall`` takes them."""
+        return ()
+
     def _automatic_folds(self, task: Task, n_rows: int) -> int:
         """What ``n_folds="auto"`` means."""
         raise NotImplementedError
@@ -175,6 +179,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             deadline,
             automatic_folds=self._automatic_folds(task, weighted.n_rows),
             needs_outputs=self._predicts,
+            monotonic=self._directions(data),
         )
         fit = (fit_model if self.pretrained is None else retrain_model)(self, weighted, call)
         fit = self._finish(fit)

@@ -12,12 +12,15 @@ from .._model.out_of_fold import OutOfFold
 from .._model.pack import Pack
 from .._model.spec import ModelSpec, missing_shares
 from .._network.groups import fit_groups
-from .._network.layers.backbones import BACKBONES
+from .._network.groups.base import FitContext
+from .._network.layers.backbones import BACKBONES, Backbone
 from .._network.layers.base import built_from
 from .._training.rows import FitRows, encode_rows
 from .._training.start import Start
 from ..config._resolve import resolve_backbone, trained_configs
 from .columns import read_columns
+from .link import with_link
+from .monotonic import check_constraints
 from .origin import Origin
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
@@ -46,20 +49,29 @@ class Fit:
 
 def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     # 1. Read the table: each column's format and role, and the vocabulary.
-    context = read_columns(params, call.task, data, call.seed)
+    context = read_columns(params, data, call)
     # 2. Fit the other preprocessors, which the column groups hold.
     backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
-    shares = missing_shares(context.counts)
-    spec = ModelSpec(context.schema, fit_groups(context), call.task, backbone, shares)
+    spec = new_spec(context, backbone, call)
     keys = series_keys(params.series, spec)
     # 3. Deal the rows to folds, and plan the training.
     plan = plan_fit(params, spec, data, call)
+    context = replace(context, task=with_link(call.task, spec, plan.folds))
     # 4. Fit what uses the target, on each fold's own training rows.
     specs = with_text_scores(spec.for_folds(context, plan.folds), context, plan)
     specs, levels = with_target(specs, keys, context, plan.folds)
     # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
     configs = copy.deepcopy(trained_configs(context.config, params.backbone))
     return train(specs, levels, plan, [Start()] * len(specs), configs)
+
+
+def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpec:
+    shares, monotonic = missing_shares(context.counts), call.monotonic or ()
+    spec = ModelSpec(
+        context.schema, fit_groups(context), call.task, backbone, shares, monotonic=monotonic
+    )
+    check_constraints(spec)
+    return spec
 
 
 def train(

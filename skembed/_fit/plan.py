@@ -11,6 +11,7 @@ from .._data.folds import Folds
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
 from .._network.tasks.base import Task
+from .._network.tasks.regression import SquaredError
 from .._training.schedule import Schedule, Scorer
 from .._utils.tuned import TUNED
 from .parameters import TrainingParameters
@@ -34,6 +35,8 @@ class FitCall:
     needs_outputs: bool
     # How the rows of ``pretrained`` were dealt to its folds.
     dealing: Dealing | None = None
+    # ``monotonic_cst`` as a spec takes it; None if it is not given.
+    monotonic: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,11 @@ class FitPlan:
     def settings(self, model: FittedModel) -> dict[str, object]:
         """The entries of ``settings_`` that the plan, and then the fit, have chosen."""
         schedule, level = self.schedule, model.spec.level
-        texts = model.spec.categories.texts
+        texts, task = model.spec.categories.texts, model.spec.task
         keys = level.grid.key_positions if level else []
+        link = (
+            ("log" if task.has_log_link else "identity") if isinstance(task, SquaredError) else None
+        )
         return {
             "n_folds": len(model.folds),
             "validation": self.folds.method,
@@ -56,6 +62,7 @@ class FitPlan:
             "patience": schedule.patience,
             "series": [model.schema.names[j] for j in keys] or None,
             "text": [model.schema.names[j] for j, own in texts.items() if own.is_used] or None,
+            "link": link,
             "blend": model.blend and asdict(model.blend),
         }
 

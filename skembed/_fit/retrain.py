@@ -10,17 +10,18 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.target import target_of
 from .._model.model import FittedModel
-from .._model.spec import ModelSpec, missing_shares
-from .._network.groups import fit_groups
+from .._model.spec import ModelSpec
 from .._network.groups.base import FitContext
 from .._network.tasks.base import Task
 from .._network.tasks.classification import LogLoss
-from .._network.tasks.regression import SquaredError
+from .._network.tasks.regression import LogLinkSquaredError, SquaredError
 from .._table import NUMERICAL, Schema
 from .._training.start import Start
 from .._utils.messages import quietly
 from .columns import read_further_columns
-from .fit import Fit, fit_model, train
+from .fit import Fit, fit_model, new_spec, train
+from .link import can_take_logarithm, with_link, with_log_link
+from .monotonic import check_constraints
 from .origin import Origin
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
@@ -41,13 +42,20 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
     """Fit a model whose every fold continues a fold of ``params.pretrained``."""
     source = _named_like(pretrained_model(params, data.header), data)
     call = _with_all_classes(source.spec.task, call)
+    is_same = _is_same_target(source, call.task.fitted_on(data.sampled()), data)
+    if is_same or source.spec.level or params.max_epochs == 0:
+        call = _with_earlier_link(source.spec.task, call, data)
+    if call.monotonic is None:
+        call = replace(call, monotonic=source.spec.monotonic if is_same else ())
     task = call.task.fitted_on(data.sampled())
     continues = task.continues(source.spec.task)
+    # Weights that were trained without a constraint do not keep it.
+    has_new_constraints = bool(call.monotonic) and call.monotonic != source.spec.monotonic
     configs = {
         k: (source.settings or {}).get(k, inherited(params, k))
         for k in ("embedding_config", "backbone")
     }
-    if params.max_epochs == 0 and (continues or not call.needs_outputs):
+    if params.max_epochs == 0 and (continues or not call.needs_outputs) and not has_new_constraints:
         plan = plan_fit(params, replace(source.spec, task=task), data, call)
         model = replace(source, history=[])
         return Fit(replace(model, settings=configs | plan.settings(model)), plan)
@@ -55,13 +63,12 @@ def retrain_model(params: TrainingParameters, data: Dataset, call: FitCall) -> F
     params = with_inherited(params)
     if len(source.folds) > 1 and source.spec.task.name and task.name:
         call = replace(call, automatic_folds=len(source.folds))
-    context = read_further_columns(params, source.spec, call.task, data, call.seed)
+    context = read_further_columns(params, source.spec, data, call)
     # A column that was empty changes every row's hash.
     if context.schema.blank == source.schema.blank:
         call = replace(call, dealing=source.dealing)
-    is_same = _is_same_target(source, task, data)
     further = _FurtherFit(params, source, context, task, configs, is_same)
-    if _has_new_roles(source.schema, context.schema):
+    if has_new_constraints or _has_new_roles(source.schema, context.schema):
         return further.with_new_groups(call)
     if is_same or task.name is None or (continues and source.spec.level):
         return further.with_extended_groups(call)
@@ -102,6 +109,8 @@ class _FurtherFit:
     def with_extended_groups(self, call: FitCall) -> Fit:
         """Continue the source's networks."""
         specs, starts = extended_folds(self.source, self.context)
+        specs = [replace(spec, monotonic=call.monotonic or ()) for spec in specs]
+        check_constraints(replace(specs[0], task=self.task))
         plan = plan_fit(self.params, replace(specs[0], task=self.task), self.context.data, call)
         parents = _parents(self.source, plan)
         specs, starts = [specs[k] for k in parents], [starts[k] for k in parents]
@@ -112,9 +121,8 @@ class _FurtherFit:
 
     def with_new_groups(self, call: FitCall) -> Fit:
         """Train networks from the start, on the source's extended vocabulary."""
-        context, backbone = self.context, self.source.spec.backbone
-        shares = missing_shares(context.counts)
-        spec = ModelSpec(context.schema, fit_groups(context), self.task, backbone, shares)
+        context = self.context
+        spec = replace(new_spec(context, self.source.spec.backbone, call), task=self.task)
         plan = plan_fit(self.params, spec, context.data, call)
         starts = [Start()] * plan.folds.n_folds
         return self._train(spec.for_folds(context, plan.folds), starts, plan, call)
@@ -135,7 +143,9 @@ class _FurtherFit:
         self, specs: list[ModelSpec], starts: list[Start], plan: FitPlan, call: FitCall
     ) -> Fit:
         source, context, is_same = self.source, self.context, self.is_same_target
-        continues = self.task.continues(source.spec.task)
+        if not (is_same or source.spec.level):
+            context = replace(context, task=with_link(context.task, specs[0], plan.folds))
+        continues = type(context.task) is type(self.task) and self.task.continues(source.spec.task)
         specs = with_text_scores(specs, context, plan, continues and bool(starts[0].weights))
         starts = [
             for_new_target(own, specs[0], context.has_target, continues, is_same) for own in starts
@@ -144,6 +154,9 @@ class _FurtherFit:
         # Another quantity, or one that has outliers for the first time, needs a scale of its own.
         keeps_scale = is_same and _has_outliers(self.task) <= _has_outliers(source.spec.task)
         earlier = source if continues and (keeps_scale or source.spec.level) else None
+        if source.spec.level and set(source.spec.level.grid.key_positions) & {*context.constrained}:
+            earlier = None
+        earlier = earlier and earlier.with_tasks(lambda own: own.uncalibrated())
         specs, levels = with_target(specs, keys, context, plan.folds, earlier)
         absent_values, replay = AbsentValues.between(source.spec, context), None
         if is_same and absent_values.columns:
@@ -185,6 +198,13 @@ def _with_all_classes(earlier: Task, call: FitCall) -> FitCall:
     return replace(call, task=earlier) if set(now) < set(before) else call
 
 
+def _with_earlier_link(earlier: Task, call: FitCall, data: Dataset) -> FitCall:
+    if not (isinstance(earlier, LogLinkSquaredError) and isinstance(call.task, SquaredError)):
+        return call
+    can = can_take_logarithm(call.task, data.sampled().chunks)
+    return replace(call, task=with_log_link(call.task)) if can else call
+
+
 def _has_new_roles(earlier: Schema, schema: Schema) -> bool:
     """Whether a column that was empty now needs other layers, so that no weights fit."""
     filled = earlier.blank - schema.blank
@@ -202,6 +222,8 @@ def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
     earlier = source.spec.task
     if isinstance(earlier, LogLoss) and isinstance(task, LogLoss):
         return set(earlier.coding.classes.tolist()) <= set(task.coding.classes.tolist())
+    if isinstance(earlier, LogLinkSquaredError):
+        earlier = SquaredError(earlier.coding)
     if not (isinstance(task, SquaredError) and task.continues(earlier)):
         return task.continues(earlier)
     assert isinstance(earlier, SquaredError)
@@ -220,6 +242,8 @@ def _has_outliers(task: Task) -> bool:
 
 def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:
     """For each new fold, its parent as a model of its own. Any new ``specs`` lend their level."""
+    # The new fit makes its own corrections.
+    source = source.with_tasks(lambda own: own.uncalibrated())
     each = [FittedModel((source.folds[k],), source.blend, []) for k in _parents(source, plan)]
     if not (specs and specs[0].level and source.spec.level):
         return each

@@ -32,6 +32,11 @@ def series_keys(series: ColumnList | str | None, spec: ModelSpec) -> list[int] |
                 f"series names the {role} column {spec.schema.names[j]!r}. List only the columns "
                 "that tell the series apart, such as a shop's name."
             )
+        if spec.monotonic and spec.monotonic[j]:
+            raise ValueError(
+                f"monotonic_cst cannot hold for column {spec.schema.names[j]!r}: series names it, "
+                "and each series has a level of its own. Leave it out of one of them."
+            )
     if keys and not spec.times.histories:
         raise ValueError(
             f"series={series!r} needs a column of dates that vary and have a trend, but the table "
@@ -53,7 +58,7 @@ def with_target(
     """
     first, task, levels = specs[0], context.task, None
     if earlier:
-        task = earlier.supervised.uncalibrated()
+        task = earlier.supervised
 
     def fitted_on(rows: Dataset) -> Task:
         return task if earlier else context.task.fitted_on(rows.sampled())

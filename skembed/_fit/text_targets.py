@@ -5,7 +5,6 @@ unexplained, which is what the text adds. The other predicts the target itself.
 """
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -15,7 +14,6 @@ from .._data.chunks import Chunk
 from .._data.folds import Folds
 from .._model.spec import ModelSpec
 from .._network.groups.text_scores import N_PARTS
-from .._network.readers import TableReader
 from .._network.tasks.base import Supervised
 from .._utils.ridge import ridge
 
@@ -65,7 +63,7 @@ class ScoredRows:
     @classmethod
     def of(cls, spec: ModelSpec, task: Supervised, folds: Folds) -> Self:
         sample = folds.rows.sampled()
-        weights = np.concatenate(sample.gather(_weights))[:, None]
+        weights = np.concatenate(sample.gather(Chunk.row_weights))[:, None]
         is_training = np.concatenate(sample.gather(lambda c: c.is_training(folds.n_folds)))
         training = (weights / weights.mean() * is_training).astype(np.float32)
         # A single fold holds out few rows or none. But no row's score has seen that row's target.
@@ -77,7 +75,7 @@ class ScoredRows:
             mixing = np.random.default_rng(0).normal(size=(values.shape[1], _MAX_SCORES))
             values = values @ np.linalg.qr(mixing)[0]
         n_regressors = min(_MAX_REGRESSORS, _MAX_REGRESSOR_CELLS // sample.n_rows)
-        others = np.concatenate(sample.gather(lambda c: _regressors(spec, c, n_regressors)))
+        others = np.concatenate(sample.gather(lambda c: spec.regressors(c, n_regressors)))
         targets = [_targets(values, others, own) for own in training.T]
         return cls(np.stack(targets, axis=1), values.shape[1], training, judging.astype(np.float32))
 
@@ -98,18 +96,6 @@ class ScoredRows:
             return TextMeans(targets, own, self.n_residuals)
 
         return means(self.training), means(self.judging)
-
-
-def _weights(chunk: Chunk) -> np.ndarray:
-    return np.ones(chunk.table.n_rows) if chunk.weights is None else chunk.weights
-
-
-def _regressors(spec: ModelSpec, chunk: Chunk, limit: int) -> np.ndarray:
-    reader, texts = TableReader(spec.schema.view(chunk.table), quiet=True), spec.categories.texts
-    each = (
-        x for group in spec.active_groups for j, x in group.regressors(reader) if j not in texts
-    )
-    return np.array(list(islice(each, limit)), np.float32).reshape(-1, chunk.table.n_rows).T
 
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ class Observer:
         rows = Observations(
             series,
             cells,
-            np.ones(len(cells)) if chunk.weights is None else chunk.weights,
+            chunk.row_weights(),
             self.values(chunk, series),
             regressors.reshape(len(regressors), len(cells)).T,
             grid.harmonics(columns),

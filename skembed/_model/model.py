@@ -102,6 +102,11 @@ class FittedModel:
         folds = (replace(fold, spec=replace(fold.spec, level=level)) for fold, level in pairs)
         return replace(self, folds=tuple(folds))
 
+    def with_tasks(self, change: Callable[[Supervised], Supervised]) -> Self:
+        """The model with a ``change`` to each fold's task."""
+        folds = (replace(f, spec=replace(f.spec, task=change(f.task))) for f in self.folds)
+        return replace(self, folds=tuple(folds))
+
     def with_row_vectors(self) -> Self:
         """The model as a pipeline needs it. A predictor has no ``row_vectors``, and lends the last
         hidden layer of its first fold."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from .._network.groups.base import FitContext, LinearInput
 from .._network.groups.text_scores import TextScores
 from .._network.layers.backbones import Backbone, SharedMLP
 from .._network.network import Network
+from .._network.readers import TableReader
 from .._network.tasks.base import Task
 from .._table import Schema
 from .._utils.records import stored_as
@@ -40,6 +41,9 @@ class ModelSpec:
     level: Level | None = None
     # Whether a linear map of the backbone's inputs is added to the outputs.
     has_skip: bool = False
+    # For each column, 1 if the prediction must rise with it, -1 if it must fall, and otherwise 0.
+    # It is empty if no column is constrained.
+    monotonic: tuple[int, ...] = ()
 
     @cached_property
     def active_groups(self) -> list[ColumnGroup]:
@@ -53,7 +57,10 @@ class ModelSpec:
 
     @property
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {k: x for group in self.active_groups for k, x in group.linear_inputs().items()}
+        inputs = {k: x for group in self.active_groups for k, x in group.linear_inputs().items()}
+        for name, own in inputs.items() if self.monotonic else ():
+            inputs[name] = own._replace(directions=tuple(self.monotonic[j] for j in own.positions))
+        return inputs
 
     @property
     def categories(self) -> Categories:
@@ -66,6 +73,17 @@ class ModelSpec:
     @property
     def text_scores(self) -> TextScores | None:
         return next((group for group in self.groups if isinstance(group, TextScores)), None)
+
+    def regressors(self, chunk: Chunk, limit: int) -> np.ndarray:
+        """All columns but texts as the inputs of a linear model: (n_rows, at most ``limit``)."""
+        reader, texts = (
+            TableReader(self.schema.view(chunk.table), quiet=True),
+            self.categories.texts,
+        )
+        each = (
+            x for group in self.active_groups for j, x in group.regressors(reader) if j not in texts
+        )
+        return np.array(list(islice(each, limit)), np.float32).reshape(-1, chunk.table.n_rows).T
 
     def for_serving(self) -> Self:
         """The spec as the fitted model keeps it, once the training rows are encoded."""
@@ -82,6 +100,7 @@ class ModelSpec:
         """The spec for a fitted task. An MLP gets the skip for regression alone, since classifiers
         overfit sooner with it."""
         has_skip = task.name == REGRESSION and isinstance(self.backbone, SharedMLP)
+        task = task.for_monotonic() if self.monotonic else task
         return replace(self, task=task, level=level, has_skip=has_skip)
 
     def network(self, n_outputs: int) -> Network:

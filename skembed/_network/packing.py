@@ -118,9 +118,11 @@ class PackedNetwork:
         return layouts
 
     def pack(self, ops: Ops[Array], folds: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        """Join each fold's weights."""
+        """Join each fold's weights, or as many of them as are given."""
         packed: dict[str, Array] = {}
         for name, layout in self._layouts.items():
+            if name not in folds[0]:
+                continue
             each = [weights[name] for weights in folds]
             if layout == "apart":
                 packed |= {name + fold_suffix(k): weight for k, weight in enumerate(each)}

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._data.encoded import Encoded
+from .._data.target import StandardScores
 from .._model.alignment import align
 from .._model.effects import Effects, additive_effects
 from .._model.fold import BoundFolds, Fold
@@ -18,6 +19,7 @@ from .._model.outputs import RowVectors
 from .._model.shared_columns import shared_columns
 from .._model.text_effects import with_text_effects
 from .._network.packing import fold_suffix, own_entries
+from .._network.tasks.regression import LogLinkSquaredError, SquaredError
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
 from ..nn._settings import isolated_torch_settings
@@ -97,7 +99,11 @@ def _row_vectors(
     gain = math.sqrt(variance / max(mean.var(axis=0).sum(), 1e-6))
     shifts = (gain * (shifts - mean.mean(axis=0))).astype(np.float32)
     softening = _SOFTENING * variance if is_for_search else None
-    return RowVectors(directions, gain * maps, shifts, softening)
+    row = RowVectors(directions, gain * maps, shifts, softening)
+    if isinstance(task := model.spec.task, LogLinkSquaredError):
+        # The next model learns the target itself, and not its logarithm.
+        return replace(row, directions=directions / task.variation, undoes_logarithm=True)
+    return row
 
 
 def _half_whitening(rows: np.ndarray) -> np.ndarray:
@@ -115,14 +121,21 @@ def _effects(fold: Fold, k: int, rows: FitRows, deadline: float) -> Effects:
     if fold.linear is None:
         return {}
     linear: LinearModel | None = fold.linear
-    training = _without_level(rows.sample(k))
-    if fold.spec.level is not None:
-        # The fold's own linear model leaves to the level what tells the series apart.
-        held, task = _without_level(without_fold_axis(rows.held[k])), fold.task
+    task, training = fold.task, _for_effects(fold, rows.sample(k))
+    if is_log := isinstance(task, LogLinkSquaredError):
+        task = SquaredError(StandardScores(np.zeros(1), np.ones(1)))
+    # The fold's own linear model leaves to a level what tells the series apart. Under a chosen
+    # link its effects multiply, where the next model can only add them.
+    if is_log or fold.spec.level is not None:
+        held = _for_effects(fold, without_fold_axis(rows.held[k]))
         constant = best_constant(summed_loss(task, training), training.n_rows, task.n_outputs)
         linear = fit_linear_model(fold.spec.linear_inputs, task, constant, training, held, deadline)
+    fold = replace(fold, spec=replace(fold.spec, task=task))
     return additive_effects(fold, linear, training) if linear else {}
 
 
-def _without_level(rows: Encoded[np.ndarray]) -> Encoded[np.ndarray]:
+def _for_effects(fold: Fold, rows: Encoded[np.ndarray]) -> Encoded[np.ndarray]:
+    """The rows without any level, and with their target as it would be without a chosen link."""
+    if isinstance(fold.task, LogLinkSquaredError) and rows.target is not None:
+        rows = replace(rows, target=(rows.target - 1) / fold.task.variation)
     return replace(rows, inputs={k: x for k, x in rows.inputs.items() if k != "centre"})

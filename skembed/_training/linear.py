@@ -14,6 +14,7 @@ from .._data.encoded import Encoded
 from .._forecast.level import add_level
 from .._model.linear import Blend, LinearModel, number_features
 from .._network.groups.base import LinearInput
+from .._network.monotonic import sign_bounds
 from .._network.tasks.base import Objective, Supervised, Task
 from .._utils.design import Design
 from .._utils.ops import NUMPY, token_counts
@@ -49,9 +50,15 @@ def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
 
 
 def _minimise(
-    loss: Loss, design: Design, offset: np.ndarray, start: np.ndarray, penalty: float
+    loss: Loss,
+    design: Design,
+    offset: np.ndarray,
+    start: np.ndarray,
+    penalty: float,
+    bounds: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The coefficients, of which the first row is not penalised."""
+    """The coefficients, of which the first row is not penalised. Any lower and upper ``bounds``
+    lie along a further, first axis."""
     penalties = np.r_[0, np.full(len(start) - 1, penalty)][:, None]
     # In these units all coefficients curve about alike, so that few iterations are needed.
     squares = np.r_[np.einsum("ij,ij->j", design.dense, design.dense), design.sparse.sum(axis=0)]
@@ -72,6 +79,7 @@ def _minimise(
             (start / units).ravel(),
             jac=True,
             method="L-BFGS-B",
+            bounds=None if bounds is None else optimize.Bounds(*(bounds / units).reshape(2, -1)),
             options=options,
         )
     return found.x.reshape(start.shape) * units
@@ -95,7 +103,7 @@ class _Ridge:
         self._loss, self._constant = summed_loss(objective, rows), constant
         self._inputs, self._means, self._scales = inputs, {}, {}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
-        for name, (kind, _, n_tokens, soft_clip) in inputs.items():
+        for name, (kind, _, n_tokens, soft_clip, _) in inputs.items():
             x = rows.inputs[name]
             if kind == "vector":
                 dense[name] = x.reshape(rows.n_rows, -1)
@@ -118,6 +126,19 @@ class _Ridge:
         blocks = dense | one_hot
         self._names, self._stops = list(blocks), np.cumsum([b.shape[1] for b in blocks.values()])
         self.zeros = np.zeros((self._stops[-1], len(constant)))
+        self._bounds = self._sign_bounds(objective)
+
+    def _sign_bounds(self, objective: Objective) -> np.ndarray | None:
+        """The bounds that monotonic constraints put on the coefficients, if there are any."""
+        signs = np.zeros(len(self.zeros))
+        for name, start in zip(self._names[1:], self._stops, strict=False):
+            if name in self._means:
+                directions = self._inputs[name].directions
+                signs[start : start + len(directions)] = directions
+        if not signs.any():
+            return None
+        assert isinstance(objective, Supervised)
+        return sign_bounds(np.outer(signs, objective.output_signs), signs[:, None] != 0)
 
     def coefficients_of(self, earlier: LinearModel) -> np.ndarray:
         """Those of an ``earlier`` model, with zeros for an input that has changed its size."""
@@ -137,8 +158,9 @@ class _Ridge:
     def path(self, prior: np.ndarray) -> Iterator[LinearModel]:
         """The fits under ever lower penalties on their distance from the ``prior``."""
         found, offset = self.zeros, self._constant + self._design.times(prior)
+        bounds = None if self._bounds is None else self._bounds - prior
         for penalty in _PENALTIES:
-            found = _minimise(self._loss, self._design, offset, found, penalty)
+            found = _minimise(self._loss, self._design, offset, found, penalty, bounds)
             yield self.model(prior + found)
 
     def model(self, coefficients: np.ndarray) -> LinearModel:

@@ -40,8 +40,11 @@ class Optimiser:
         schedule: Schedule,
         horizon: float,
         dtype: torch.dtype,
+        bounds: Mapping[str, tuple[Tensor, Tensor]] | None = None,
     ) -> None:
-        """The average spans about ``horizon`` steps, and Muon multiplies matrices in ``dtype``."""
+        """The average spans about ``horizon`` steps, and Muon multiplies matrices in ``dtype``.
+        After each step, a weight is clamped to any lower and upper ``bounds`` that it has."""
+        self._bounds = bounds or {}
         self.average = dict(start)
         self.current = {name: tensor.clone() for name, tensor in start.items()}
         self.n_steps, self._horizon, self._dtype = 0, horizon, dtype
@@ -73,6 +76,8 @@ class Optimiser:
         with torch.no_grad():
             self._step_muon(gradients)
             self._step_adamw(gradients)
+            for name, (low, high) in self._bounds.items():
+                self.current[name].clamp_(low, high)
             # Early on, the average forgets the first weights more quickly.
             share = max(1 / self._horizon, 9 / (self.n_steps + 8))
             for name, average in self.average.items():

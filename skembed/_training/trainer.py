@@ -15,9 +15,10 @@ from .._model.pack import Pack
 from .._model.spec import ModelSpec
 from .._network.layers.backbones import SharedMLP
 from .._network.layers.base import Weight
+from .._network.monotonic import weight_bounds
 from .._network.network import Network
 from .._network.packing import BoundNetwork
-from .._network.tasks.base import Objective
+from .._network.tasks.base import Objective, Supervised
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
 from ..nn._ops import TorchDraws, TorchOps
@@ -111,7 +112,10 @@ class Trainer:
         self._ramp_means = {
             k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
         }
-        start = self._recentred(_on_device(packed.pack(NUMPY, starts), device), 1)
+        start, bounds = _on_device(packed.pack(NUMPY, starts), device), self._bounds()
+        for name, (low, high) in bounds.items():
+            start[name] = start[name].clamp(low, high)
+        start = self._recentred(start, 1)
         first = packed.networks[0]
         stored = first.stored()
         dtype = hidden_dtype(device) if isinstance(first.backbone, SharedMLP) else torch.float32
@@ -123,7 +127,7 @@ class Trainer:
         horizon = np.clip(
             TUNED.averaged_epochs * n_rows / schedule.batch_size, *TUNED.averaged_steps
         )
-        self.optimiser = Optimiser(start, declared, schedule, float(horizon), dtype)
+        self.optimiser = Optimiser(start, declared, schedule, float(horizon), dtype, bounds)
         self._constants = _on_device(packed.constants(), device)
         self._ops = TrainingOps(seeds, dtype)
         self._generator = torch.Generator().manual_seed(schedule.seed)
@@ -147,6 +151,17 @@ class Trainer:
             _on_device({name: own[name] for name in tables & own.keys()}, device)
             for own in pretrained
         ]
+
+    def _bounds(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """The lower and upper bounds of the weights that monotonic constraints restrict."""
+        if not (directions := self._pack.specs[0].monotonic):
+            return {}
+        assert isinstance(self._objective, Supervised)
+        signs, packed = self._objective.output_signs, self.packed
+        each = [weight_bounds(network, directions, signs) for network in packed.networks]
+        sides = ([{k: x[i] for k, x in own.items()} for own in each] for i in (0, 1))
+        low, high = (_on_device(packed.pack(NUMPY, side), self._device) for side in sides)
+        return {name: (low[name], high[name]) for name in low}
 
     def _recentred(self, weights: Mapping[str, Tensor], sign: int) -> dict[str, Tensor]:
         """The weights with the biases that suit centred ramps (sign 1), or back again (sign -1).

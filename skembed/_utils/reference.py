@@ -103,7 +103,18 @@ _SHARED = {
     settings_ : dict
         The ``embedding_config`` and ``backbone`` that were trained, and what each ``"auto"``
         became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``, ``patience``,
-        ``series`` and ``blend``.
+        ``series``, ``text``, ``link`` and ``blend``.
+    """,
+    "monotonic_cst": """
+    monotonic_cst : list or dict, optional
+        For each numerical column, 1 if the prediction must never fall as the column rises, -1 if
+        it must never rise, and 0 if it is free. A dict names the constrained columns. With two
+        classes, the prediction is the probability of ``classes_[1]``.
+    """,
+    "power": """
+    power : float, default=1.5
+        For ``loss="tweedie"``: the variance grows as this power of the mean. It lies between 1,
+        which would be Poisson, and 2, which would be gamma.
     """,
     "n_features": """
     n_features : int

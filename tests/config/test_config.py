@@ -103,4 +103,5 @@ def test_bad_configs(config, message):
 @pytest.mark.parametrize("learner", LEARNERS[1:])
 def test_predictors_share_the_pipelines_defaults(learner):
     own, pipelines = learner().get_params(), TabEmbedPipeline().get_params()
-    assert pipelines.items() - own.items() == {("output", "columns"), ("task", "auto")}
+    apart = {("output", "columns"), ("task", "auto"), ("loss", None)}
+    assert pipelines.items() - own.items() - {("power", 1.5)} == apart

@@ -46,7 +46,7 @@ def test_four_far_rows_leave_the_line_through_the_others():
     with pytest.warns(InputWarning, match="4 outlier"):
         model = TabEmbedRegressor(max_epochs=15, random_state=0).fit(x, 2 * x[:, 0])
     assert mean_absolute_error(2 * x[:1000], model.predict(x[:1000])) < 3
-    assert 30_000 < model.predict([[150_000]])[0] < 303_000
+    assert model.predict([[150_000]])[0] == pytest.approx(300_000, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def test_a_panel():
         "patience": 20,
         "series": ["city"],
         "text": None,
+        "link": "identity",
     }
 
 

@@ -155,7 +155,8 @@ def test_a_row_that_no_fold_holds_out_gets_the_mean(output):
 def test_a_row_starts_with_the_prediction():
     predictions = small(TabEmbedRegressor).fit(X, Y).predict(X)
     first = small(output="row").fit(X, Y).transform(X)[:, 0]
-    assert rmse(predictions, first * Y.std(ddof=1) + Y.mean()) < 1e-5
+    # The regressor also corrects its total.
+    assert rmse(predictions, (first - first.mean()) * Y.std(ddof=1) + Y.mean()) < 1e-5
 
     x = np.random.default_rng(0).normal(size=(3000, 1))
     labels = np.random.default_rng(1).logistic(size=3000) < 2 * x[:, 0]

@@ -43,6 +43,10 @@ def alone(model, fold, rows):
     return replace(whole, folds=(fold,)).infer(whole.schema.read(rows, ""), "predictions")
 
 
+def with_total_of(y, predictions):
+    return predictions[:, 0] - predictions.mean() + y.mean()
+
+
 def held_targets(trained):
     return [split.held.target.values for split, _ in trained]
 
@@ -64,7 +68,7 @@ def test_predictions_are_the_folds_mean(config, backbone, trained):
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, text=["city"]).fit(X, Y)
     each = [alone(model, fold, X) for _, fold in trained]
     assert np.ptp(each, axis=0).max() > 0.01
-    assert_same(model.predict(X), np.mean(each, axis=0)[:, 0])
+    assert_same(model.predict(X), with_total_of(Y, np.mean(each, axis=0)))
 
 
 def with_tariffs(n=900):
@@ -107,7 +111,8 @@ def test_each_fold_finds_its_own_exact_values(trained):
     for split, fold in trained:
         [values] = fold.spec.groups[1].values
         assert (5.0 in values) == (2 in split.training.groups) and 290.0 in values
-    assert_same(model.predict(rows), np.mean([alone(model, f, rows) for _, f in trained], 0)[:, 0])
+    each = [alone(model, fold, rows) for _, fold in trained]
+    assert_same(model.predict(rows), with_total_of(y, np.mean(each, axis=0)))
 
 
 def test_history_and_scores_cover_all_folds(trained):

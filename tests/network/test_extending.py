@@ -65,6 +65,8 @@ def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
 @stored_as("cubed_error")
 @dataclass(frozen=True)
 class CubedError(SquaredError):
+    is_mean = False
+
     def member_loss(self, outputs, target):
         return (outputs - target).abs().pow(3).mean(dim=(0, 2))
 

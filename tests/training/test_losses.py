@@ -39,18 +39,20 @@ def regressor(loss, quantile=0.9, **params):
         ),
         ("poisson", metrics.mean_poisson_deviance, AMOUNTS.mean()),
         ("gamma", metrics.mean_gamma_deviance, 1),
+        ("tweedie", lambda *a: metrics.mean_tweedie_deviance(*a, power=1.3), AMOUNTS.mean() ** 0.7),
     ],
 )
 def test_the_loss_is_scikit_learns_metric_in_the_targets_unit(loss, metric, unit):
     new = X_NEW[NUMBERS]
-    networks = validated_networks(model := regressor(loss), X[NUMBERS], AMOUNTS, new, NEW_AMOUNTS)
+    model = regressor(loss, power=1.3)
+    networks = validated_networks(model, X[NUMBERS], AMOUNTS, new, NEW_AMOUNTS)
     expected = np.mean([metric(NEW_AMOUNTS, network.predict(new)) for network in networks]) / unit
     assert model.history_[0]["validation_loss"] == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(
     ("loss", "expected"),
-    [("absolute_error", 2), ("quantile", 30), ("poisson", 7.6), ("gamma", 7.6)],
+    [("absolute_error", 2), ("quantile", 30), ("poisson", 7.6), ("gamma", 7.6), ("tweedie", 7.6)],
 )
 def test_each_loss_finds_its_weighted_statistic_of_two_targets(loss, expected):
     y, weights = np.tile([1.0, 2, 4, 30], 100), np.tile([2, 1, 1, 1], 100)
@@ -84,7 +86,7 @@ def test_counts_are_predicted_above_zero():
     assert (predicted > 0).all() and np.isfinite(predicted).all()
 
 
-@pytest.mark.parametrize(("loss", "value"), [("poisson", -2), ("gamma", 0)])
+@pytest.mark.parametrize(("loss", "value"), [("poisson", -2), ("gamma", 0), ("tweedie", -2)])
 def test_a_target_that_the_loss_cannot_take(loss, value):
     y = pd.Series(AMOUNTS, name="claims").mask(np.arange(300) == 207, value)
     message = f"'claims' holds {value} in row 207"
@@ -100,6 +102,9 @@ def test_a_target_that_the_loss_cannot_take(loss, value):
     ("params", "y", "message"),
     [
         ({"loss": "poisson"}, 0 * Y, "needs some y > 0"),
+        ({"loss": "tweedie"}, 0 * Y, "loss='tweedie' needs some y > 0"),
+        ({"loss": "tweedie", "power": 1}, AMOUNTS, "'power' parameter"),
+        ({"loss": "tweedie", "power": 2.0}, AMOUNTS, "'power' parameter"),
         ({"loss": "quantile", "quantile": None}, Y, "needs quantile="),
         ({"loss": "quantile", "quantile": [0.1, 0.9]}, np.c_[Y, Y], "a single target"),
         ({"loss": "quantile", "quantile": [0.5, 1]}, Y, "'quantile' parameter"),
@@ -109,6 +114,27 @@ def test_a_target_that_the_loss_cannot_take(loss, value):
 def test_settings_that_cannot_work(params, y, message):
     with pytest.raises(ValueError, match=message):
         regressor(**params).fit(X, y)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
+def test_a_pipelines_row_starts_with_the_logarithm_of_the_mean(loss):
+    # Without a loss, so few whole numbers would be classes.
+    table, y = pd.DataFrame({"kind": ["a", "b"] * 300}), np.tile([1, 6, 3, 10], 150)
+    pipe = small(output="row", loss=loss, max_epochs=8, token_dropout=0).fit(table, y)
+    assert pipe.task_ == "regression"
+    assert_same(pipe.transform(table[:2])[:, 0], np.log([2 / 5, 8 / 5]), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"loss": "quantile"}, "'loss' parameter"),
+        ({"loss": "poisson", "task": "classification"}, "Leave out one of them"),
+    ],
+)
+def test_a_pipeline_takes_only_the_losses_of_a_mean(params, message):
+    with pytest.raises(ValueError, match=message):
+        small(**params).fit(X, AMOUNTS)
 
 
 def test_an_interval_on_dask():

@@ -55,6 +55,8 @@ class FitContext:
     text_encoder: TextEncoderLike = None
     device: str = "auto"
     verbose: bool = False
+    # The positions of the columns in which the model must be monotonic.
+    constrained: Collection[int] = ()
     # Ends the names of a group's branches and inputs, if there are several groups of its kind.
     suffix: str = ""
     # Gives each row's day, or NaN if it has none. It is set once the time columns are fitted.
@@ -104,6 +106,8 @@ class LinearInput(NamedTuple):
     n_tokens: int = 0
     # The soft clip of the numbers' scaler, which the linear model undoes.
     soft_clip: float = 0.0
+    # Under monotonic constraints, the sign of each number's slopes, or 0 if they are free.
+    directions: tuple[int, ...] = ()
 
 
 class LinearWeight(NamedTuple):

@@ -118,7 +118,8 @@ def find_exact_values(
         counts = np.unique(read(j), return_counts=True)[1]
         return bool(np.count_nonzero(counts >= _MIN_COUNT) >= _MIN_VALUES)
 
-    candidates = [i for i, j in enumerate(positions) if has_recurring_values(j)]
+    free = (i for i, j in enumerate(positions) if j not in context.constrained)
+    candidates = [i for i in free if has_recurring_values(positions[i])]
     if not candidates:
         return []
     # A row's copies would make each of its values look special.

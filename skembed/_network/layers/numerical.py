@@ -26,6 +26,9 @@ class NumericalLayer(Layer):
     n_features: int
     # What scaler="auto" means.
     scaler: ClassVar[str] = "robust"
+    # A coordinate rises with its number if these weights are not negative. None if no signs of
+    # the weights can make it do so.
+    slope_weights: tuple[str, ...] | None = None
 
     def weights(self) -> Declared:
         return {"unknown": filled(self.n_features, self.d_embedding, value=0), **self._weights()}
@@ -58,6 +61,7 @@ class NumericalLayer(Layer):
 class Identity(NumericalLayer):
     n_features: int
     d_embedding = 1
+    slope_weights = ()
     has_fixed_coordinates = True
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
@@ -71,6 +75,7 @@ class Linear(NumericalLayer):
     d_embedding: int
     activation: str
     is_separable = True
+    slope_weights = ("weight",)
 
     def _weights(self) -> Declared:
         weight = uniform(self.n_features, self.d_embedding, fan=1)
@@ -155,6 +160,10 @@ class Piecewise(NumericalLayer):
     @property
     def n_features(self) -> int:  # type: ignore[override]
         return len(self.bin_edges)
+
+    @property
+    def slope_weights(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("weight", "slope") if self.version == "B" else ("weight",)
 
     @property
     def n_bins(self) -> int:
@@ -246,6 +255,7 @@ class _Norm(NumericalLayer):
 @dataclass(frozen=True)
 class BatchNorm(_Norm):
     n_features: int
+    slope_weights = ("weight",)
 
     def _weights(self) -> Declared:
         return super()._weights() | {

@@ -61,6 +61,10 @@ class Task:
         """The task with whatever it takes from the training rows' targets."""
         return self
 
+    def for_monotonic(self) -> Self:
+        """The task in a form whose predictions keep the order of the outputs."""
+        return self
+
     def encode(self, chunk: Chunk) -> np.ndarray | None:
         """The target as the loss takes it."""
         return None
@@ -111,6 +115,11 @@ class Supervised(Task, Objective):
         """A matrix that takes ``outputs`` (n_rows, n_outputs) to their principal components."""
         axes = np.linalg.svd(outputs - outputs.mean(axis=0), full_matrices=False)[2].T
         return np.asarray(axes * np.where(axes[-1] < 0, -1, 1))
+
+    @property
+    def output_signs(self) -> np.ndarray:
+        """For each output, 1 if the prediction rises with it, and -1 if it falls."""
+        return np.ones(self.n_outputs)
 
     def loss_per_nat(self, mean_loss: float) -> float:
         """The difference in summed loss that makes one model e times less likely than another."""

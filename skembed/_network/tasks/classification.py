@@ -63,6 +63,11 @@ class LogLoss(Supervised):
         # Adding one number to all logits changes no probability.
         return np.asarray(math.sqrt(2) * (axes - axes.mean(axis=0))[:, : max(len(axes) - 1, 1)])
 
+    @property
+    def output_signs(self) -> np.ndarray:
+        """Of two classes, the prediction is the second's probability."""
+        return np.resize([-1, 1], self.n_outputs)
+
     def loss_per_nat(self, mean_loss: float) -> float:
         return 1
 

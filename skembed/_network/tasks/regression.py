@@ -15,10 +15,12 @@ from ..._data.outliers import TailCompression, find_outliers, fit_tail_compressi
 from ..._data.target import REGRESSION, StandardScores, refuse_values, target_of
 from ..._table import Target, read_target
 from ..._table.number_format import NumberFormat
+from ..._utils import rules
 from ..._utils.messages import quietly, warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .base import Supervised, Task
+from .correction import TotalCorrection
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,8 +37,10 @@ class SquaredError(Supervised):
     tails: TailCompression | None = None
     # How each target's text was read at fit, such as "$4,738". Empty in an older model.
     number_formats: list[NumberFormat | None] = field(default_factory=list)
+    # None until a regressor has been trained, and in a model that was stored without it.
+    correction: TotalCorrection | None = field(default=None, kw_only=True)
     name = REGRESSION
-    # Whether it predicts the mean, which outliers would move.
+    # Whether it predicts the mean, which outliers move and whose total is corrected.
     is_mean: ClassVar[bool] = True
     loss_name = "standardised squared error"
 
@@ -62,8 +66,7 @@ class SquaredError(Supervised):
                 f"The target {targets[0].names[j]!r} has {len(far)} outlier(s), such as "
                 f"{far[0]:.10g}, where all other rows lie between {others.min():.4g} and "
                 f"{others.max():.4g}. If they are mistakes, correct or drop those rows, or use "
-                "loss='absolute_error'. If not, consider a logarithm of the target, since "
-                "predictions near them may be far off."
+                "loss='absolute_error'. As it is, they count towards the mean that is predicted."
             )
         return replace(self, number_formats=target.number_formats), numbers, is_outlier
 
@@ -114,7 +117,14 @@ class SquaredError(Supervised):
         return (outputs - target).square().mean(dim=(0, 2))
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
+        means = self._means(ops, outputs)
+        return self.correction.apply(ops, means) if self.correction else means
+
+    def _means(self, ops: Ops[Array], outputs: Array) -> Array:
         return self._decode(ops, ops.cast(ops.xp.mean(outputs, axis=0), np.float64))
+
+    def uncalibrated(self) -> Self:
+        return replace(self, correction=None)
 
 
 @stored_as("absolute_error")
@@ -149,8 +159,9 @@ class Pinball(AbsoluteError):
     target."""
 
     quantile: float | list[float] = 0.5
-    # The shift of each output. For a list, it is a share of the distance between the outer ones.
     shifts: np.ndarray | None = None
+    # Whether a list's shifts are shares of the distance between its outer quantiles.
+    has_relative_shifts: bool = True
     loss_name = "scaled pinball loss"
 
     @property
@@ -172,6 +183,9 @@ class Pinball(AbsoluteError):
                 f"{len(fitted.coding.mean)} columns. Fit one estimator for each."
             )
         return fitted
+
+    def for_monotonic(self) -> Self:
+        return replace(self, has_relative_shifts=False)
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return np.tile(super().level_values(chunk), len(self._rising))
@@ -197,6 +211,8 @@ class Pinball(AbsoluteError):
             return joint, ops.xp.ones_like(joint)
         # Sorted, quantiles cannot cross, and their loss can only fall (Chernozhukov et al., 2010).
         joint = ops.xp.sort(joint, axis=1)
+        if not self.has_relative_shifts:
+            return joint, ops.xp.ones_like(joint[:, :1])
         return joint, joint[:, self.n_outputs - 1 :] - joint[:, :1]
 
     def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
@@ -239,16 +255,19 @@ class Poisson(SquaredError):
 
     loss_name = "scaled Poisson deviance"
     takes_zeros: ClassVar[bool] = True
+    # The variance grows as this power of the mean.
+    power = 1.0
     has_log_link = True
 
     def check(self, data: Source) -> None:
-        why = "loss='poisson' needs y >= 0. Correct or drop that row, or use 'squared_error'."
+        loss = next(f"loss={name!r}" for name, kind in LOSSES.items() if kind is type(self))
+        why = f"{loss} needs y >= 0. Correct or drop that row, or use 'squared_error'."
         if not self.takes_zeros:
-            why = "loss='gamma' needs y > 0. Correct or drop that row; 'poisson' takes zeros."
+            why = f"{loss} needs y > 0. Correct or drop that row; 'poisson' takes zeros."
         if not refuse_values(
             data, np.less if self.takes_zeros else np.less_equal, why, self.as_at_fit
         ):
-            raise ValueError("loss='poisson' needs some y > 0, but a target is 0 in every row.")
+            raise ValueError(f"{loss} needs some y > 0, but a target is 0 in every row.")
 
     def for_table(self, rows: Source) -> Self:
         """Warn of outliers. The outputs are logarithms already, so nothing is compressed."""
@@ -267,7 +286,13 @@ class Poisson(SquaredError):
     def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return self.member_loss(outputs.logsumexp(0, keepdim=True) - math.log(len(outputs)), target)
 
-    def link(self, ops: Ops[Array], outputs: Array) -> Array:
+    def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The loss's slopes, divided by its mean curvature: a Newton step."""
+        means = np.exp(outputs.astype(np.float64).clip(-_MAX_LOG, _MAX_LOG))
+        curvatures = means ** (2 - self.power)
+        return np.asarray((target / means - 1) * curvatures / curvatures.mean(axis=0))
+
+    def _means(self, ops: Ops[Array], outputs: Array) -> Array:
         logs = ops.clip(ops.cast(outputs, np.float64), -_MAX_LOG, _MAX_LOG)
         return ops.xp.mean(ops.xp.exp(logs), axis=0) * ops.constant(self.coding.scale)
 
@@ -277,9 +302,50 @@ class Poisson(SquaredError):
 class Gamma(Poisson):
     loss_name = "gamma deviance"
     takes_zeros = False
+    power = 2.0
 
     def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
         return logs - target.clamp(min=1e-37).log() + target * (-logs).exp() - 1
+
+
+@stored_as("tweedie")
+@dataclass(frozen=True)
+class Tweedie(Poisson):
+    """The deviance of a sum of a Poisson number of gamma amounts, for 1 < ``power`` < 2."""
+
+    power: float = 1.5
+    loss_name = "scaled Tweedie deviance"
+
+    def continues(self, other: Task) -> bool:
+        return super().continues(other) and vars(other)["power"] == self.power
+
+    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+        a, b = 1 - self.power, 2 - self.power
+        return target**b / (a * b) - target * (a * logs).exp() / a + (b * logs).exp() / b
+
+
+@stored_as("log_link_squared_error")
+@dataclass(frozen=True)
+class LogLinkSquaredError(Poisson):
+    """Squared error, learned through a logarithmic link. The steps follow the Poisson deviance,
+    which has the same best prediction, and lets a few large targets shake them less."""
+
+    # The target's standard deviation divided by its mean.
+    variation: float = 1.0
+    loss_name = SquaredError.loss_name
+
+    def fitted_on(self, training: Source) -> Self:
+        usual, task = StandardScores.fit(training, self.as_at_fit), super().fitted_on(training)
+        return replace(task, variation=float(usual.scale[0] / task.coding.scale[0]))
+
+    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+        # The link was chosen on a sample, so a target may yet be negative.
+        deviance = target.xlogy(target.abs()) - target * (logs + 1) + logs.exp()
+        return deviance / self.variation**2
+
+    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+        means = outputs.clamp(-_MAX_LOG, _MAX_LOG / 2).exp().mean(dim=0)
+        return ((means - target) / self.variation).square().mean(dim=1)
 
 
 # By the regressor's ``loss``.
@@ -288,5 +354,12 @@ LOSSES: dict[str, type[SquaredError]] = {
     "absolute_error": AbsoluteError,
     "poisson": Poisson,
     "gamma": Gamma,
+    "tweedie": Tweedie,
     "quantile": Pinball,
 }
+POWER = rules.number(1, 2)
+
+
+def regression_task(loss: str, power: float) -> SquaredError:
+    """The task of one of ``LOSSES`` that needs no quantile."""
+    return Tweedie(power=float(power)) if loss == "tweedie" else LOSSES[loss]()

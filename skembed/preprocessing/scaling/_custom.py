@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import preprocessing
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
@@ -25,6 +26,15 @@ SCALER = (
     | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
     | rules.NONE
 )
+_RISING_SCALERS = {
+    preprocessing.MaxAbsScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.PowerTransformer,
+    preprocessing.QuantileTransformer,
+    preprocessing.RobustScaler,
+    preprocessing.StandardScaler,
+    PowerZScore,
+}
 
 
 def _uses_names(transformer: Any) -> bool:
@@ -55,6 +65,11 @@ class CustomScaler(Scaler):
         "its scaler is a transformer of your own, whose arithmetic skembed cannot see. Fit with "
         "scaler='robust', 'zscore', 'power' or None"
     )
+
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        own = self.transformer
+        return type(own.estimator if isinstance(own, FrozenEstimator) else own) in _RISING_SCALERS
 
     @classmethod
     def fit(cls, transformer: Transformer, sample: np.ndarray, names: list[str]) -> Self:

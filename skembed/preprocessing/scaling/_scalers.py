@@ -33,6 +33,8 @@ class Scaler(ABC):
     export_obstacle: str | None = None
     # If its last step is the soft clip x / sqrt(1 + b * x**2), that b.
     soft_clip = 0.0
+    # Whether each result is sure to rise with its own number, and to ignore the others.
+    keeps_order = True
 
     def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
         """The part of the scaling that runs only in NumPy. It may refuse a column by name."""
