@@ -9,6 +9,7 @@ nav:
   - Text: text.md
   - Time and forecasts: time.md
   - Training: training.md
+  - Amounts and risks: amounts.md
   - Refits and pretraining: refits.md
   - Choosing and searching: choosing.md
   - Explaining a model: explaining.md

@@ -77,7 +77,7 @@ def table_for(name, n=120, seed=0):
 
 def fit(estimator, X, y=None):
     y = np.arange(len(X)) % 7 * 0.5 if y is None else y
-    y = np.exp(y) if getattr(estimator, "loss", None) in ("poisson", "gamma") else y
+    y = np.exp(y) if getattr(estimator, "loss", None) in ("poisson", "tweedie", "gamma") else y
     return estimator.fit(X, y > 1 if is_classifier(estimator) else y)
 
 

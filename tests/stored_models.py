@@ -305,6 +305,27 @@ def of_text():
     }
 
 
+def of_amounts():
+    """Models with a chosen link, outliers, the Tweedie loss and monotonic constraints."""
+    X, y = training_table()
+    plain, tiny = X[["city", *NUMBERS]], {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3}
+    many = mixed_table(600)[0][list(plain)]
+    prices = np.exp(many["age"] / 25 + many["visits"] / 3)
+    rising = {"monotonic_cst": {"age": 1}}
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "log_link": small(TabEmbedRegressor, tiny).fit(many, prices),
+            "log_link_row": small(config=tiny, output="row").fit(many, prices),
+            "outliers": small(TabEmbedRegressor, tiny).fit(plain, np.r_[1e4, y[1:]]),
+            "tweedie": small(TabEmbedRegressor, tiny, loss="tweedie", power=1.2, **rising).fit(
+                plain, y.clip(0)
+            ),
+            "monotonic_interval": small(
+                TabEmbedRegressor, tiny, loss="quantile", quantile=[0.1, 0.9], **rising
+            ).fit(plain, y),
+        }
+
+
 def explained_answers(estimator, X):
     # Models of earlier formats have neither.
     if hasattr(estimator, "feature_importances_"):
@@ -414,6 +435,7 @@ def write(folder, models=None):
         | of_every_kind()
         | of_default_widths()
         | of_text()
+        | of_amounts()
     ).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)
