@@ -32,6 +32,8 @@ class TableEstimator(Stored, Generic[Fitted]):
     """
 
     _rules: ClassVar[dict[str, Rule]]
+    # Whether it picks its columns by name. Otherwise they must be exactly those of the fit.
+    _reads_by_name: ClassVar[bool] = False
 
     def _check_params(self) -> None:
         check_params(self, self._rules)
@@ -74,7 +76,7 @@ class TableEstimator(Stored, Generic[Fitted]):
     def _read(self, X: object) -> tuple[Fitted, Table]:
         """The fitted value, and ``X`` as its schema reads it."""
         fitted = fitted_state(self)
-        return fitted, fitted.schema.read(X, type(self).__name__)
+        return fitted, fitted.schema.read(X, type(self).__name__, by_name=self._reads_by_name)
 
     def _for_storage(self, fitted: Fitted) -> Fitted:
         return fitted

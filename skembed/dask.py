@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from ._data.cluster import outside_worker_threads
 from ._data.first_pass import Frames, by_name
 from ._data.partitions import Partitions, Step, read_partition
 from ._estimator import Estimator, TableEstimator, fitted_state
@@ -78,9 +79,10 @@ def _fit(
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but y is None.")
     if sample_weight is not None and not has_fit_parameter(estimator, "sample_weight"):
         raise TypeError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
-    return estimator._fit_dataset(
-        lambda uses_y: Partitions.of(X, y if uses_y else None, sample_weight)
-    )
+    with outside_worker_threads():
+        return estimator._fit_dataset(
+            lambda uses_y: Partitions.of(X, y if uses_y else None, sample_weight)
+        )
 
 
 def fit_transform(
@@ -136,7 +138,10 @@ def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFra
 def _map(
     function: Callable[..., Output], estimator: BaseEstimator, X: dd.DataFrame, meta: Output
 ) -> dd.Series | dd.DataFrame:
-    fitted_state(estimator).schema.check(Partitions.header_of(X), type(estimator).__name__)
+    schema = fitted_state(estimator).schema
+    if estimator._reads_by_name and schema.is_named and set(schema.names) <= set(X.columns):
+        X = X[schema.names]
+    schema.check(Partitions.header_of(X), type(estimator).__name__)
     meta = meta.set_axis(X._meta.index)
     # As one task of the graph, the estimator reaches each worker once. The copy keeps a later
     # fit from changing a result that has not been computed yet.

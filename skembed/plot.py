@@ -236,7 +236,7 @@ def plot_explanation(
     -------
     matplotlib.axes.Axes
     """
-    table = fitted_state(pipe).schema.read(X, type(pipe).__name__)
+    table = fitted_state(pipe).schema.read(X, type(pipe).__name__, by_name=True)
     if table.n_rows != 1:
         raise ValueError(f"plot_explanation draws one row, but X has {table.n_rows}. Pass X[:1].")
     values, classes = (

@@ -52,7 +52,7 @@ class _Predictor(Learner):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. To "
                 "learn without one, use TabEmbedPipeline."
             )
-        is_column = (y.shape if hasattr(y, "shape") else np.asarray(y).shape)[1:] == (1,)
+        is_column = (y.shape if hasattr(y, "shape") else np.asarray(y, object).shape)[1:] == (1,)
         if is_column and not self.__sklearn_tags__().target_tags.multi_output:
             return column_or_1d(y, warn=True)
         return y

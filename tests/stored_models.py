@@ -308,7 +308,10 @@ def of_text():
 def of_amounts():
     """Models with a chosen link, outliers, the Tweedie loss and monotonic constraints."""
     X, y = training_table()
-    plain, tiny = X[["city", *NUMBERS]], {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3}
+    plain, tiny = (
+        X[["city", *NUMBERS]],
+        {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3},
+    )
     many = mixed_table(600)[0][list(plain)]
     prices = np.exp(many["age"] / 25 + many["visits"] / 3)
     rising = {"monotonic_cst": {"age": 1}}

@@ -163,3 +163,19 @@ def test_a_fit_fails_once_no_worker_is_left(monkeypatch):
         with pytest.raises(RuntimeError, match="no worker for 1 seconds"):
             fitted(cut(FRAME, 3000), max_epochs=1000, patience=1000)
         assert_idle(client)
+
+
+def test_a_fit_inside_a_task_gives_up_its_thread():
+    frame, model = cut(FRAME[:600], 300), small(TabEmbedRegressor, **BRISK)
+    with local_client(n_workers=1, threads_per_worker=1) as client:
+        task = client.submit(lambda: skembed.dask.fit(model, frame[["age"]], frame["y"]).n_iter_)
+        assert task.result(timeout=120) == 4
+
+
+def test_the_workers_decide_whether_there_is_a_gpu(client, monkeypatch):
+    def has_none(name):
+        raise AssertionError("The client looked for the device.")
+
+    monkeypatch.setattr("skembed._training.kernels.resolve_device", has_none)
+    with pytest.raises(ValueError, match="torch finds no such GPU"):
+        fitted(cut(FRAME, 3000), device="cuda:99")

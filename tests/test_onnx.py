@@ -304,13 +304,26 @@ def test_vectors_ranks_and_separated_text(name):
 
 
 @pytest.mark.slow
-def test_lists_of_tags_are_refused_and_odd_texts_warned_of():
+def test_lists_of_tags_are_refused_and_odd_texts_too():
     X, y = every_kind()
     with pytest.raises(ValueError, match=r"'tags' holds lists of any length.*str\.join"):
         to_onnx(make("regressor").fit(X[["tags"]], y))
-    model = make("regressor").fit(X[["size"]], y)
-    with pytest.warns(UserWarning, match="'size' as numbers.*'Varies' must be fed as NaN"):
-        assert_exports(model, X[["size"]][1:10])
+    with pytest.raises(ValueError, match=r"'size' as numbers.*missing_values=\['Varies'\]"):
+        to_onnx(make("regressor").fit(X[["size"]], y))
+    model = make("regressor", missing_values=["Varies"]).fit(X[["size"]], y)
+    assert_exports(model, X[["size"]])
+
+
+def test_padded_tags_and_categories_and_dates_that_are_integers():
+    X, y = every_kind()
+    days = pd.Series(pd.date_range("2019-12-20", periods=300, freq="31h"))
+    X = X[["joined"]].assign(city=[" Oslo", " Rome"] * 150)
+    for layout in ("%Y%m", "%Y%m%d", "%Y%m%d%H%M"):
+        X[layout] = days.dt.strftime(layout).astype(float).mask(days.index == 2)
+    model = make("regressor", n_folds=1).fit(X, y)
+    assert model.describe_columns()["role"].tolist()[2:] == ["time"] * 3
+    later = X.assign(joined=X["joined"].str.replace("; ", "   ;   "), city=X["city"].str.strip())
+    assert_exports(model, later)
 
 
 @pytest.mark.slow
@@ -333,3 +346,10 @@ def test_a_graph_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr("skembed.onnx._ops._MAX_BYTES", 1000)
     with pytest.raises(ValueError, match=r"limit of 2 GB.*n_folds"):
         to_onnx(fitted("regressor")[0])
+
+
+def test_strings_count_towards_the_size_limit(monkeypatch):
+    monkeypatch.setattr("skembed.onnx._ops._MAX_BYTES", 100_000)
+    to_onnx(FeatureVocabulary().fit([["a" * 1000], ["b"]]))
+    with pytest.raises(ValueError, match="limit of 2 GB"):
+        to_onnx(FeatureVocabulary().fit([["a" * 100_000], ["b"]]))

@@ -7,7 +7,7 @@ import importlib.util
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -31,6 +31,17 @@ def _current_client() -> Any:
     """The ``distributed.Client`` that Dask computes with, or None under another scheduler."""
     client = getattr(get_scheduler(), "__self__", None)
     return client if hasattr(client, "nthreads") else None
+
+
+def outside_worker_threads() -> AbstractContextManager[object]:
+    """Inside a Dask task, gives up the worker's thread, which the fit's own tasks need."""
+    if _current_client() is not None:
+        from distributed import get_worker, worker_client
+
+        with suppress(ValueError):  # This is no task.
+            get_worker()
+            return worker_client()  # type: ignore[no-any-return,unused-ignore]
+    return nullcontext()
 
 
 def _wait(client: Any, futures: Sequence[Any]) -> list[Any]:

@@ -10,6 +10,7 @@ Rows can be equal for three reasons, and each needs its own treatment:
   saw only one outcome of some cells would be sure of it, so all rows of those cells stay together.
 """
 
+import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -83,7 +84,9 @@ class CopyFinder:
                 return table.numbers([j])[:, 0].astype(np.float32) + 0
         if role == CATEGORICAL:
             codes, keys = table.categories(j)
-            texts = np.array([str(key).strip().casefold() for key in keys], object)
+            # A blank text is a gap.
+            forms = (unicodedata.normalize("NFKC", str(key)).strip().casefold() for key in keys)
+            texts = np.array([form or "none" for form in forms], object)
             return pd.util.hash_array(texts, categorize=False)[codes]
         if role == VECTOR:
             return np.array([zlib.crc32(row[~np.isnan(row)]) for row in table.vectors(j)])

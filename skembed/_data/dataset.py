@@ -60,6 +60,9 @@ class Dataset(Source, Protocol):
     def sampled(self) -> ChunkList:
         """A fair sample that is small enough for memory. Of a table in memory, it is all rows."""
 
+    def trains_on_workers(self) -> bool:
+        """Whether a cluster takes the training steps, and not this process."""
+
     def distinct_targets(self) -> Source:
         """Chunks whose targets together hold every value of ``y``. Their tables mean nothing."""
 

@@ -1,4 +1,4 @@
-"""Finds, at fit, the ``strptime`` layout in which a column of text is read as times."""
+"""Finds, at fit, the ``strptime`` layout in which text or whole numbers are read as times."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from .._data.chunks import Chunk, Selection, Source
 from .._table import Schema, Table
 from .._table.cells import FEW_CELLS
 from .._table.layouts import describe_readings, fitting_layouts, parse, readings
+from .._table.lists import holds_lists
 from .._utils.messages import warn
 
 _N_KEPT = 2000
@@ -24,17 +25,27 @@ def _thinned(texts: list[str]) -> list[str]:
     return texts[:: len(texts) // _N_KEPT + 1]
 
 
+def _texts(table: Table, j: int) -> list[str] | None:
+    """A column's distinct texts and whole numbers, as text. None if it holds anything else."""
+    if holds_lists(table.column(j)):
+        return None
+    keys = [key for key in table.categories(j)[1] if key is not None]
+    if not all(type(key) in (str, int) for key in keys):
+        return None
+    return list(dict.fromkeys(filter(None, (str(key).strip() for key in keys))))
+
+
 def _evidence(table: Table, j: int) -> _Evidence:
     column = table.column(j)
-    if column.dtype.kind not in "OUT" or column.dtype.name == "category":
+    if column.dtype.kind not in "OUTfiu" or column.dtype.name == "category":
         return _Evidence([], [])
     # Most columns are ruled out by their first cells.
     for some in (table.rows(slice(FEW_CELLS)), table):
-        texts, is_all_text = some.texts(j)
-        layouts = fitting_layouts(texts) if texts and is_all_text else []
-        if not is_all_text or (texts and not layouts):
+        texts = _texts(some, j)
+        layouts = fitting_layouts(texts) if texts else []
+        if texts is None or (texts and not layouts):
             return _Evidence([], ["not a time"])
-    return _Evidence(layouts, _thinned(texts))
+    return _Evidence(layouts, _thinned(texts or []))
 
 
 def _merge(a: _Evidence, b: _Evidence) -> _Evidence:
@@ -76,6 +87,6 @@ def _warn_of_centuries(name: str, layout: str, texts: list[str]) -> None:
     years = parse(texts, layout).year if "%y" in layout else [0]
     if np.max(years) > 2040:
         warn(
-            f"Column {name!r} has years of two digits, and {texts[np.argmax(years)]!r} is read as "
-            f"{np.max(years)}. If that is a century off, write the years in full."
+            f"Column {name!r} has years of two digits, and {texts[np.argmax(years)]!r:.80} is read "
+            f"as {np.max(years)}. If that is a century off, write the years in full."
         )

@@ -36,6 +36,9 @@ class LoadedData:
     def sampled(self) -> ChunkList:
         return ChunkList([self.chunk])
 
+    def trains_on_workers(self) -> bool:
+        return False
+
     def distinct_targets(self) -> Chunk:
         return self.chunk
 

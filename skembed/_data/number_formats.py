@@ -10,22 +10,16 @@ import pandas as pd
 
 from .._data.chunks import Chunk, Selection, Source
 from .._table import NUMERICAL, Schema, Table
-from .._table.cells import BOOLS, DURATIONS, FEW_CELLS, NUMBERS
+from .._table.cells import BOOLS, DURATIONS, FEW_CELLS, NUMBERS, is_gap_word, parse_number
 from .._table.lists import holds_lists
-from .._table.number_format import (
-    DurationFormat,
-    NumberFormat,
-    read_as_numbers,
-    required_number_format,
-)
+from .._table.number_format import DurationFormat, NumberFormat, Reading, read_as_numbers
 from .._utils.messages import quietly, warn
 
-# A column of text is numerical if this share of its cells is.
+# A column of text is numerical if this share of its cells is, or of its distinct texts.
 _MIN_SHARE = 0.8
 _MAX_ODD_TEXTS = 1000
 _STARTS_AS_NUMBER = re.compile(r"\D{0,5}\d")
-# The units that show "m" to mean minutes, and not months or metres.
-_CLOCK_UNIT = re.compile(r"\d ?(h|s|min)", re.IGNORECASE)
+_ZERO_PADDED = re.compile(r"0\d[\d.]*")
 
 # How many cells hold each stripped text. Those that hold a number as it is count under None.
 Texts = Counter[str | None]
@@ -61,48 +55,44 @@ def _texts(table: Table, j: int, is_required: bool) -> Texts | None:
     # Most columns are ruled out by a few cells.
     if (texts := _count(some, j)) is None:
         return None
-    n_likely = sum(n for text, n in texts.items() if text is None or _STARTS_AS_NUMBER.match(text))
-    return None if n_likely < texts.total() / 3 else _count(table, j)
+    likely = [not t or _STARTS_AS_NUMBER.match(t) or is_gap_word(t) for t in texts]
+    return None if sum(map(bool, likely)) < len(texts) / 3 else _count(table, j)
 
 
 def _merge(a: Texts | None, b: Texts | None) -> Texts | None:
     return None if a is None or b is None else a + b
 
 
+def _may_be_codes(reading: Reading, has_other_text: bool) -> bool:
+    """Whether the numbers are zero-padded, or are bare digits that a file reader was told to leave
+    as text. Digits in groups are telephone numbers if they all have one length."""
+    if not reading.number_format.unit and any(map(_ZERO_PADDED.fullmatch, reading.numbers)):
+        return True
+    joined = "".join(reading.numbers)
+    is_grouped = " " in joined and len(set(map(len, reading.numbers))) > 1
+    return not (has_other_text or is_grouped or re.search(r"[^-+ 0-9]", joined))
+
+
 def _inferred_format(name: str, cells: Texts, min_rows: float) -> NumberFormat | None:
     """The format of an undeclared column, if its text is numbers or durations."""
-    texts = [text for text in cells if text is not None]
-    # A stand-in for the cells that need no reading.
-    plain = ["0"] * (None in cells)
-    counts = [cells[text] for text in texts] + [cells[None]] * len(plain)
-    readings = read_as_numbers(texts + plain, counts) if texts else None
-    if readings and not readings.odd:
-        # Bare numbers that a file reader has left as text are more often codes.
-        readings.warn_of_doubt(name)
-        return readings.only if readings.is_marked else None
-
-    candidates: list[tuple[NumberFormat, list[str]]] = []
-    if readings and len(readings.number_formats) == 1:
-        has_codes = any(re.fullmatch(r"0\d+", text) for text in texts)
-        candidates += [] if has_codes else [(readings.number_formats[0], readings.odd)]
-    if any(map(_CLOCK_UNIT.search, texts)):
-        durations = DurationFormat()
-        candidates.append((durations, [text for text in texts if durations.parse(text) is None]))
-    if not candidates:
+    # 0 stands in for the cells that need no reading.
+    texts = Counter({text or "0": n for text, n in cells.items()})
+    if cells.keys() == {None} or (reading := read_as_numbers(texts)) is None:
         return None
-    number_format, odd = min(candidates, key=lambda pair: sum(cells[text] for text in pair[1]))
-    if (n_odd := sum(cells[text] for text in odd)) > (1 - _MIN_SHARE) * cells.total() + 1e-9:
+    odd, n_odd = sorted(reading.odd, key=lambda t: -texts[t]), sum(texts[t] for t in reading.odd)
+    share = max(1 - n_odd / cells.total(), 1 - len(odd) / len(texts))
+    if share < _MIN_SHARE - 1e-9 or _may_be_codes(reading, len(reading.numbers) < len(texts)):
         return None
-    odd.sort(key=lambda text: -cells[text])
+    reading.warn_of_doubt(name)
     if odd:
         warn(
             f"Column {name!r} is read as numbers, but {n_odd} of its {cells.total()} cells are "
-            f"not, such as {odd[0]!r}. They count as missing, except that the estimators that "
+            f"not, such as {odd[0]!r:.80}. They count as missing, except that the estimators that "
             "train learn a vector for each that recurs. Correct them or list them in "
             "missing_values, or to treat the column as categories, list it in categorical=."
         )
     recurring = [text for text in odd if cells[text] >= max(min_rows, 2)]
-    return replace(number_format, odd_texts=tuple(recurring[:_MAX_ODD_TEXTS]))
+    return replace(reading.number_format, odd_texts=tuple(recurring[:_MAX_ODD_TEXTS]))
 
 
 def infer_number_formats(
@@ -145,8 +135,17 @@ def infer_number_formats(
 
 
 def _required_format(name: str, cells: Texts) -> NumberFormat | None:
-    texts, durations = [text for text in cells if text is not None], DurationFormat()
-    readings = read_as_numbers(texts)
-    if not (readings and readings.only) and all(durations.parse(t) is not None for t in texts):
-        return durations
-    return required_number_format(name, texts)
+    """The format of a column that must hold numbers. None if its texts are plain numbers, or fit no
+    format."""
+    texts = {text: n for text, n in cells.items() if text is not None}
+    if all(parse_number(text) is not None for text in texts):
+        return None
+    if (reading := read_as_numbers(texts)) is None:
+        return None
+    for text in reading.odd[:1]:
+        raise ValueError(
+            f"Column {name!r} is numerical, but {text!r:.80} is not written like its other cells. "
+            "Correct it, or if it marks a gap, list it in missing_values."
+        )
+    reading.warn_of_doubt(name)
+    return reading.number_format

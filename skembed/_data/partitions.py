@@ -146,6 +146,9 @@ class Partitions:
     def sampled(self) -> ChunkList:
         return self.sample
 
+    def trains_on_workers(self) -> bool:
+        return count_training_workers() > 0
+
     def distinct_targets(self) -> Source:
         return ChunkList(self.targets) if self.targets else self
 

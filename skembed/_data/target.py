@@ -58,21 +58,18 @@ def _are_amounts(classes: np.ndarray, task: str) -> bool:
     if not isinstance(classes[0], str):
         return False
     texts, is_many = [str(label).strip() for label in classes], len(classes) > _MAX_INTEGER_CLASSES
-    readings = read_as_numbers(texts)
-    if readings is None:
+    if (reading := read_as_numbers(dict.fromkeys(texts, 1))) is None:
         return False
+    has_units = reading.has_units
     # As with numbers, a few whole ones are classes.
-    if not is_many and not (
-        readings.is_marked and any((readings.number_formats[0].parse(t) or 0) % 1 for t in texts)
-    ):
-        return False
-    if task == "auto" and readings.only and readings.is_marked:
+    is_continuous = is_many or any((reading.number_format.parse(t) or 0) % 1 for t in texts)
+    if task == "auto" and has_units and is_continuous and not reading.odd:
         return True
-    if is_many and (task == "auto" or readings.number_formats[0].unit):
+    if is_many and (task == "auto" or has_units):
         warn(
-            f"The target holds text such as {texts[0]!r}, which looks like numbers, and is treated "
-            f"as {len(classes)} classes. To predict amounts, convert it to numbers, and use "
-            "regression."
+            f"The target holds text such as {texts[0]!r:.80}, which looks like numbers, and is "
+            f"treated as {len(classes)} classes. To predict amounts, convert it to numbers, and "
+            "use regression."
         )
     return False
 
@@ -95,8 +92,9 @@ class ClassCodes:
         codes = pd.Index(self.classes).get_indexer(pd.Index(labels))
         if (codes < 0).any():
             raise ValueError(
-                f"The target {target.names[0]!r} holds {labels[codes < 0].tolist()[0]!r}, which is "
-                f"not among the training classes {self.classes.tolist()!r:.200}. Drop those rows."
+                f"The target {target.names[0]!r} holds {labels[codes < 0].tolist()[0]!r:.80}, "
+                f"which is not among the training classes {self.classes.tolist()!r:.200}. Drop "
+                "those rows."
             )
         return np.asarray(codes, dtype=np.int64)
 

@@ -20,6 +20,7 @@ from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .parameters import TrainingParameters
 from .plan import FitCall
+from .row_numbers import saved_indices
 
 
 def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> FitContext:
@@ -50,6 +51,8 @@ def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> Fi
     fitted = fit_on_columns(vocabulary, data, schema, range(len(schema)))
     # A column that was empty at fit counts as numerical, unless it was declared otherwise.
     schema = fitted.schema.with_roles(column.role or NUMERICAL for column in fitted.schema.columns)
+    undeclared = [j for j in schema.positions(NUMERICAL) if declared[j] is None]
+    schema = schema.with_blank([*schema.blank, *saved_indices(schema, data, undeclared)])
     return _context(params, data, schema, vocabulary, fitted.summary, call)
 
 

@@ -30,6 +30,7 @@ from .parameters import TrainingParameters
 from .plan import FitCall
 from .pretrained import without_ancestors
 from .retrain import retrain_model
+from .row_numbers import warn_of_row_counters
 from .scoring import ValidationScorer
 
 _NESTED: dict[str, Callable[..., object]] = {
@@ -43,6 +44,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
 
     # Whether it needs an output layer that suits the task, and not just the embeddings.
     _predicts: ClassVar[bool]
+    _reads_by_name = True
     history_: History
     n_iter_: int
     task_: str | None
@@ -152,7 +154,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             raise ValueError("sample_weight_val weights the rows of X_val, so pass X_val too.")
         given = None
         if X_val is not None:
-            held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__)
+            held = Schema.of(chunk.table, None).wrap(X_val, type(self).__name__, by_name=True)
             given = LoadedData(Chunk.of(held, y_val, sample_weight_val))
         return self._train(LoadedData(chunk), given, started)
 
@@ -183,6 +185,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         )
         fit = (fit_model if self.pretrained is None else retrain_model)(self, weighted, call)
         fit = self._finish(fit)
+        warn_of_row_counters(fit.model, data, self.numerical)
         self._adopt(fit.model)
         return fit
 

@@ -60,7 +60,7 @@ class TrainingParameters:
     series: ColumnList | str | None = "auto"
     missing_values: MissingValues | None = None
     min_frequency: float = 2
-    max_categories: int | None = 10_000
+    max_categories: int | None = 1_000_000
     n_folds: int | str = "auto"
     max_epochs: int | str = "auto"
     patience: int | str = "auto"

@@ -79,6 +79,8 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         np.clip(n_rows // TUNED.batches_per_epoch, *sizes),
         min(n_rows // TUNED.max_batches_per_epoch, TUNED.largest_batch),
     )
+    # Each step updates every category's vector, so the cost of a row would grow with their number.
+    batch_size = max(batch_size, len(spec.categories.vocabulary.owners) // TUNED.categories_a_row)
     max_epochs = np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
     rate = params.learning_rate
@@ -93,7 +95,8 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         learning_rate=rate,
         weight_decay=params.weight_decay,
         token_dropout=params.token_dropout,
-        device=resolve_device(str(params.device)),
+        # On a cluster, each worker looks for the device itself.
+        device="cpu" if data.trains_on_workers() else resolve_device(str(params.device)),
         wanted_device=str(params.device),
         verbose=params.verbose,
         seed=call.seed,

@@ -1,5 +1,6 @@
 """The ``scoring`` parameter: a scikit-learn scorer that early stopping watches."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from .._network.tasks.classification import LogLoss
 from .._network.tasks.regression import SquaredError
 from .._table import Target
 from .._utils import rules
-from .._utils.messages import quietly
+from .._utils.messages import quietly, warn
 
 # These scorers match the columns of predict_proba to the classes that they find in y.
 _NEEDS_EVERY_CLASS = re.compile(r"(neg|d2)_(log_loss|brier)\w*|top_k_accuracy")
@@ -64,8 +65,22 @@ class ValidationScorer:
             y = np.concatenate([y.ravel(), absent])
 
         def score(model: FittedModel) -> float:
-            with quietly():
-                return float(self.scorer(self.estimator_of(model), X, y, **given))
+            if len(absent) and self.name.startswith("roc_auc_ov"):
+                return math.nan
+            try:
+                with quietly():
+                    return float(self.scorer(self.estimator_of(model), X, y, **given))
+            except TypeError as error:
+                if not (given and "sample_weight" in str(error)):
+                    raise
+            # As scikit-learn's searches do.
+            warn(
+                f"The scoring {self.name} does not support sample_weight, so the validation rows "
+                "are scored without weights.",
+                UserWarning,
+            )
+            given.clear()
+            return score(model)
 
         return score
 

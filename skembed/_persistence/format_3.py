@@ -4,6 +4,7 @@ In that format a network could be half as wide as it was shown, a single network
 the outputs of ``transform``, the robust scaler was no ``PowerZScore``, and rare texts were stored.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,10 +34,21 @@ def migrate_format_3(state: Record) -> Record:
     for name, (old, new) in _PARAMETERS.items():
         if name in attributes and attributes[name] == old:
             attributes[name] = new
+    fitted = map_tree(_without_multipliers, fitted)
     if fitted is not None and fitted["type"] == "ensemble":
         fitted = map_tree(_without_texts, _with_robust_zscores(fitted))
         fitted = _model(fitted, is_pipeline="output" in attributes)
     return state | {"attributes": attributes, "fitted": fitted}
+
+
+def _without_multipliers(value: Any, recurse: Callable[[Any], Any]) -> Any:
+    """A unit such as "$k" came with a multiplier. Now each cell shows its own."""
+    value = map_items(recurse, value)
+    if type(value) is not dict or value.get("type") not in ("number_format", "duration_format"):
+        return value
+    if value.get("multiplier", 1) != 1:
+        value = value | {"unit": re.sub("k|thousand|[mb](n|illion)", "", value["unit"])}
+    return with_keys(value, {"multiplier": None})
 
 
 def _without_texts(value: Any, recurse: Callable[[Any], Any]) -> Any:

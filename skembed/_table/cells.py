@@ -22,6 +22,11 @@ DURATIONS = (dt.timedelta, np.timedelta64)
 INSTANTS = (dt.date, np.datetime64, pd.Period)
 NUMBERS = (Real, Decimal)
 ISO_DATE = re.compile(r"\s*\d{4}-\d{2}-\d{2}")
+MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_GAP_WORDS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"}
 _NESTED = (list, tuple, dict, set, frozenset, np.ndarray)
 # Below this many cells, a Python loop beats setting up a vectorised call.
 FEW_CELLS = 32
@@ -34,7 +39,7 @@ def category_key(value: object, name: str = "") -> Key:
     if isinstance(value, _NESTED):
         raise _nested_cell(value, name)
     if isinstance(value, complex | np.complexfloating):
-        raise ValueError(f"Complex data not supported: column {name!r} holds {value!r}.")
+        raise ValueError(f"Complex data not supported: column {name!r} holds {value!r:.80}.")
     if pd.isna(value):
         return None
     if isinstance(value, str):
@@ -61,6 +66,13 @@ def _nested_cell(value: object, name: str) -> TypeError:
     )
 
 
+def native(array: np.ndarray) -> np.ndarray:
+    """The array in a dtype that pandas can hash: not half precision, nor of another byte order."""
+    if array.dtype.char == "e":
+        return array.astype(np.float32)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
 def distinct(column: Column, name: str) -> tuple[np.ndarray, list[object]]:
     """Split a column into codes and values, in order of first appearance.
 
@@ -75,6 +87,11 @@ def distinct(column: Column, name: str) -> tuple[np.ndarray, list[object]]:
             category_key(cell, name)
         raise
     return codes, list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def is_gap_word(text: str) -> bool:
+    """Whether a text among numbers says that the number is missing."""
+    return text.strip().lower() in _GAP_WORDS
 
 
 def parse_number(text: str) -> float | None:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from .cells import FEW_CELLS, Column
+from .cells import FEW_CELLS, Column, native
 from .dicts import as_dicts, cells_by_key, keys_of
 from .table import Table
 
@@ -22,26 +22,21 @@ def read_table(
     *,
     roles_known: bool = False,
     list_keys: Collection[str] = (),
+    by_name: bool = False,
 ) -> Table:
     """Wrap ``X`` without copying it.
 
     Dicts are read by ``keys``, which are empty after a fit without names, and None before a fit.
-    A lone dict may hold lists only under ``list_keys``.
+    A lone dict may hold lists only under ``list_keys``. With ``by_name``, the ``keys`` pick and
+    order a frame's columns too, and any further columns or keys are ignored.
     With ``roles_known``, dtypes no longer matter, so a frame of a few rows is unpacked by a
     single call, which is much quicker than visiting its columns.
     """
     if isinstance(X, pd.DataFrame):
-        labels = _checked_labels(X.columns.tolist(), len(X))
-        if roles_known and len(X) <= FEW_CELLS:
-            # A zone can put the last hours of 9999 beyond what a Python object holds.
-            with suppress(OverflowError):
-                return _framed(X.to_numpy(dtype=object), len(X), labels)
-        table = _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
-        table.index = X.index
-        return table
-    if (dicts := as_dicts(X, list_keys)) is not None:
+        return _from_pandas(X, keys if by_name else None, roles_known)
+    if (dicts := as_dicts(X, list_keys, keys if by_name else None)) is not None:
         names = list(keys_of(dicts) if keys is None else keys)
-        return Table(cells_by_key(dicts, names), len(dicts), names, list(names))
+        return Table(cells_by_key(dicts, names, by_name), len(dicts), names, list(names))
     if type(X).__module__.startswith("dask"):
         raise TypeError(
             "A Dask collection would have to be loaded whole. Pass a Dask DataFrame to "
@@ -51,6 +46,8 @@ def read_table(
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call .collect() on it first.")
     if isinstance(frame, nw.DataFrame):
+        if by_name and keys:
+            frame = frame[:, _positions(keys, frame.columns)]
         labels = _checked_labels(list(frame.columns), len(frame))
         table = _framed(
             list(map(_without_views, map(frame.get_column, frame.columns))), len(frame), labels
@@ -61,10 +58,31 @@ def read_table(
     return Table(cells, len(cells), [f"x{j}" for j in range(cells.shape[1])])
 
 
+def _from_pandas(X: pd.DataFrame, wanted: Sequence[str] | None, roles_known: bool) -> Table:
+    if wanted and (labels := X.columns.tolist()) != wanted:
+        X = X.iloc[:, _positions(wanted, labels)]
+    labels = _checked_labels(X.columns.tolist(), len(X))
+    # Arrow's types need their own conversion.
+    if roles_known and len(X) <= FEW_CELLS and pd.ArrowDtype not in map(type, X.dtypes.values):
+        # A zone can put the last hours of 9999 beyond what a Python object holds.
+        with suppress(OverflowError):
+            return _framed(X.to_numpy(dtype=object), len(X), labels)
+    table = _framed([pandas_array(column) for _, column in X.items()], len(X), labels)
+    table.index = X.index
+    return table
+
+
+def _positions(names: Sequence[str], labels: Sequence[object]) -> list[int]:
+    """Where a frame has these columns, in their order. A later check names any that it lacks."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    found = sorted((ranks[label], j) for j, label in enumerate(labels) if label in ranks)
+    return [j for _, j in found] if ranks.keys() <= set(labels) else list(range(len(labels)))
+
+
 def _without_views(series: "nw.Series[Any]") -> "nw.Series[Any]":
     """Convert Arrow's view types, from which pyarrow cannot take rows."""
-    native = series.to_native()
-    if series.implementation.is_pyarrow() and str(native.type).endswith("_view"):
+    arrow = series.to_native()
+    if series.implementation.is_pyarrow() and "_view" in str(arrow.type):
         return nw.new_series(series.name, series.to_list(), backend=series.implementation)
     return series
 
@@ -100,17 +118,20 @@ def _as_array(X: object) -> np.ndarray:
             X = np.fromiter(chain.from_iterable(rows), object).reshape(len(rows), -1)
         X = np.array(X, dtype=object)
     is_ready = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiubOmM"
-    return np.asarray(X if is_ready else check_array(X, dtype=None, ensure_all_finite=False))
+    X = X if is_ready else check_array(X, dtype=None, ensure_all_finite=False)
+    return native(np.asarray(X))
 
 
 def pandas_array(series: pd.Series) -> Column:
     """The array behind a Series."""
     if isinstance(series.dtype, np.dtype):
-        return series.to_numpy()
+        return native(series.to_numpy())
     if isinstance(series.dtype, pd.SparseDtype):
         return series.sparse.to_dense().to_numpy()
     if isinstance(series.dtype, pd.ArrowDtype):
-        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
+        return _from_narwhals(
+            _without_views(nw.from_native(series.array.__arrow_array__(), series_only=True))
+        )
     return series.array
 
 
@@ -131,7 +152,10 @@ def _from_narwhals(series: "nw.Series[Any]") -> Column:
     if isinstance(dtype, nw.Enum):
         return pd.Categorical(cells, dtype.categories, ordered=True)
     if dtype == nw.Categorical and series.implementation.is_pyarrow():
-        return series.to_native().to_pandas().array
+        # The dictionary itself may hold a null, which pandas refuses as a category.
+        arrow = series.to_native().combine_chunks()
+        categories = pd.unique(np.array(arrow.dictionary.drop_null().to_pylist(), object))
+        return pd.Categorical(cells, categories, ordered=arrow.type.ordered)
     if dtype == nw.Categorical:
         return pd.Categorical.from_codes(*pd.factorize(cells))
     return cells

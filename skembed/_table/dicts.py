@@ -7,8 +7,10 @@ import numpy as np
 from .._utils.types import Row
 
 
-def as_dicts(X: object, list_keys: Collection[str]) -> Sequence[Row] | None:
-    """The rows of ``X``, if they are dicts."""
+def as_dicts(
+    X: object, list_keys: Collection[str], wanted: Collection[str] | None
+) -> Sequence[Row] | None:
+    """The rows of ``X``, if they are dicts. Only any ``wanted`` keys are looked at."""
     # One kind of sparse matrix is a dict too.
     if isinstance(X, Mapping) and not hasattr(X, "shape"):
         for key, value in X.items():
@@ -16,9 +18,10 @@ def as_dicts(X: object, list_keys: Collection[str]) -> Sequence[Row] | None:
                 key not in list_keys
                 and isinstance(value, Iterable)
                 and not isinstance(value, str | bytes)
+                and (wanted is None or key in wanted)
             ):
                 raise TypeError(
-                    f"A dict is one row, but its key {key!r} holds a {type(value).__name__}. "
+                    f"A dict is one row, but its key {key!r:.80} holds a {type(value).__name__}. "
                     "For a dict of columns, pass pd.DataFrame(X)."
                 )
         return [X]
@@ -40,7 +43,7 @@ def keys_of(rows: Sequence[Row]) -> list[str]:
     return keys
 
 
-def cells_by_key(rows: Sequence[Row], keys: list[str]) -> np.ndarray:
+def cells_by_key(rows: Sequence[Row], keys: list[str], ignores_others: bool) -> np.ndarray:
     """An object array of shape (n_rows, len(keys))."""
     if not keys:
         raise ValueError(
@@ -49,7 +52,7 @@ def cells_by_key(rows: Sequence[Row], keys: list[str]) -> np.ndarray:
         )
     wanted = set(keys)
     for i, row in enumerate(rows):
-        if row.keys() != wanted:
+        if not (row.keys() >= wanted if ignores_others else row.keys() == wanted):
             raise ValueError(_describe_keys(row, keys, f"Row {i} of X" if rows[1:] else "X"))
     cells = (row[key] for row in rows for key in keys)
     return np.fromiter(cells, object, len(rows) * len(keys)).reshape(len(rows), -1)

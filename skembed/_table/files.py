@@ -27,19 +27,23 @@ def warn_of_file_faults(table: Table) -> None:
 
 
 def _warn_of_one_column(table: Table) -> None:
-    if table.n_columns > 1 or table.rows(slice(1)).column(0).dtype.kind not in "OUT":
+    if table.n_columns > 1:
         return
-    name, texts = table.names[0], table.rows(slice(FEW_CELLS)).texts(0)[0]
+    name, head = table.names[0], table.rows(slice(FEW_CELLS))
+    texts = head.texts(0)[0] if head.column(0).dtype.kind in "OUT" else []
+    # Where decimal commas have split a line, pandas has made an index of its start.
+    has_index = not isinstance(table.index, pd.RangeIndex | None)
     for separator in ";\t|,":
         # Without a header, it takes the same few separators in every cell.
         counts = {text.count(separator) for text in texts}
         is_regular = (
             len(texts) > 4 and len(counts) == 1 and min(counts) > 1 + 2 * (separator == ",")
         )
-        if is_regular or (separator in name and any(counts)):
+        if is_regular or (separator in name and (any(counts) or (has_index and separator != ","))):
             warn(
-                f"The table has the one column {name!r:.80}, with cells such as {texts[0]!r:.80}. "
-                f"If it is a file read with the wrong separator, read it with sep={separator!r}."
+                f"The table has the one column {name!r:.80}. If it is a file read with the wrong "
+                f"separator, read it with sep={separator!r}, and with decimal=',' if it has "
+                "decimal commas."
             )
             return
 
@@ -59,7 +63,7 @@ def _warn_of_trailing_separator(table: Table) -> None:
     elif index.names == [None] and index.dtype.kind not in "iuM":
         warn(
             f"The last column, {name!r}, is empty, and the index holds values such as "
-            f"{index[0]!r}. If each row of the file ends with a separator, the columns have "
+            f"{index[0]!r:.80}. If each row of the file ends with a separator, the columns have "
             "shifted: read it with index_col=False."
         )
 

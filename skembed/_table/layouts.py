@@ -35,7 +35,9 @@ _WORDS = {
     "%p": ("<>", {"am": "<>", "pm": "<>"}),
 }
 _ORDERS = {3: ("dmy", "mdy", "ymd"), 2: ("my", "ym")}
-_PLAUSIBLE_YEARS = 1700, 2200
+PLAUSIBLE_YEARS = 1700, 2200
+# Dates that are spelt by digits alone, by their length. Ten digits would be POSIX time as well.
+DIGIT_LAYOUTS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def _look_up(words: Mapping[str, str], match: re.Match[str]) -> str:
@@ -55,6 +57,9 @@ def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
     if "%p" in layout and "%I" in layout:
         # Without %p, pandas takes every hour for the morning's.
         parsed += pd.to_timedelta([12 * ("pm" in text.lower()) for text in texts], "h")
+    if layout in DIGIT_LAYOUTS.values():
+        # pandas would read 2022111 too.
+        return parsed.where([DIGIT_LAYOUTS.get(len(text)) == layout for text in texts])
     # pandas reads these two words under any layout.
     return parsed.where([text not in ("now", "today") for text in texts])
 
@@ -96,6 +101,8 @@ def _date_layouts(date: str) -> Iterator[str]:
 
 def _candidates(text: str) -> list[str]:
     """The layouts that one text suggests."""
+    if text.isdigit():
+        return [DIGIT_LAYOUTS[len(text)]] if len(text) in DIGIT_LAYOUTS else []
     clock = _CLOCK.search(text)
     if clock is None:
         return list(_date_layouts(text))
@@ -127,8 +134,11 @@ def readings(layouts: Sequence[str], texts: Sequence[str]) -> list[str]:
     for layout in layouts:
         parsed = parse(texts, layout)
         is_plausible = np.mean(
-            (parsed.year >= _PLAUSIBLE_YEARS[0]) & (parsed.year <= _PLAUSIBLE_YEARS[1])
+            (parsed.year >= PLAUSIBLE_YEARS[0]) & (parsed.year <= PLAUSIBLE_YEARS[1])
         )
+        # A few numbers, or postcodes, can look like dates by chance.
+        if layout in DIGIT_LAYOUTS.values():
+            is_plausible *= is_plausible == 1 and len(texts) > (12 if layout == "%Y%m" else 1)
         # "May" fits both kinds of month name.
         if is_plausible > 0.5 and layout.replace("%B", "%b") not in dates:
             dates[layout] = parsed

@@ -1,6 +1,9 @@
 """Cells that hold several values: lists of tags, and vectors."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
+from decimal import Decimal
+from itertools import dropwhile
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,6 +21,21 @@ def holds_lists(column: Column) -> bool:
     return column.dtype == object and any(issubclass(t, LISTS) for t in set(map(type, column)))
 
 
+def written_list(text: str) -> list[float] | None:
+    """The numbers in a text such as ``[0.12, -1.3]`` or ``40.71, -74.01``; None for other text."""
+    text = text.strip()
+    has_brackets = text[:1] + text[-1:] in ("[]", "()", "{}")
+    pieces = re.findall(r"[^,\s]+", text[1:-1] if has_brackets else text)
+    if not has_brackets and (
+        len(pieces) < 2 or text.count(".") < len(pieces) / 2 or "," not in text
+    ):
+        return None
+    try:
+        return [int(piece) if piece.lstrip("-").isdigit() else float(piece) for piece in pieces]
+    except ValueError:
+        return None
+
+
 def list_cells(column: Column, name: str, markers: Markers) -> list[Collection[Any] | None]:
     """Each cell's list, or None for a gap."""
     cells: list[Collection[Any] | None] = []
@@ -26,6 +44,8 @@ def list_cells(column: Column, name: str, markers: Markers) -> list[Collection[A
             cells.append(cell)
         elif not isinstance(cell, LISTS) and markers.keys([cell], name) == [None]:
             cells.append(None)
+        elif isinstance(cell, str) and (numbers := written_list(cell.strip() or "[]")) is not None:
+            cells.append(numbers)
         else:
             raise TypeError(
                 f"Column {name!r} holds flat lists, but also {cell!r:.60}. Make that cell a flat "
@@ -34,16 +54,29 @@ def list_cells(column: Column, name: str, markers: Markers) -> list[Collection[A
     return cells
 
 
-def are_vectors(cells: list[Collection[Any] | None]) -> bool | None:
-    """Whether some lists hold floats, and so are no tags. None if they are all empty."""
+def are_vectors(cells: Sequence[Collection[Any] | None]) -> bool | None:
+    """Whether some lists are no tags: they hold floats, or are all as long and hold whole numbers
+    that are negative or repeat. None if they are all empty."""
     filled = [cell for cell in cells if cell is not None and len(cell)]
 
     def has_float(cell: Collection[Any]) -> bool:
         if isinstance(cell, np.ndarray) and cell.dtype != object:
             return cell.dtype.kind == "f" and not np.isnan(cell).all()
-        return any(isinstance(x, Real) and not isinstance(x, Integral) and x == x for x in cell)
+        return any(
+            isinstance(x, Real | Decimal) and not isinstance(x, Integral) and x == x for x in cell
+        )
 
-    return any(map(has_float, filled)) if filled else None
+    def cannot_be_ids(cell: Collection[Any]) -> bool:
+        if not all(isinstance(x, Integral | np.bool_) for x in cell):
+            return False
+        # Lists of ids are often padded with 0 or -1.
+        rest = list(dropwhile(lambda x: x in (0, -1), reversed(list(cell))))
+        return len(set(rest)) < len(rest) or min(rest, default=0) < 0
+
+    if not filled:
+        return None
+    is_even = len(set(map(len, filled))) == 1
+    return any(map(has_float, filled)) or (is_even and any(map(cannot_be_ids, filled)))
 
 
 def to_tags(column: Column, name: str, markers: Markers) -> list[list[Key] | None]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import warn
-from .cells import INSTANTS, Column, Factorise, Key, Markers, distinct, parse_number
+from .cells import INSTANTS, Column, Factorise, Key, Markers, distinct, is_gap_word, parse_number
 from .number_format import NumberFormat
 
 _PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32, np.int64, np.int32}
@@ -52,21 +52,21 @@ def to_numbers(
 
 def _parsed_by(number_format: NumberFormat, keys: list[Key], name: str) -> list[Key]:
     parsed: list[Key] = [number_format.parse(key) if isinstance(key, str) else key for key in keys]
-    known, odd, ambiguous = {"", *number_format.odd_texts}, [], []
+    known, odd, ambiguous = set(number_format.odd_texts), [], []
     for i, key in enumerate(keys):
-        if isinstance(key, str) and parsed[i] is None and key.strip() not in known:
-            odd.append(key)
+        if isinstance(key, str) and parsed[i] is None:
+            odd += [key] * (key.strip() not in known and not is_gap_word(key))
         elif isinstance(key, str) and not number_format.has_bare_thousands:
             ambiguous += [key] * number_format.is_ambiguous(key)
     for text in odd[:1]:
         warn(
-            f"Column {name!r} holds {text!r}, which is not written like its numbers at fit "
+            f"Column {name!r} holds {text!r:.80}, which is not written like its numbers at fit "
             f"({number_format.example!r}), and counts as missing. Write it so, pass a plain "
             "number, or list it in missing_values."
         )
     for text in ambiguous[:1]:
         warn(
-            f"Column {name!r} had decimal commas at fit, so {text!r} is read as "
+            f"Column {name!r} had decimal commas at fit, so {text!r:.80} is read as "
             f"{number_format.parse(text):g}. If its point is a decimal point, write a comma, or "
             "pass a number in place of text."
         )
@@ -74,14 +74,14 @@ def _parsed_by(number_format: NumberFormat, keys: list[Key], name: str) -> list[
 
 
 def _number(value: object, key: Key, name: str) -> float:
-    if key is None or (isinstance(key, str) and not key.strip()):
+    if key is None or (isinstance(key, str) and is_gap_word(key)):
         return math.nan
     number = None if isinstance(value, INSTANTS) else parse_number(str(key))
     if isinstance(key, bool):
         number = float(key)
     if number is None:
         raise ValueError(
-            f"Column {name!r} is numerical but holds {value!r}, which is not a number. Write "
+            f"Column {name!r} is numerical but holds {value!r:.80}, which is not a number. Write "
             "it as a plain number, list it in missing_values, or treat the column as categorical."
         )
     return number

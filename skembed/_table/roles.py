@@ -2,15 +2,16 @@
 
 import datetime as dt
 import re
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from .._utils.types import ColumnList
-from .cells import BOOLS, DURATIONS, INSTANTS, ISO_DATE, NUMBERS, parse_number
+from .cells import BOOLS, DURATIONS, FEW_CELLS, INSTANTS, ISO_DATE, MONTH, NUMBERS, parse_number
 from .layouts import describe_readings, fitting_layouts, readings
-from .lists import are_vectors, holds_lists, list_cells
-from .number_format import read_as_numbers
+from .lists import are_vectors, holds_lists, list_cells, written_list
+from .number_format import MAX_LENGTH, read_as_numbers
 from .numbers import plain_numbers
 from .table import Table, find_column
 from .times import TimeFormat
@@ -18,14 +19,13 @@ from .times import TimeFormat
 NUMERICAL, CATEGORICAL, TIME = "numerical", "categorical", "time"
 TAGS, VECTOR = "tags", "vector"
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_LIKE = re.compile(
     rf"\W*([a-z]+,? )?(\d{{1,4}}([-/.]) ?\d{{1,2}}\3 ?\d{{2,4}}|\d{{1,2}}:\d\d"
-    rf"|\d{{1,2}}[a-z.]*[ /-]?{_MONTH}[ ,/-]*\d{{2}}|{_MONTH} \d{{1,2}}[a-z]*,? \d{{4}})",
+    rf"|\d{{1,2}}[a-z.]*[ /-]?{MONTH}[ ,/-]*\d{{2}}|{MONTH} \d{{1,2}}[a-z]*,? \d{{4}})",
     re.IGNORECASE,
 )
-_NUMBER_LIKE = re.compile(
-    r"""[\s'"=(+\u2212$€£¥-]*[.,]?\d[\d.,'\u2019\s]*(e[+-]?\d+)?[\s"%$€£¥)-]*$""", re.IGNORECASE
+_DAY_AND_MONTH = re.compile(
+    rf"(\d\d?(st|nd|rd|th|\.)?[ /-]?{MONTH}|{MONTH}[ /-]?\d\d?(st|nd|rd|th)?)$", re.IGNORECASE
 )
 _VALUES_INSPECTED = 1000
 
@@ -52,14 +52,16 @@ def infer_role(table: Table, j: int, declared: str | None) -> tuple[str | None, 
     if declared != TIME and holds_lists(column):
         roles = {CATEGORICAL: TAGS, NUMERICAL: VECTOR}
         return (roles[declared], None) if declared else _role_of_lists(table, j)
+    if declared in (None, NUMERICAL) and _holds_written_vectors(table, j):
+        return VECTOR, None
     if declared:
         return declared, None
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORICAL, None
-    if column.dtype.kind in "fium" or j in table.number_formats:
-        return NUMERICAL, None
     if column.dtype.kind == "M" or j in table.layouts:
         return TIME, None
+    if column.dtype.kind in "fium" or j in table.number_formats:
+        return NUMERICAL, None
     is_plain = isinstance(column, np.ndarray) and plain_numbers(column) is not None
     if is_plain and bool not in set(map(type, column)):
         return NUMERICAL, None
@@ -83,6 +85,20 @@ def infer_role(table: Table, j: int, declared: str | None) -> tuple[str | None, 
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     inspected = [i for i in present[:_VALUES_INSPECTED] if not isinstance(keys[i], bool)]
     return CATEGORICAL, _lookalike(name, [str(keys[i]) for i in inspected], counts[inspected])
+
+
+def _holds_written_vectors(table: Table, j: int) -> bool:
+    """Whether a file has turned a column of vectors into text."""
+    dtype = table.column(j).dtype
+    if dtype.kind not in "OUT" or dtype.name == "category" or j in table.number_formats:
+        return False
+    # Most columns are ruled out by their first cells.
+    for some in (table.rows(slice(FEW_CELLS)), table):
+        texts, is_all_text = some.texts(j)
+        cells = list(takewhile(lambda cell: cell is not None, map(written_list, texts)))
+        if not is_all_text or len(cells) < len(texts):
+            return False
+    return len({len(cell) for cell in cells if cell}) == 1 and bool(are_vectors(cells))
 
 
 def _role_of_lists(table: Table, j: int) -> tuple[str | None, str | None]:
@@ -126,41 +142,45 @@ def _lookalike(name: str, texts: list[str], counts: np.ndarray) -> str | None:
     if filled and len(found := readings(fitting_layouts(filled), filled)) > 1:
         return (
             f"Column {name!r} is treated as categorical: its text looks like dates, but "
-            f"{filled[0]!r} can be read as {describe_readings(found)}. To read it as times, give "
-            f"the layout, as in embedding_config={{'temporal': {{'index': {name!r}, 'format': "
+            f"{filled[0]!r:.80} can be read as {describe_readings(found)}. To read it as times, "
+            f"give the layout, as in embedding_config={{'temporal': {{'index': {name!r}, 'format': "
             f"{found[0]!r}}}, ...}}. To keep it as it is, list it in categorical=."
         )
     keep = "To keep it as it is, list it in categorical=."
+    if example := _mostly(_DAY_AND_MONTH, texts, counts):
+        return (
+            f"Column {name!r} is treated as categorical: its text looks like dates ({example}), "
+            f"but the year is missing. To read it as dates, add the year: column + ' 2024'. {keep}"
+        )
     if example := _mostly(_DATE_LIKE, texts, counts):
         return (
             f"Column {name!r} is treated as categorical, though its text looks like dates "
             f"({example}). To read it as dates, convert it with pd.to_datetime(column, "
             f"format='mixed', errors='coerce'), and dayfirst=True if the day comes first. {keep}"
         )
-    numbers, example = read_as_numbers(filled), _mostly(_NUMBER_LIKE, texts, counts)
-    if numbers is None and example is None:
+    reading = read_as_numbers(dict(zip(map(str.strip, texts), counts.tolist(), strict=True)))
+    # Zero-padded numbers are surely codes.
+    if reading is None or any(re.match(r"0\d", text) for text in reading.numbers):
         return None
-    fix = "Write its cells alike, and list any marks for gaps in missing_values. Then list"
-    if numbers is not None:
+    fix = "To read it as numbers, list"
+    if reading.odd:
         fix = (
-            "To read it as numbers, list"
-            if numbers.only
-            else f"{numbers.advice(name, filled)}. Then list"
+            f"{reading.odd[0]!r:.80} is not written like the others. Correct it, or if it marks a "
+            "gap, list it in missing_values. Then list"
         )
     return (
         f"Column {name!r} is treated as categorical, though its text looks like numbers "
-        f"({example or repr(filled[0])}). {fix} the column in numerical=, or read "
-        f"the file with thousands= or decimal=. {keep}"
+        f"({reading.numbers[0]!r}). {fix} the column in numerical=. {keep}"
     )
 
 
 def _mostly(pattern: re.Pattern[str], texts: list[str], counts: np.ndarray) -> str | None:
     """Examples, if most of the texts or of their cells match."""
-    matches = np.array([pattern.match(text) is not None for text in texts], dtype=bool)
+    matches = np.array([bool(pattern.match(text, 0, MAX_LENGTH)) for text in texts], dtype=bool)
     if not matches.any() or max(matches.mean(), counts[matches].sum() / counts.sum()) <= 0.5:
         return None
-    odd = "" if matches.all() else f", but also {texts[matches.argmin()]!r}"
-    return f"{texts[matches.argmax()]!r}{odd}"
+    odd = "" if matches.all() else f", but also {texts[matches.argmin()]!r:.80}"
+    return f"{texts[matches.argmax()]!r:.80}{odd}"
 
 
 def merge_roles(first: str | None, second: str | None, name: str) -> str | None:

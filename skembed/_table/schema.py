@@ -170,13 +170,17 @@ class Schema:
             self.names, self.markers, self.blank, self._layouts, self._number_formats
         )
 
-    def wrap(self, X: object, owner: str, *, roles_known: bool = False) -> Table:
-        """``X`` as a table that has these columns; ``owner`` is named if it has not."""
+    def wrap(
+        self, X: object, owner: str, *, roles_known: bool = False, by_name: bool = False
+    ) -> Table:
+        """``X`` as a table that has these columns; ``owner`` is named if it has not. With
+        ``by_name``, they may be in any order and among others."""
         table = read_table(
             X,
             self.names if self.is_named else (),
             roles_known=roles_known,
             list_keys=self._list_names,
+            by_name=by_name,
         )
         self.check(table, owner)
         for j in table.durations() ^ self._durations:
@@ -195,9 +199,9 @@ class Schema:
             "seconds. Convert them to the fitted unit: column / pd.Timedelta(hours=1)."
         )
 
-    def read(self, X: object, owner: str) -> Table:
+    def read(self, X: object, owner: str, *, by_name: bool = False) -> Table:
         """``X`` as a fitted estimator sees it."""
-        return self.view(self.wrap(X, owner, roles_known=True))
+        return self.view(self.wrap(X, owner, roles_known=True, by_name=by_name))
 
     def check(self, table: Table, owner: str) -> None:
         if table.labels is not None and self._labels:

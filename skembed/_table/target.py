@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._utils.types import TargetLike
-from .cells import NO_MARKERS
-from .number_format import NumberFormat, read_as_numbers
+from .cells import NO_MARKERS, native
+from .lists import LISTS, holds_lists
+from .number_format import NumberFormat, Reading, read_as_numbers
 from .numbers import to_numbers
 
 
@@ -41,6 +42,14 @@ class Target:
         numbers = np.column_stack(block)
         _refuse_gaps(numbers, self.names)
         return numbers
+
+    def warn_of_doubtful_marks(self) -> None:
+        """Warn of a mark that may be a decimal mark, or may separate thousands."""
+        for column, name in zip(
+            self.values.reshape(len(self.values), -1).T, self.names, strict=True
+        ):
+            if reading := _reading(column):
+                reading.warn_of_doubt(name)
 
     def indicators(self) -> np.ndarray:
         """Several labels a row, as float32 zeros and ones of shape (n_rows, n_labels)."""
@@ -76,7 +85,7 @@ def read_target(y: TargetLike, n_rows: int) -> Target:
     """Check ``y`` against a table of ``n_rows`` rows."""
     y = y.toarray() if sparse.issparse(y) else y  # type: ignore[union-attr]
     wrapped: object = nw.from_native(y, allow_series=True, eager_only=True, pass_through=True)
-    values = wrapped.to_numpy() if isinstance(wrapped, nw.Series | nw.DataFrame) else np.asarray(y)
+    values = _as_array(y, wrapped)
     dtypes = [wrapped.dtype] if isinstance(wrapped, nw.Series) else []
     if values.dtype.kind == "U" and isinstance(y, list | tuple):
         # NumPy would have turned a NaN among words into the word "nan".
@@ -104,19 +113,36 @@ def read_target(y: TargetLike, n_rows: int) -> Target:
     is_categorical = any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes)
     kinds = {"f": "floats", "m": "floats", "i": "integers", "u": "integers"}
     kind = "labels" if is_categorical else kinds.get(values.dtype.kind, "labels")
-    return Target(
-        values, names, kind, list(map(_number_format, values.reshape(n_rows, -1).T, names))
-    )
+    readings = map(_reading, values.reshape(n_rows, -1).T)
+    return Target(values, names, kind, [own.number_format if own else None for own in readings])
 
 
-def _number_format(column: np.ndarray, name: str) -> NumberFormat | None:
+def _as_array(y: TargetLike, wrapped: object) -> np.ndarray:
+    """The target in a dtype that pandas can index."""
+    if isinstance(wrapped, nw.Series) and wrapped.dtype in (nw.Int128, nw.UInt128):
+        return np.array(wrapped.to_list())
+    if isinstance(wrapped, nw.Series | nw.DataFrame):
+        values = wrapped.to_numpy()
+    else:
+        try:
+            values = np.asarray(y)
+        except ValueError:  # Its rows differ in length.
+            values = np.fromiter(y, object)  # type: ignore[arg-type]
+    if values.ndim == 1 and holds_lists(values):
+        example = next(cell for cell in values if isinstance(cell, LISTS))
+        raise ValueError(
+            f"y holds lists or sets, such as {example!r:.60}. For several labels a row, pass "
+            "sklearn's MultiLabelBinarizer().fit_transform(y); for several numbers, a 2-D array."
+        )
+    return values.astype(object) if values.dtype.kind == "S" else native(values)
+
+
+def _reading(column: np.ndarray) -> Reading | None:
+    """The reading of a column of text whose every cell is a number with a currency or a unit."""
     if column.dtype.kind not in "OU" or not re.search(r"\d", str(column[0])):
         return None
-    readings = read_as_numbers([str(cell).strip() for cell in pd.unique(column)])
-    if not (readings and readings.is_marked):
-        return None
-    readings.warn_of_doubt(name)
-    return readings.only
+    reading = read_as_numbers(dict.fromkeys((str(cell).strip() for cell in pd.unique(column)), 1))
+    return reading if reading and reading.has_units and not reading.odd else None
 
 
 def _refuse_gaps(values: np.ndarray, names: list[str]) -> None:

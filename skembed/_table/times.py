@@ -23,7 +23,7 @@ from .cells import (
     Markers,
     distinct,
 )
-from .layouts import has_date, parse
+from .layouts import DIGIT_LAYOUTS, has_date, parse
 from .numbers import refuse_infinite, to_numbers
 
 NAIVE = "naive"
@@ -154,11 +154,16 @@ def to_times(
         if np.isnan(seconds).all():
             return Times(seconds, None)
         return Times(seconds, NAIVE if zone is None else zone_name(zone))
-    if column.dtype.kind in "fiu" and time_format.format is None:
+    if column.dtype.kind in "fiu" and not _spells_numbers(time_format, layout):
         return Times(_posix(to_numbers(column, name, markers), name, time_format.unit), None)
     codes, values = factorise(column, name)
     times = _from_values(values, name, markers, time_format, None if time_format.format else layout)
     return times._replace(seconds=np.append(times.seconds, np.nan)[codes])
+
+
+def _spells_numbers(time_format: TimeFormat, layout: str | None) -> bool:
+    """Whether a number's digits spell a date, as in 20220325. Otherwise it is POSIX time."""
+    return time_format.format is not None or layout in DIGIT_LAYOUTS.values()
 
 
 def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
@@ -173,7 +178,7 @@ def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
     elif 19_000_101 <= np.fmin.reduce(numbers, initial=np.inf) <= largest <= 21_001_231:
         warn(
             f"Column {name!r} holds {largest:.0f}, read as POSIX time with unit={unit!r}. If it "
-            "spells a date, set format='%Y%m%d'."
+            "spells a date, set format='%Y%m%d', and list any other numbers in missing_values."
         )
     return numbers / per_second
 
@@ -196,7 +201,7 @@ def _from_values(
             group = ("time of day", NAIVE)
         elif isinstance(value, BOOLS + DURATIONS) or not isinstance(value, (str, *NUMBERS)):
             raise _not_a_time(value, name, time_format)
-        elif isinstance(value, str) or time_format.format is not None:
+        elif isinstance(value, str) or _spells_numbers(time_format, layout):
             value = str(key).strip()
             own = None if ISO_DATE.match(value) else layout
             group = ("laid out" if own else "text", _text_zone(value, own or time_format.format))
@@ -257,8 +262,8 @@ def _parse_laid_out(texts: list[str], name: str, layout: str) -> np.ndarray:
     parsed = parse(texts, layout)
     if parsed.hasnans:
         warn(
-            f"Column {name!r} holds {texts[parsed.isna().argmax()]!r}, which does not match the "
-            f"layout {layout!r} of its times at fit, and counts as missing. Write it in that "
+            f"Column {name!r} holds {texts[parsed.isna().argmax()]!r:.80}, which does not match "
+            f"the layout {layout!r} of its times at fit, and counts as missing. Write it in that "
             "layout or in ISO 8601, or list it in missing_values."
         )
     return _seconds(parsed) if has_date(layout) else _seconds(parsed) % _DAY
@@ -269,7 +274,7 @@ def _not_a_time(value: object, name: str, time_format: TimeFormat) -> ValueError
         f"format={time_format.format!r}" if time_format.format else "ISO 8601 (2022-03-25T09:00)"
     )
     return ValueError(
-        f"Column {name!r} is a time column but holds {value!r}, which does not match {expected}. "
-        "Set format= to the column's layout, such as '%d/%m/%Y', or list the value in "
+        f"Column {name!r} is a time column but holds {value!r:.80}, which does not match "
+        f"{expected}. Set format= to the column's layout, such as '%d/%m/%Y', or list the value in "
         "missing_values."
     )

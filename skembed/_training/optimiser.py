@@ -61,7 +61,7 @@ class Optimiser:
                 continue
             is_decayed = not any(word in name for word in ("bias", "scale", "norm"))
             settings = self._rate * declared[name].lr_multiplier, self._decay * is_decayed
-            state = torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(())
+            state = weight.new_zeros(n := weight.numel()), weight.new_zeros(n), weight.new_zeros(())
             self._adam.setdefault(settings, {})[name] = state
 
     def state(self) -> list[Tensor]:
@@ -111,8 +111,9 @@ class Optimiser:
 
     def _step_adamw(self, gradients: Mapping[str, Tensor]) -> None:
         for (rate, decay), states in self._adam.items():
+            # Flat, since torch 2.4 wants equal strides on a GPU, even along an axis of size 1.
             used = [
-                (self._learned[name], gradients[name].contiguous(), *state)
+                (self._learned[name].view(-1), gradients[name].contiguous().view(-1), *state)
                 for name, state in states.items()
                 if name in gradients
             ]

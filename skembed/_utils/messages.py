@@ -22,7 +22,7 @@ class InputWarning(UserWarning):
     --------
     >>> import warnings, skembed
     >>> with warnings.catch_warnings(record=True, action="always") as caught:
-    ...     _ = skembed.FeatureVocabulary().fit([["Oslo"], ["oslo "]])
+    ...     _ = skembed.FeatureVocabulary().fit([["1 Dec"], ["2 Dec"]])
     >>> caught[0].category
     <class 'skembed.InputWarning'>
     """

@@ -12,8 +12,8 @@ _MIN_CELLS = 2**13
 def _load() -> ModuleType | None:
     try:
         return importlib.import_module("skembed._utils.compiled")
-    except (ImportError, RuntimeError):
-        # The second is Numba's when it has nowhere to keep compiled code.
+    except (ImportError, OSError, RuntimeError):
+        # Numba raises the others where it may not run, or has nowhere to keep, compiled code.
         return None
 
 

@@ -33,7 +33,7 @@ _SHARED = {
     min_frequency : int or float, default=2
         The count, or fraction of the rows, that a category, tag or word needs to be learned. The
         model stores none that is rarer.
-    max_categories : int or None, default=10_000
+    max_categories : int or None, default=1_000_000
         The most categories of one column that get their own vector.
     n_folds : int or "auto", default="auto"
         The number of networks. Each holds out one fold of the rows, and their results are averaged.

@@ -63,6 +63,8 @@ class Tuned:
     # On a table that would take more batches than this, they grow again, up to this many rows.
     max_batches_per_epoch: int = 128
     largest_batch: int = 512
+    # A batch has at least one row for this many categories.
+    categories_a_row: int = 64
     # The rows of an aggregated table cancel in pairs, so it takes more of them to steady a step.
     aggregated_batch_size: tuple[int, int] = (16, 2048)
     max_epochs: tuple[int, int] = (8, 120)

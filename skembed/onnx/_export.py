@@ -12,6 +12,7 @@ from .._network.encoder import Encoder
 from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
 from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
+from ._ops import check_size
 from ._reader import GraphReader
 
 Outputs = dict[str, ndonnx.Array]
@@ -92,6 +93,8 @@ def _build(inputs: Outputs, outputs: Outputs) -> onnx.ModelProto:
     model = ndonnx.build({k: inputs[name] for k, name in stand_ins.items()}, outputs)
     final = stand_ins | {name: name for name in ("", *outputs)}
     _rename(model.graph, lambda name: final.get(name, prefix + name))
+    # Node by node, since protobuf cannot even measure a message that is too large.
+    check_size(sum(part.ByteSize() for part in (*model.graph.node, *model.graph.initializer)))
     return model
 
 
@@ -102,7 +105,8 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
 
     - numbers are float64, with NaN for a gap;
     - categories are strings, or float64 if all are numbers or bools (int64 if that would round);
-    - times are float64 POSIX time, in the column's ``unit``;
+    - times are float64 POSIX time, in the column's ``unit``, or numbers such as 20220325 if
+      they were so at fit;
     - vectors are float32 of shape (n_rows, length), with NaN for a gap.
 
     Under ``text_encoder``, a text column ``review`` has the further input ``review_vectors``: the

@@ -9,6 +9,14 @@ from .._utils.ops import Ops
 _MAX_BYTES = 2e9
 
 
+def check_size(n_bytes: int) -> None:
+    if n_bytes > _MAX_BYTES:
+        raise ValueError(
+            "The estimator cannot be exported: its graph would pass ONNX's limit of 2 GB. Fit it "
+            "with a lower n_folds, d_embedding or max_categories."
+        )
+
+
 class OnnxOps(Ops[ndonnx.Array]):
     xp = ndonnx
 
@@ -22,11 +30,7 @@ class OnnxOps(Ops[ndonnx.Array]):
             array = np.array(array.tolist())
             array = array.astype(str) if array.dtype == object else array
         self._n_bytes += array.nbytes
-        if self._n_bytes > _MAX_BYTES:
-            raise ValueError(
-                "The estimator cannot be exported: its graph would pass ONNX's limit of 2 GB. Fit "
-                "it with a lower n_folds, d_embedding or max_categories."
-            )
+        check_size(self._n_bytes)
         return ndonnx.asarray(np.array(array))
 
     def matmul(self, a: ndonnx.Array, b: ndonnx.Array) -> ndonnx.Array:

@@ -8,12 +8,13 @@ import ndonnx
 import numpy as np
 
 from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
+from .._table.layouts import DIGIT_LAYOUTS, PLAUSIBLE_YEARS
 from .._table.lists import TAG_PADDING
 from .._utils.limits import MAX_TAGS
-from .._utils.messages import warn
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
 from ..preprocessing.text._features import TextFeatures, TextProjection
+from ..preprocessing.vocabulary._lookalikes import cleaned
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary
 from ..preprocessing.vocabulary._tokens import Vocabulary
 from ._ops import OnnxOps
@@ -135,13 +136,11 @@ class GraphReader:
         return self._inputs[position]
 
     def odd_texts(self, position: int, texts: Sequence[str]) -> ndonnx.Array:
-        warn(
-            f"An ONNX graph takes column {self._schema.names[position]!r} as numbers. Its cells "
-            f"such as {texts[0]!r} must be fed as NaN, and count as missing, unlike in the "
-            "estimator. For answers that always agree, list them in missing_values.",
-            UserWarning,
+        raise ValueError(
+            f"The estimator cannot be exported: an ONNX graph takes column "
+            f"{self._schema.names[position]!r} as numbers, but the estimator has learned from its "
+            f"other cells too. Fit again with missing_values={list(texts)!r:.200}."
         )
-        return ndonnx.zeros_like(self.number(position), dtype=ndonnx.int64)[:, None]
 
     def _look_up(
         self, j: int, lookup: dict[Key, int], unknown: int, is_text: bool = False
@@ -167,6 +166,7 @@ class GraphReader:
                 f"{self._schema.names[j]!r} are bytes, or are alike as text, as 7 and '7' are. "
                 "Give the column one type, such as str, and fit again."
             )
+        texts = {cleaned(text): token for text, token in texts.items()} | texts
         return ndonnx.extensions.static_map(
             self._input(j, ndonnx.utf8), texts or {"": unknown}, unknown
         )
@@ -192,7 +192,26 @@ class GraphReader:
                     dates.append(table.times(0, time_format).elapsed(zone)[0] * per_second)
             except ValueError:
                 continue  # It is no time, so it is fed as NaN.
-        return self.number(j, dates) / per_second
+        values, layout = self.number(j, dates), self._schema.columns[j].layout
+        for n_digits in (n for n, own in DIGIT_LAYOUTS.items() if own == layout):
+            return self._spelt_times(values, n_digits, values / per_second)
+        return values / per_second
+
+    def _spelt_times(
+        self, values: ndonnx.Array, n_digits: int, others: ndonnx.Array
+    ) -> ndonnx.Array:
+        """The seconds of those ``values`` whose digits spell a time, and elsewhere ``others``."""
+        ops, (first, last) = self.ops, PLAUSIBLE_YEARS
+        digits = ops.cast(ops.fill(values, ndonnx.isnan(values), 0), np.int64) * 10 ** (
+            14 - n_digits
+        )
+        day, hour, minute, second = (digits // 100**k % 100 for k in (3, 2, 1, 0))
+        months = np.arange(f"{first}-01", f"{last + 1}-01", dtype="datetime64[M]")
+        codes = (np.arange(first, last + 1)[:, None] * 100 + np.arange(1, 13)).ravel()
+        position, is_date = ops.find(codes, digits // 10**8)
+        start = ops.take(ops.constant(months.astype("datetime64[s]").astype(np.int64)), position)
+        seconds = start + (((day - (n_digits > 6)) * 24 + hour) * 60 + minute) * 60 + second
+        return ndonnx.where(is_date, ops.cast(seconds, np.float64), others)
 
     def seconds(self, position: int, fourier: FourierFeatures) -> tuple[ndonnx.Array, ndonnx.Array]:
         elapsed = self.posix(position, fourier.time_format, fourier.zone)

@@ -3,13 +3,14 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import assert_same, small, validated_networks
 from sklearn.base import clone
 from sklearn.metrics import log_loss, r2_score
 
 import skembed.dask
-from skembed import TabEmbedClassifier, TabEmbedRegressor
+from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 
 X = pd.DataFrame({"x": np.random.default_rng(0).uniform(1, 9, 300)})
 AMOUNTS = (X["x"] * 1000).round()
@@ -82,3 +83,50 @@ def test_a_scorer_gets_sample_weight_without_the_class_weights():
     assert [weights for _, weights in given[:5]] == [{}] * 5 and len(given) == 10
     for expected, weights in given[5:]:
         assert_same(weights["sample_weight"], expected)
+
+
+@pytest.mark.parametrize("wrap", [list, pd.Series, lambda y: list(map(set, y)), pl.Series])
+@pytest.mark.parametrize("learner", [TabEmbedClassifier, TabEmbedPipeline])
+def test_lists_of_labels_are_sent_to_the_binarizer(wrap, learner):
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        small(learner).fit(X, wrap([["a"], ["a", "b"], []] * 100))
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda y: y.astype("S"),
+        lambda y: y.astype(np.float16),
+        lambda y: y.astype(">i4"),
+        lambda y: pl.Series(y).cast(pl.Int128),
+    ],
+)
+def test_labels_of_rare_types(retype):
+    codes = np.digitize(X["x"], [3, 6])
+    model, plain = (small(TabEmbedClassifier).fit(X, y) for y in (retype(codes), codes))
+    assert model.predict(X).astype(int).tolist() == plain.predict(X).tolist()
+
+
+@pytest.mark.parametrize(
+    "scoring", ["neg_max_error", lambda model, X, y: -abs(model.predict(X) - y).max()]
+)
+def test_a_scorer_that_takes_no_weights_is_used_without_them(scoring):
+    model = small(TabEmbedRegressor, scoring=scoring)
+    plain = clone(model).fit(X, AMOUNTS)
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        model.fit(X, AMOUNTS, np.ones(300))
+    assert model.history_[-1] == pytest.approx(plain.history_[-1])
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc_ovr", "roc_auc_ovo_weighted"])
+def test_an_auc_of_several_classes_is_that_of_the_folds_that_have_them_all(scoring):
+    y = np.r_[2, 2, X["x"][2:] > 5]
+    model = small(TabEmbedClassifier, scoring=scoring).fit(X, y)
+    assert 0.5 < model.history_[-1]["validation_score"] <= 1
+
+
+def test_quantiles_are_calibrated_without_a_linear_model(monkeypatch):
+    monkeypatch.setattr("skembed._training.folds._LINEAR_TIME_SHARE", -1)
+    model = small(TabEmbedRegressor, loss="quantile", quantile=0.9, time_limit=600, max_epochs=1)
+    assert model.fit(X, AMOUNTS).settings_["blend"] is None
+    assert np.mean(model.predict(X) > AMOUNTS) == pytest.approx(0.9, abs=0.06)

@@ -136,7 +136,7 @@ def test_chunks_whose_longest_lists_differ(monkeypatch):
 
 
 def test_declared_roles_decide_what_lists_are():
-    table = pd.DataFrame({"v": [[1, 2], [3, 1], [2, 2], [1, 2]]})
+    table = pd.DataFrame({"v": [[1, 2], [3, 1], [2, 0], [1, 2]]})
     with pytest.warns(InputWarning, match="'v' is treated as tags.*numerical="):
         small().fit(table)
     for parameter, role in (("numerical", "vector"), ("categorical", "tags")):

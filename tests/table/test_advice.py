@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import assert_same, small
 
-from skembed import InputWarning, TemporalFeaturizer
+from skembed import InputWarning, PowerZScore, TemporalFeaturizer
 
 N = np.arange(1, 41) * 125
 DAYS = pd.Series(pd.date_range("2022", periods=40, freq="MS"))
@@ -29,23 +29,23 @@ def timed(**settings):
     return {"config": {"temporal": {"index": "c", **settings}}}
 
 
-THOUSANDS = pd.Series([f"{n:,}" for n in N])
+COMMAS = pd.Series([f"{1000 + n:,} kg" for n in N])
 # The cells and parameters, words of the advice, the cells or parameters that it means, and the
 # clean cells.
 CASES = [
-    ([f"{n:,}.5" for n in N], {}, "list the column in numerical=", {"numerical": ["c"]}, N + 0.5),
+    (N.astype(str), {}, "list the column in numerical=", {"numerical": ["c"]}, N),
     (["1", "2"] * 20, {}, "list it in categorical=", {"categorical": ["c"]}, WORDS),
-    (THOUSANDS, {}, "pd.to_numeric(X['c'].str.replace(r'[^-\\d.]', '', regex=True))",
-     pd.to_numeric(THOUSANDS.str.replace(r"[^-\d.]", "", regex=True)), N),
+    (COMMAS, {}, "pd.to_numeric(column.str.replace(',', '.').str.replace(r'[^-\\d.]', '', regex",
+     pd.to_numeric(COMMAS.str.replace(",", ".").str.replace(r"[^-\d.]", "", regex=True)),
+     1 + N / 1000),
     (but([f"${n}" for n in N], "tbd"), {}, "in missing_values", {"missing_values": ["tbd"]},
      but(N, None)),
     (but(N, "?"), {"numerical": ["c"]}, "in missing_values", {"missing_values": ["?"]},
      but(N, None)),
     (but(N, np.inf), {}, "missing_values=[np.inf, -np.inf]", {"missing_values": [np.inf, -np.inf]},
      but(N, None)),
-    (but(WORDS, ""), {}, "missing_values=['']", {"missing_values": [""]}, but(WORDS, None)),
-    (but(WORDS, "Oslo "), {}, ".str.normalize('NFKC').str.strip().str.lower()",
-     but(WORDS, "Oslo ").str.normalize("NFKC").str.strip().str.lower(), WORDS),
+    (["Oslo", "rome"] * 2 + [*WORDS[4:]], {}, "column.str.lower()",
+     WORDS, WORDS),
     (DAYS.dt.strftime("%d/%m/%Y"), {}, "'temporal': {'index': 'c', 'format'",
      timed(format="%d/%m/%Y"), DAYS),
     (DAYS.dt.strftime("%d/%m/%Y"), {"time": ["c"]}, "'format': ", timed(format="%d/%m/%Y"), DAYS),
@@ -56,8 +56,8 @@ CASES = [
     (but(DAYS, pd.Timestamp("2260")), {}, "list it in missing_values",
      {"missing_values": ["2260-01-01"]}, but(DAYS, None)),
     (SECONDS * 1000, {"time": ["c"]}, "Check unit", timed(unit="ms"), DAYS),
-    (DAYS.dt.strftime("%Y%m%d").astype(int), {"time": ["c"]}, "format='%Y%m%d'",
-     timed(format="%Y%m%d"), DAYS),
+    (but(DAYS.dt.strftime("%Y%m%d").astype(int), 20220000), {"time": ["c"]}, "format='%Y%m%d'",
+     timed(format="%Y%m%d") | {"missing_values": [20220000]}, but(DAYS, None)),
     (SECONDS / 86_400 + 25_569, {"time": ["c"]}, "unit='D', origin='1899-12-30'",
      pd.to_datetime(SECONDS / 86_400 + 25_569, unit="D", origin="1899-12-30"), DAYS),
     (HOURS.astype(str), {}, "'timezone': 'Europe/Oslo'", timed(timezone="Europe/Oslo"), HOURS),
@@ -76,7 +76,7 @@ def test_advice_at_fit(cells, params, advice, fix, clean):
 
 def test_advice_about_the_order_of_columns():
     X = pd.DataFrame({"a": N, "b": -N})
-    pipe = small().fit(X)
+    pipe = PowerZScore().fit(X)
     with pytest.raises(ValueError, match=re.escape("X[estimator.feature_names_in_]")):
         pipe.transform(X[["b", "a"]])
     assert_same(pipe.transform(X[["b", "a"]][pipe.feature_names_in_]), pipe.transform(X), 0)

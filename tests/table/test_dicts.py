@@ -67,8 +67,8 @@ def test_a_missing_or_unknown_key_is_named(name):
     partial = {other: whole[other] for other in others}
     with pytest.raises(ValueError, match=rf"X lacks the key\(s\) \['{key}'\]: give None"):
         output(estimator, partial)
-    with pytest.raises(ValueError, match=r"Row 1 of X has the unknown key\(s\) \['typo'\]"):
-        output(estimator, [whole, whole | {"typo": 1}])
+    with pytest.raises(ValueError, match=r"Row 1 of X .*has the unknown key\(s\) \['typo'\]"):
+        output(estimator, [whole, (whole if name in PREPROCESSORS else partial) | {"typo": 1}])
     with pytest.raises(ValueError, match=f"Row 0 of X lacks .*'{key}'"):
         fit(make(name), [partial, whole])
 

@@ -14,6 +14,7 @@ import torch
 from helpers import (
     ESTIMATORS,
     LEARNERS,
+    PREPROCESSORS,
     TYPES,
     assert_same,
     every_estimator,
@@ -149,11 +150,12 @@ def test_changed_columns_are_named(name):
     X["copy"] = X.iloc[:, 0]
     estimator = fit(make(name), X, y)
     repeated = pd.concat([X, X[["copy"]]], axis=1)
-    for changed in (X.drop(columns="copy"), X[X.columns[::-1]], repeated):
+    for changed in (X.drop(columns="copy"), X.rename(columns={"copy": "other"}), repeated):
         with pytest.raises(ValueError, match="copy"):
             output(estimator, changed)
-    with pytest.raises(ValueError, match="extra"):
-        output(estimator, X.assign(extra=1))
+    for changed in (X[X.columns[::-1]], X.assign(copy2=1)) if name in PREPROCESSORS else ():
+        with pytest.raises(ValueError, match="copy"):
+            output(estimator, changed)
     with pytest.raises(ValueError, match=r"\['copy'\] are repeated"):
         fit(estimator, repeated, y)
 

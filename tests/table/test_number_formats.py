@@ -25,6 +25,10 @@ SPELLINGS = [
     lambda x: european(f"{x:,.2f} €"),
     lambda x: f"{x:,.2f} kr".replace(",", "\u00a0"),
     lambda x: f"(£{-x:,.2f})" if x < 0 else f"£{x:,.2f}",
+    "{:,.2f}".format,
+    lambda x: european(f"{x:.2f}"),
+    lambda x: f"{abs(x):.2f} €" + "-" * bool(x < 0),
+    lambda x: f"{x:,.2f}元/平".translate({code: code + 0xFEE0 for code in range(44, 58)}),
     lambda x: f"{x:+.2f} °C".replace("-", "\u2212"),
 ]
 
@@ -55,7 +59,17 @@ def test_every_estimator_gives_the_clean_result(name, make_frame):
 
 @pytest.mark.parametrize(
     "cells",
-    [["A100", "A200"], ["z95838", "z95621"], ["3G", "4G"], ["Room 1", "Room 2"], ["01x", "02x"]],
+    [
+        ["A100", "A200"],
+        ["z95838", "z95621"],
+        ["3G", "4G"],
+        ["Room 1", "Room 2"],
+        ["01x", "02x"],
+        ["01067", "10115"],
+        ["038.9", "250.01"],
+        ["12A", "12B"],
+        ["2-", "1-"],
+    ],
 )
 def test_codes_stay_categories(cells):
     assert role(cells) == "categorical"
@@ -66,17 +80,11 @@ def test_plurals_and_dollars_have_one_reading():
     assert PowerZScore(apply_power_transform=False).fit([["$1,500"], ["$500"]]).mean_ == [1000]
 
 
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["1,500 kg", "2,250 kg"], "'1,500 kg' can be 1500 or 1.5"),
-        (["74 hp", "90 hp", "55 kW"], "'55 kW' is not written like the others"),
-    ],
-)
-def test_without_one_reading_there_is_a_message(cells, message):
-    with pytest.warns(InputWarning, match=f"'c'.*{message}"):
+def test_two_units_get_a_message():
+    cells, message = ["74 hp", "90 hp", "55 kW"], "'c'.*'55 kW' is not written like"
+    with pytest.warns(InputWarning, match=message):
         assert role(cells) == "categorical"
-    with pytest.raises(ValueError, match=f"'c'.*{message}"):
+    with pytest.raises(ValueError, match=message):
         small(numerical=["c"]).fit(pd.DataFrame({"c": cells}))
 
 
@@ -142,9 +150,64 @@ def test_written_durations_are_seconds():
         numbers_of(cells, ["1,5h"])
 
 
-def test_a_point_that_may_separate_thousands_gets_a_warning():
-    with pytest.warns(UserWarning, match=r"'c' holds '\$12.990', which is read as 12.99.*remove"):
-        numbers_of(["$990", "$12.990"])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["63.70", "5"], [63.7, 5]),
+        (["12,34", "5,5"], [12.34, 5.5]),
+        (["1,017,185", "12"], [1_017_185, 12]),
+        (["1 017 185", "12"], [1_017_185, 12]),
+        (["1,200", "950"], [1200, 950]),
+        (["12.990 €", "990 €"], [12_990, 990]),
+        (["\uff11\uff12", "\uff13"], [12, 3]),
+        (["€373K", "€1.25M", "€0"], [373_000, 1_250_000, 0]),
+        (["$0.5M", "$2B"], [500_000, 2e9]),
+        (["1,5 Mio €", "900 k€"], [1_500_000, 900_000]),
+        (["19M", "201k", "950"], [19e6, 201_000, 950]),
+        (["₹2 Crores", "₹45 Lakh"], [2e7, 45e5]),
+        (["71,402元/平", "58,300元/平"], [71_402, 58_300]),
+        (["320万", "1.5亿"], [32e5, 15e7]),
+        (["300 K", "280 K"], [300, 280]),
+        (["5 m/s", "7 m/s"], [5, 7]),
+        (["90.50 €-", "12.00 €", "3.25-"], [-90.5, 12, -3.25]),
+    ],
+)
+def test_worked_examples(cells, expected):
+    assert numbers_of(cells) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("gap", ["n/a", "NULL", " NaN"])
+def test_a_word_for_a_gap_is_a_gap(gap):
+    with_gaps = numbers_of(["7", None, "9", None, "63.70"])
+    assert numbers_of(["7", gap, "9", gap, "63.70"]) == with_gaps
+    assert numbers_of([7, None, 9, None, 63.7], ["7", gap, "9", gap, "63.70"]) == with_gaps
+    assert role(["1", "2", gap]) == "numerical"
+
+
+def test_many_cells_of_one_odd_text_leave_a_column_numerical():
+    with pytest.warns(InputWarning, match="20 of its 30 cells"):
+        assert numbers_of(["Varies"] * 20 + [*"0123456789"], ["7"]) == [7]
+
+
+@pytest.mark.parametrize("write", ["{} Dec".format, "{}-Dec".format, "December {}".format])
+def test_a_day_and_a_month_are_no_number(write):
+    with pytest.warns(InputWarning, match="'c'.*year"):
+        assert role([write(day) for day in range(1, 32)] * 2) == "categorical"
+
+
+def test_a_long_cell_is_read_quickly_and_quoted_briefly():
+    # A pattern that backtracked would take hours.
+    cells = [f"{n} kg" for n in range(10)] + ["12" + " " * 2_000_000 + "word"]
+    with pytest.warns(InputWarning, match="'12  ") as said:
+        assert role(cells) == "numerical"
+    assert len(str(said[0].message)) < 500
+
+
+def test_a_mark_with_two_readings_gets_a_warning():
+    with pytest.warns(InputWarning, match=r"'\$12.990', which is read as 12.99.*thousands"):
+        assert numbers_of(["$9", "$12.990"]) == pytest.approx([9, 12.99])
+    with pytest.warns(InputWarning, match="'1,500 kg', which is read as 1500.*decimal mark"):
+        assert numbers_of(["1,500 kg", "2,250 kg"]) == [1500, 2250]
     assert numbers_of(["$990", "$12,990", "$1.50"]) == [990, 12_990, 1.5]
     with pytest.warns(
         UserWarning, match="'c' had decimal commas at fit, so '12.345' is read as 12345"

@@ -30,17 +30,25 @@ def column(cells):
         ([True, False], "1"),
         ([True, False], "true"),
         (["True", "False"], 1),
+        ([0.1, 0.2], np.float32(0.1)),
+        (np.float32([0.1, 0.2]), 0.1),
+        (["Oslo", "Rome"], b"Oslo"),
+    ],
+)
+def test_a_retyped_row_with_one_reading_is_found(fitted, served):
+    vocabulary = FeatureVocabulary(categorical=["c"]).fit(column(np.repeat(fitted, 3)))
+    assert vocabulary.transform({"c": served}) == [[1]]
+
+
+@pytest.mark.parametrize(
+    ("fitted", "served"),
+    [
         (["yes", "no"], True),
         (["r", "b"], Colour.RED),
         (list(Colour), "r"),
         ([1, 2], Size.S),
         (list(Size), 1),
-        ([0.1, 0.2], np.float32(0.1)),
-        (np.float32([0.1, 0.2]), 0.1),
         ([2**24 + 1, 5], np.float32(2**24 + 1)),
-        (["Oslo", "Rome"], b"Oslo"),
-        (["Oslo", "Rome"], "\uff2fslo"),
-        (["caf\u00e9", "bar"], "cafe\u0301"),
     ],
 )
 def test_one_retyped_row_is_warned_of(fitted, served):
@@ -53,17 +61,9 @@ def test_one_retyped_row_is_warned_of(fitted, served):
 @given(
     st.integers(-999, 999), st.sampled_from([1, 8, 10]), st.sampled_from([str, np.float32, float])
 )
-def test_a_retyped_code_is_found_or_warned_of(code, divisor, retype):
+def test_a_retyped_code_is_found(code, divisor, retype):
     vocabulary = FeatureVocabulary(categorical=["c"]).fit(column([code / divisor] * 2))
-    try:
-        assert vocabulary.transform({"c": retype(code / divisor)}) == [[1]]
-    except InputWarning as warning:
-        assert "only by" in str(warning)
-
-
-def test_two_unicode_forms_at_fit():
-    with pytest.warns(InputWarning, match="'c' holds both.*Unicode form"):
-        FeatureVocabulary().fit(column(["AB", "\uff21\uff22"]))
+    assert vocabulary.transform({"c": retype(code / divisor)}) == [[1]]
 
 
 @taking_numbers
@@ -126,6 +126,11 @@ CLEAN = "\n".join(["shop,n,sales", *ROWS])
         (CLEAN + "\nTotal,78,650", "position 12 looks like a row of totals", {"nrows": 12}),
         (CLEAN + "\n,78,650", "position 12 looks like a row of totals", {"nrows": 12}),
         (CLEAN.replace(",", ";"), "sep=';'", {"sep": ";"}),
+        (
+            CLEAN.replace(",", ";").replace("\n", ",0\n").replace("sales,0", "sales") + ",0",
+            "sep=';'",
+            {"sep": ";", "decimal": ","},
+        ),
         (CLEAN.replace(",", "\t"), r"sep='\\t'", {"sep": "\t"}),
         (CLEAN.replace("\n", ",\n") + ",", "ended with a separator", {"usecols": range(3)}),
         ("shop,n,sales\n" + ",\n".join(ROWS) + ",", "index_col=False", {"index_col": False}),

@@ -51,11 +51,10 @@ def test_padded_numbers_and_blank_cells_after_a_clean_fit(read):
     )
 
 
-@pytest.mark.parametrize("price", ['"{:,.2f}"', "({})", '"{:.0f},5"', "1 {:03.0f}"])
-def test_other_number_spellings_are_named(read, price):
-    table = read(text(lambda c, p, d: f"{c},{price.format(p)},{d}"))
-    with pytest.warns(UserWarning, match="'price'.*looks like numbers"):
-        FeatureVocabulary().fit(table)
+@pytest.mark.parametrize("spell", ['"{:,.2f}"'.format, lambda p: f'"{p}"'.replace(".", ",")])
+def test_other_number_spellings_are_read_unless_the_fit_was_on_numbers(read, spell):
+    table = read(text(lambda c, p, d: f"{c},{spell(p)},{d}"))
+    assert_same(small().fit_transform(table, Y), small().fit_transform(read(text()), Y), 0)
     with pytest.raises(ValueError, match="'price' is numerical but holds"):
         small().fit(read(text()), Y).transform(table)
 
@@ -71,9 +70,11 @@ def test_other_date_spellings_are_read_unless_the_fit_was_on_iso(read, layout):
 
 
 @pytest.mark.parametrize("change", [str.upper, " {}".format])
-def test_respelled_categories_are_named(read, change):
-    with pytest.warns(UserWarning, match="'city'.*only by spaces, letter case"):
-        small().fit(read(text()), Y).transform(read(text(lambda c, p, d: f"{change(c)},{p},{d}")))
+def test_respelled_categories_give_the_clean_result(read, change):
+    clean, changed = read(text()), read(text(lambda c, p, d: f"{change(c)},{p},{d}"))
+    pipe = small().fit(clean, Y)
+    assert_same(pipe.transform(changed), pipe.transform(clean), 0)
+    assert_same(small().fit(changed, Y).transform(clean), pipe.transform(clean), 0)
 
 
 def test_empty_rows_are_named(read):

@@ -48,6 +48,18 @@ def test_the_optimiser_is_adamw():
     assert_same(ours.average["w"], weight.detach())
 
 
+def test_adamw_gets_equal_strides_as_torch_2_4_needs_on_a_gpu(monkeypatch):
+    strides = set()
+    monkeypatch.setattr(
+        "skembed._training.optimiser.adamw",
+        lambda *lists, **_: strides.update(x.stride() for own in lists[:4] for x in own),
+    )
+    start = {"w": torch.ones(1, 3).T}
+    ours = Optimiser(start, {"w": filled(3, 1, value=1)}, SCHEDULE, 1, torch.float32)
+    ours.step((torch.ones(2, 3) @ ours.current["w"]).sum())
+    assert len(strides) == 1
+
+
 @pytest.mark.parametrize(("d_in", "d_out"), [(8, 8), (12, 6), (6, 12)])
 def test_muon_moves_each_fold_equally_far_in_every_direction_of_its_gradient(d_in, d_out):
     generator = torch.Generator().manual_seed(0)

@@ -1,5 +1,7 @@
 """Numba's kernels equal the plain paths."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import assert_same, make, run_python, small
@@ -50,3 +52,11 @@ def test_a_truncated_cache_changes_no_answer(tmp_path, monkeypatch):
     for file in files:
         file.write_bytes(file.read_bytes()[:40])
     assert run_python(code) == expected == "[0.69314718]\n"
+
+
+def test_numpy_serves_where_numba_cannot_be_loaded(monkeypatch):
+    def denied(name):
+        raise OSError("Permission denied")
+
+    monkeypatch.setattr(optional, "importlib", SimpleNamespace(import_module=denied))
+    assert optional._load.__wrapped__() is None

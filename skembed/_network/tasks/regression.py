@@ -16,7 +16,7 @@ from ..._data.target import REGRESSION, StandardScores, refuse_values, target_of
 from ..._table import Target, read_target
 from ..._table.number_format import NumberFormat
 from ..._utils import rules
-from ..._utils.messages import quietly, warn
+from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .base import Supervised, Task
@@ -56,9 +56,9 @@ class SquaredError(Supervised):
         a warning if the loss is for the mean."""
         targets = rows.reduce(lambda chunk: [target_of(chunk)], operator.add)
         values = np.concatenate([some.values for some in targets])
-        with quietly():
-            target = read_target(values, len(values))
-        numbers = replace(target, names=targets[0].names).numbers()
+        target = replace(read_target(values, len(values)), names=targets[0].names)
+        target.warn_of_doubtful_marks()
+        numbers = target.numbers()
         is_outlier = np.transpose([find_outliers(column) for column in numbers.T])
         for j in np.flatnonzero(is_outlier.any(axis=0))[:1] if self.is_mean else ():
             far, others = numbers[is_outlier[:, j], j], numbers[~is_outlier[:, j], j]

@@ -1,6 +1,7 @@
 """One pass over a table that finds each column's role and counts its categories."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TypedDict
@@ -22,7 +23,7 @@ from ..._table import (
 )
 from ..._utils import rules
 from ..._utils.messages import warn
-from ._lookalikes import normalise, warn_of_lookalikes
+from ._lookalikes import main_spellings, normalise, warn_of_letter_case
 from ._tokens import ColumnTokens, Vocabulary, counted
 
 VOCABULARY_RULES = {
@@ -56,10 +57,25 @@ def min_count(min_frequency: float, n_rows: int) -> float:
     return min_frequency * (1 if isinstance(min_frequency, Integral) else n_rows * (1 - 1e-12))
 
 
+def _in_main_spellings(
+    values: np.ndarray, counts: np.ndarray, known: Sequence[Key] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """The counts with all spellings of a category merged. ``known`` categories stay as they are."""
+    main = main_spellings(dict(zip(values, counts, strict=True)) | dict.fromkeys(known, math.inf))
+    main |= {key: key for key in known} if main else {}
+    return counted(map(main.get, values, values), counts.tolist()) if main else (values, counts)
+
+
 def frequent_tokens(
-    values: np.ndarray, counts: np.ndarray, n_cells: int, min_frequency: float, limit: int | None
+    values: np.ndarray,
+    counts: np.ndarray,
+    n_cells: int,
+    min_frequency: float,
+    limit: int | None,
+    known: Sequence[Key] = (),
 ) -> ColumnTokens:
     """The tokens of a column in whose ``n_cells`` these ``values`` were counted."""
+    values, counts = _in_main_spellings(values, counts, known)
     minimum = min_count(min_frequency, n_cells)
     kept = _most_frequent(counts, minimum, limit)
     # Good and Turing: a new cell lacks a token about as often as a training cell would, had it
@@ -78,7 +94,8 @@ def extended_tokens(
     limit: int | None,
 ) -> ColumnTokens:
     """The ``old`` tokens, and after them the new ones among the ``frequent_tokens``."""
-    new = frequent_tokens(values, counts, n_cells, min_frequency, limit)
+    values, counts = _in_main_spellings(values, counts, known := list(old.categories))
+    new = frequent_tokens(values, counts, n_cells, min_frequency, limit, known)
     before = dict(zip(old.categories, old.counts, strict=True))
     now = dict(zip(values, counts, strict=True))
     both, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
@@ -165,14 +182,14 @@ class CategoryCounter:
     def finish(self, summary: list[ColumnCounts]) -> tuple[Schema, Vocabulary]:
         """The schema with each column's role, and the vocabulary. A column that is all missing gets
         no role, unless one was declared."""
-        for spec, column in zip(self.schema.columns, summary, strict=True):
+        vocabulary = Vocabulary(tuple(map(self._tokens, summary)))
+        for spec, column, own in zip(self.schema.columns, summary, vocabulary.columns, strict=True):
             if not column["warning"]:
-                warn_of_lookalikes(spec.name, column["values"])
+                warn_of_letter_case(spec.name, list(own.categories[own.counts > 1]))
             elif spec.role is None:
                 warn(column["warning"])
         roles = [column["role"] or self.declared[j] for j, column in enumerate(summary)]
         blank = [j for j, column in enumerate(summary) if column["role"] is None]
-        vocabulary = Vocabulary(tuple(map(self._tokens, summary)))
         return self.schema.with_roles(roles).with_blank(blank), vocabulary
 
     def extend(self, vocabulary: Vocabulary, summary: list[ColumnCounts]) -> Vocabulary:

@@ -1,8 +1,8 @@
-"""Warnings about categories that are probably misspelt, padded or new."""
+"""Categories that are spelt or typed in several ways, and warnings about those that are new."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -18,10 +18,15 @@ _LARGEST_SINGLE = 3e38
 _MEMBER = re.compile(r"([A-Z]\w*)\.[A-Za-z_]\w*")
 
 
+def cleaned(text: str) -> str:
+    """A text without its outer spaces, in one Unicode form."""
+    return unicodedata.normalize("NFKC", text).strip()
+
+
 def normalise(key: Key) -> str:
     """A category as text, without its padding, letter case, Unicode form and type."""
     text = key.decode(errors="replace") if isinstance(key, bytes) else str(key)
-    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    text = cleaned(text).casefold()
     text = {"true": "1", "false": "0"}.get(text, text)
     # A file reader turns a batch of codes like "007" into the numbers 7 or 7.0.
     number = parse_number(text) if text.lstrip("-.")[:1].isdigit() else None
@@ -46,26 +51,50 @@ def kind_of(key: Key) -> str:
     return f"members of {member[1]}" if member else "text"
 
 
-def warn_of_lookalikes(name: str, keys: Iterable[Key]) -> None:
-    """At fit: warn of one blank category, or of one pair that differs only in spelling."""
+def main_spellings(counts: Mapping[Key, float]) -> dict[Key, Key]:
+    """For each text that is a rarer spelling of another, that other; None for a blank text.
+
+    Outer spaces and Unicode form never tell texts apart. Letter case does where several spellings
+    recur.
+    """
+    groups: dict[str, list[str]] = {}
+    for key in counts:
+        if isinstance(key, str):
+            groups.setdefault(cleaned(key).casefold(), []).append(key)
+    main: dict[Key, Key] = dict.fromkeys(groups.pop("", ()))
+    for group in (group for group in groups.values() if len(group) > 1):
+        by_case: dict[str, list[str]] = {}
+        for key in sorted(group, key=lambda key: -counts[key]):
+            by_case.setdefault(cleaned(key), []).append(key)
+        totals = {own[0]: sum(map(counts.__getitem__, own)) for own in by_case.values()}
+        is_apart = sum(total > 1 for total in totals.values()) > 1
+        for own in by_case.values():
+            main |= dict.fromkeys(own, own[0] if is_apart else max(totals, key=totals.__getitem__))
+    return main
+
+
+def same_category(key: Key, candidates: Sequence[Key]) -> Key:
+    """Which of the fitted categories that have its normalised form an unseen ``key`` stands for;
+    None if that is not clear."""
+    if isinstance(key, str):
+        # As text, 007 and 7 are different codes.
+        text, texts = cleaned(key), {cleaned(c): c for c in candidates if isinstance(c, str)}
+        if text in texts:
+            return texts[text]
+        others = [c for c in candidates if not isinstance(c, str)]
+        candidates = others + [c for t, c in texts.items() if t.casefold() == text.casefold()]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def warn_of_letter_case(name: str, categories: Sequence[Key]) -> None:
+    """At fit: warn of one pair of categories that differ only by letter case."""
     seen: dict[str, str] = {}
-    for key in keys:
-        if not isinstance(key, str):
-            continue
-        if not key.strip():
+    # Short codes such as "m" and "M" often do.
+    for key in (key for key in categories if isinstance(key, str) and len(key.strip()) > 2):
+        if (other := seen.setdefault(cleaned(key).casefold(), key)) != key:
             warn(
-                f"Column {name!r} holds the blank text {key!r}, which is treated as a category. "
-                "If it marks a gap, pass missing_values=['']."
-            )
-            return
-        # Short codes such as "m" and "M" often do differ by case alone.
-        bare = unicodedata.normalize("NFKC", key).strip()
-        other = seen.setdefault(bare.casefold() if len(bare) > 2 else bare, key)
-        if other != key:
-            warn(
-                f"Column {name!r} holds both {other!r} and {key!r}, which differ only by spaces, "
-                "letter case or Unicode form, and are treated as different categories. If they "
-                "are one, clean the column with .str.normalize('NFKC').str.strip().str.lower()."
+                f"Column {name!r} holds both {other!r:.80} and {key!r:.80} more than once, so they "
+                "are treated as different categories. If they are one, use column.str.lower()."
             )
             return
 
@@ -107,8 +136,8 @@ def warn_of_unseen(
     if sum(near.values()) > expected_share * n_rows:
         example = max(near, key=near.__getitem__)
         cause = (
-            f"It differs from the fitted {column.normalised[normalise(example)]!r} only by spaces, "
-            "letter case, Unicode form or type: write it as it was at fit"
+            f"It may be the fitted {column.normalised[normalise(example)]!r:.80}, but that is not "
+            "certain: write it as it was at fit"
         )
     elif is_text:
         return
@@ -123,5 +152,5 @@ def warn_of_unseen(
     effect = "known only by their words or tags" if is_text else "treated as missing"
     warn(
         f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
-        f"{n_rows} {unit}(s), such as {example!r}, and they are {effect}. {cause}."
+        f"{n_rows} {unit}(s), such as {example!r:.80}, and they are {effect}. {cause}."
     )

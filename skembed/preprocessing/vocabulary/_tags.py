@@ -90,7 +90,10 @@ class TagVocabulary:
         lengths = np.array([len(cell or ()) for cell in cells])
         tokens = allocate((len(cells), max(lengths.max(), 1)), np.int32, None)
         tokens[:] = 0
-        tags = chain.from_iterable(filter(None, cells))
+        tags = list(chain.from_iterable(filter(None, cells)))
+        if unseen := set(tags) - self.lookup.keys():
+            respelt = {tag: self.known.respelt(tag) for tag in unseen}
+            tags = list(map(respelt.get, tags, tags))
         tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = np.fromiter(
             map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32
         )
@@ -105,7 +108,7 @@ class TagVocabulary:
         is_quiet = quiet or self.separator == " "
         if not is_quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
             tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
-            unseen = Counter(tag for tag in tags if tag not in self.lookup)
+            unseen = Counter(tag for tag in tags if self.known.respelt(tag) not in self.lookup)
             n_tags = int(np.count_nonzero(tokens))
             warn_of_unseen(table.names[j], unseen, n_tags, self.known, is_text=False, unit="tag")
         return tokens

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._table import Key, Table
 from ..._utils.records import stored_as
-from ._lookalikes import kind_of, normalised_forms, warn_of_unseen
+from ._lookalikes import kind_of, normalise, normalised_forms, same_category, warn_of_unseen
 
 
 def counted(keys: Iterable[Key], counts: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -36,6 +36,19 @@ class ColumnTokens:
     @cached_property
     def normalised(self) -> dict[str, Key]:
         return {form: key for key in self.categories for form in normalised_forms(key)}
+
+    @cached_property
+    def _by_form(self) -> dict[str, list[Key]]:
+        groups: dict[str, list[Key]] = {}
+        for key in self.categories:
+            groups.setdefault(normalise(key), []).append(key)
+        return groups
+
+    def respelt(self, key: Key) -> Key:
+        """The category that an unseen ``key`` stands for in another spelling or type; if there is
+        none, that key."""
+        found = same_category(key, self._by_form.get(normalise(key), ()))
+        return key if found is None else found
 
     @cached_property
     def kinds(self) -> set[str]:
@@ -95,6 +108,10 @@ class Vocabulary:
         """
         codes, keys = table.categories(j)
         found = list(map(self.lookups[j].get, keys, repeat(-1)))
+        if -1 in found:
+            lookup, respelt = self.lookups[j], self.columns[j].respelt
+            pairs = zip(found, keys, strict=True)
+            found = [lookup.get(respelt(key), -1) if own < 0 else own for own, key in pairs]
         tokens = np.array(found)
         if -1 in found:
             if not quiet:

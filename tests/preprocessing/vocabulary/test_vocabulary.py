@@ -103,10 +103,9 @@ def test_roles():
         tokens([1], categorical=["v"])
 
 
-@pytest.mark.parametrize("later", [["Oslo "], ["OSLO", "Rome", "Rome"], ["Paris"] * 5])
-def test_suspect_batches_warn(later):
-    with pytest.warns(UserWarning, match=f"Column 'w' .* such as {later[0]!r}"):
-        assert tokens(["Oslo", "Rome"] * 5, later)[0] == 0
+def test_a_suspect_batch_warns():
+    with pytest.warns(UserWarning, match="Column 'w' .* such as 'Paris'"):
+        assert tokens(["Oslo", "Rome"] * 5, ["Paris"] * 5)[0] == 0
 
 
 def test_expected_novelty_is_quiet():
@@ -114,17 +113,27 @@ def test_expected_novelty_is_quiet():
     assert tokens([f"id{i}" for i in range(50)], [f"new{i}" for i in range(50)]) == [0] * 50
 
 
-def test_twins_and_blanks_warn_at_fit():
-    with pytest.warns(UserWarning, match="both 'Oslo' and 'oslo '"):
-        assert tokens(["Oslo", "oslo "]) == [1, 2]
-    with pytest.warns(UserWarning, match="blank text"):
-        assert tokens(["Oslo", " "]) == [1, 2]
-    assert tokens(["Oslo", " "], missing_values=[""]) == [1, 0]
+def test_spaces_and_unicode_form_never_tell_categories_apart():
+    assert tokens(["caf\u00e9", "cafe\u0301", " caf\u00e9\u00a0"] * 2) == [1] * 6
+    assert tokens(["Oslo", "Rome"], ["Oslo ", "\uff32ome"]) == [1, 2]
+    assert tokens(["Oslo", " ", ""]) == [1, 0, 0]
 
 
-def test_codes_that_lost_their_zeros_warn():
-    with pytest.warns(UserWarning, match="such as 7.*fitted '007'"):
-        assert tokens(["007", "A12"] * 5, [7], categorical=["w"]) == [0]
+def test_letter_case_does_only_where_several_spellings_recur():
+    assert tokens(["Oslo", "Rome"] * 2, ["OSLO", "rome "]) == [1, 2]
+    assert tokens(["oslo", "Oslo", "Oslo", "OSLO"], min_frequency=4) == [1] * 4
+    assert tokens(["m", "M"] * 2, ["M ", "m"]) == [2, 1]
+    with pytest.warns(UserWarning, match="both 'Oslo' and 'OSLO' more than once"):
+        assert tokens(["Oslo", "OSLO"] * 2) == [1, 2] * 2
+    with pytest.warns(UserWarning, match="such as 'ab'.* may be the fitted"):
+        assert tokens(["aB", "Ab"] * 5, ["ab"]) == [0]
+
+
+def test_a_code_that_lost_its_zeros_is_found_if_only_one_fits():
+    assert tokens(["007", "A12"] * 5, [7], categorical=["w"]) == [1]
+    for fitted, later in ((["007", "07"], 7), (["007", "A12"], "7")):
+        with pytest.warns(UserWarning, match="may be the fitted '0"):
+            assert tokens(fitted * 5, [later], categorical=["w"]) == [0]
 
 
 @pytest.mark.parametrize("min_frequency", [1, 2, 3, 0.0006])
