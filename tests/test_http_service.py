@@ -19,11 +19,10 @@ def test_good_requests_are_answered_and_bad_ones_name_the_field():
         "when": ROW | {"when": "soon"},
         "city": ROW | {"city": ["Oslo"]},
         "income": ROW | {"income": 10**400},
-        "colour": ROW | {"colour": 1},
         "visits": {key: value for key, value in ROW.items() if key != "visits"},
     }
     one, two, *refused = SERVICE["demonstrate"](
-        SERVICE["make_app"](model), [ROW, [ROW, ROW], *bad.values()]
+        SERVICE["make_app"](model), [ROW | {"colour": 1}, [ROW, ROW], *bad.values()]
     )
     assert one == (200, {"predictions": model.predict(ROW).tolist()})
     assert two == (200, {"predictions": model.predict([ROW, ROW]).tolist()})

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .._data.chunks import Chunk, Selection, Source
 from .._table import Schema, Table
@@ -13,6 +14,8 @@ from .._table.lists import holds_lists
 from .._utils.messages import warn
 
 _N_KEPT = 2000
+# A date that is written as a whole number has at least six digits.
+_LEAST_DATE = 100_000
 
 
 class _Evidence(NamedTuple):
@@ -40,6 +43,10 @@ def _evidence(table: Table, j: int) -> _Evidence:
     if column.dtype.kind not in "OUTfiu" or column.dtype.name == "category":
         return _Evidence([], [])
     # Most columns are ruled out by their first cells.
+    if column.dtype.kind in "fiu":
+        first = pd.Series(column).head(FEW_CELLS).dropna().astype(float)
+        if ((first < _LEAST_DATE) | (first % 1 != 0)).any():
+            return _Evidence([], ["not a time"])
     for some in (table.rows(slice(FEW_CELLS)), table):
         texts = _texts(some, j)
         layouts = fitting_layouts(texts) if texts else []

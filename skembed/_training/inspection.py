@@ -23,6 +23,8 @@ _BLOCK_FLOATS, _MEAN_FLOATS = 2**20, 2**22
 _MEAN_ROWS, _SHUFFLED_ROWS = (256, 4096), (32, 4096)
 # The shuffles may take about this share of the arithmetic of training's forward passes.
 _SHARE_OF_TRAINING = 0.06
+# A smaller change in the loss may be no more than float32's rounding.
+_ROUNDING = 1e-6
 
 
 def _block_rows(fold: Fold, summands: Summands) -> int:
@@ -77,4 +79,5 @@ def _rises(fold: Fold, summands: Summands, rows: Encoded[np.ndarray]) -> np.ndar
     losses = (
         fold.task.ensemble_loss(torch.as_tensor(outputs), target).numpy().reshape(len(sums), -1)
     )
-    return np.asarray((losses[:-1] - losses[-1]) @ rows.weights)
+    rises = (losses[:-1] - losses[-1]) @ rows.weights
+    return np.where(np.abs(rises) > _ROUNDING * np.abs(losses[-1]) @ rows.weights, rises, 0)

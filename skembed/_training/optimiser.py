@@ -1,6 +1,7 @@
 """Muon for the hidden matrices, AdamW for all other weights, and their running average."""
 
 from collections.abc import Mapping
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -14,16 +15,37 @@ from .schedule import Schedule
 _NEGLIGIBLE, _STEPS_A_FLUSH = 1e-12, 64
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of each of a stack of matrices near to 1, by the Newton-Schulz
-    iteration of Muon (Jordan et al., 2024)."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-20)
-    for a, b, c in TUNED.newton_schulz:
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+def _norms(matrices: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-20)
+
+
+class Orthogonaliser:
+    """Brings the singular values of each of a stack of matrices near to 1, by the Newton-Schulz
+    iteration of Muon (Jordan et al., 2024).
+
+    The iteration comes to a product with one square matrix. Momentum changes slowly, so that
+    factor is kept for a few steps, which then cost one product each.
+    """
+
+    def __init__(self) -> None:
+        self._n_calls = 0
+
+    def __call__(self, matrices: Tensor) -> Tensor:
+        if matrices.shape[1] > matrices.shape[2]:
+            return self(matrices.mT).mT
+        self._n_calls += 1
+        if (self._n_calls - 1) % TUNED.steps_an_orthogonalisation:
+            x = self._factor @ matrices
+            return x.mul_(self._size / _norms(x))
+        x, factors = matrices / _norms(matrices), []
+        for a, b, c in TUNED.newton_schulz:
+            gram = x @ x.mT
+            factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+            factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+            x = factors[-1] @ x
+        self._factor: Tensor = reduce(torch.bmm, reversed(factors))
+        self._size: Tensor = _norms(x)
+        return x
 
 
 class Optimiser:
@@ -63,6 +85,7 @@ class Optimiser:
             settings = self._rate * declared[name].lr_multiplier, self._decay * is_decayed
             state = weight.new_zeros(n := weight.numel()), weight.new_zeros(n), weight.new_zeros(())
             self._adam.setdefault(settings, {})[name] = state
+        self._orthogonalisers = {name: Orthogonaliser() for name in self._momenta}
 
     def state(self) -> list[Tensor]:
         """All tensors that a step changes, always in the same order."""
@@ -107,7 +130,7 @@ class Optimiser:
             nesterov = gradient.lerp(momentum.lerp_(gradient, 1 - beta), beta)
             size = rate * max(1, weight.shape[2] / weight.shape[1]) ** 0.5
             weight.mul_(1 - rate * self._decay * TUNED.muon_decay_multiplier)
-            weight.sub_(orthogonalise(nesterov.to(self._dtype)), alpha=size)
+            weight.sub_(self._orthogonalisers[name](nesterov.to(self._dtype)), alpha=size)
 
     def _step_adamw(self, gradients: Mapping[str, Tensor]) -> None:
         for (rate, decay), states in self._adam.items():

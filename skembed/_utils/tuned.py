@@ -39,8 +39,9 @@ class Tuned:
         (7.2374, -19.6197, 13.7869),
         (2.9143, -2.1424, 0.4568),
     )
+    steps_an_orthogonalisation: int = 4
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
-    ramp_lr_multiplier: float = 0.2
+    ramp_lr_multiplier: float = 0.6
     # The curve of the date has four times as many ramps.
     date_lr_multiplier: float = 0.05
     # The cosines of a periodic embedding all start near 1, so their weights' steps add up.

@@ -49,12 +49,16 @@ def test_people_from_text():
     check_people(pd.read_csv(io.StringIO(TEXT), sep="\t", thousands=",", na_values="[UNK]"))
 
 
+def test_people_from_text_with_a_marker():
+    check_people(pd.read_csv(io.StringIO(TEXT), sep="\t"), missing_values=["[UNK]"])
+
+
 def test_people_read_plainly_warn():
     with pytest.warns(UserWarning) as caught:
         FeatureVocabulary().fit(pd.read_csv(io.StringIO(TEXT), sep="\t"))
     age, income = (str(warning.message) for warning in caught)
     assert "'Age'" in age and "missing_values" in age
-    assert "'Income'" in income and "thousands=" in income
+    assert "'Income'" in income and "missing_values" in income
 
 
 def test_four_bins():

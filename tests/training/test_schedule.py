@@ -23,7 +23,7 @@ def weights_before_and_after_a_step(config, **params):
 
 
 @pytest.mark.parametrize(
-    ("name", "lr_multiplier"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.2)]
+    ("name", "lr_multiplier"), [("linear", 1), ("periodic", 0.05), ("piecewise", 0.6)]
 )
 def test_adams_first_step_is_the_learning_rate_times_the_weights_multiplier(name, lr_multiplier):
     before, after = weights_before_and_after_a_step(

@@ -60,7 +60,7 @@ def test_ways_to_hold_numbers(values):
     assert_same(scaler.transform(pd.DataFrame({"a": values}))[:, 0], [-0.70711, np.nan, 0.70711])
 
 
-@pytest.mark.parametrize("value", ["1,200", "nan", "1_0", pd.Timestamp("2020-01-01")])
+@pytest.mark.parametrize("value", ["1,2,0", "many", "1_0", pd.Timestamp("2020-01-01")])
 def test_what_is_not_a_number_is_refused(value):
     with pytest.raises(ValueError, match="Column 'a' is numerical but holds"):
         PowerZScore().fit(pd.DataFrame({"a": [value, value]}))

@@ -135,10 +135,12 @@ def test_spreadsheet_day_numbers_after_a_fit_on_dates_warn():
         TemporalFeaturizer().fit(frame(TIMES)).transform(frame([44645]))
 
 
-@pytest.mark.parametrize(
-    ("numbers", "fix"),
-    [([44645, 45511], "origin='1899-12-30'"), ([20220325, 20240807], "format='%Y%m%d'")],
-)
-def test_dates_written_as_numbers_warn_at_fit(numbers, fix):
-    with pytest.warns(UserWarning, match=f"'t' holds {numbers[1]}.*{fix}"):
-        TemporalFeaturizer(order="auto").fit(frame(numbers))
+def test_spreadsheet_day_numbers_warn_at_fit():
+    with pytest.warns(UserWarning, match="'t' holds 45511.*origin='1899-12-30'"):
+        TemporalFeaturizer(order="auto").fit(frame([44645, 45511]))
+
+
+def test_dates_written_as_whole_numbers_are_those_dates():
+    dates = frame(pd.to_datetime(["2022-03-25", "2024-08-07"]))
+    found = TemporalFeaturizer(order="auto").fit_transform(frame([20220325, 20240807]))
+    assert_same(found, TemporalFeaturizer(order="auto").fit_transform(dates))
