@@ -7,8 +7,9 @@ from functools import partial
 from typing import Generic, Protocol
 
 import numpy as np
+from scipy import sparse
 
-from .._data.encoded import widened
+from .._data.encoded import joined
 from .._table import Table
 from .._utils.ops import Array, Ops
 from .._utils.parallel import map_blocks
@@ -62,19 +63,23 @@ def encode_table(
     """The network's inputs for all rows of a table. ``quiet`` skips the warnings about unseen
     values."""
     inputs: dict[str, np.ndarray] = {}
+    tags: dict[str, dict[tuple[int, int], np.ndarray]] = {}
 
     def encode(encoder: Encoder[np.ndarray], part: slice, rows: slice) -> None:
         for name, block in encoder.inputs(rows).items():
-            inputs[name][part][rows] = widened(block, inputs[name].shape[1])
+            if name in tags:
+                tags[name][part.start, rows.start] = block
+            else:
+                inputs[name][part][rows] = block
 
     for part, chunk in table.chunks(chunk_width(groups)):
         encoder = Encoder.of(groups, TableReader(chunk, quiet))
         for name, first in encoder.inputs(slice(1)).items():
-            if name in inputs:
-                inputs[name] = widened(inputs[name], first.shape[1])
-                continue
-            # Bin numbers are small, and a table has many.
-            dtype = np.int32 if name.startswith("bins") else first.dtype
-            inputs[name] = np.empty((table.n_rows, *first.shape[1:]), dtype)
+            if sparse.issparse(first):
+                tags.setdefault(name, {})
+            elif name not in inputs:
+                # Bin numbers are small, and a table has many.
+                dtype = np.int32 if name.startswith("bins") else first.dtype
+                inputs[name] = np.empty((table.n_rows, *first.shape[1:]), dtype)
         map_blocks(partial(encode, encoder, part), chunk.n_rows, chunk_width(groups))
-    return inputs
+    return inputs | {name: joined([own[k] for k in sorted(own)]) for name, own in tags.items()}

@@ -43,7 +43,8 @@ class Reader(Protocol[Array]):
         """A linear map of a text column's features: float32 of shape (n_rows, its width)."""
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> Array:
-        """The tokens of each cell's tags, padded with zeros: integers of shape (n_rows, any)."""
+        """Each cell's tags, as ``bag_sums`` takes them: in NumPy a sparse matrix of counts, and
+        elsewhere tokens that are padded with zeros."""
 
     def has_list(self, position: int) -> Array:
         """A mask of the cells that are no gaps, in a column of lists."""
@@ -101,7 +102,7 @@ class TableReader:
         return projection.encode(keys, design)[codes]
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> np.ndarray:
-        return vocabulary.tokens(self.table, position, quiet=self.quiet)
+        return vocabulary.counts(self.table, position, quiet=self.quiet)
 
     def has_list(self, position: int) -> np.ndarray:
         return self.table.has_list(position)

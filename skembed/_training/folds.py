@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from .._data.encoded import Encoded
+from .._data.encoded import Encoded, padded
 from .._data.folds import Folds
 from .._model.fold import BoundFolds, Fold
 from .._model.linear import LinearModel
@@ -39,6 +39,7 @@ from .start import Start
 from .trainer import Trainer
 
 _MAX_LINEAR_OUTPUTS, _BLENDED_FLOATS = 32, 2**22
+_PADDED_ROWS = 2048
 # float32 weights, gradients, two Adam moments, the running average, its best copy and the result.
 _BYTES_PER_PARAMETER = 28
 # The linear models may take this share of the time that is left.
@@ -118,7 +119,10 @@ def _objective(pack: Pack, rows: FitRows) -> tuple[Objective, list[np.ndarray]]:
         return task, [
             best_constant(summed_loss(task, s), s.n_rows, task.n_outputs) for s in samples
         ]
-    objective = MaskedCells(pack.specs[0].active_groups, next(samples).map(torch.as_tensor))
+    sample = next(samples)
+    if sample.has_long_lists:
+        sample = next(sample.slices(_PADDED_ROWS))
+    objective = MaskedCells(pack.specs[0].active_groups, sample.map(padded).map(torch.as_tensor))
     return objective, [np.zeros(objective.n_outputs, np.float32)] * len(pack.specs)
 
 

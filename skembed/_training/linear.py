@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from operator import itemgetter
 
 import numpy as np
@@ -39,7 +39,8 @@ def summed_loss(objective: Objective, rows: Encoded[np.ndarray]) -> Loss:
 
     If the rows have a level, that function adds it to the outputs first.
     """
-    tensors = rows.map(torch.as_tensor)
+    dense = {name: x for name, x in rows.inputs.items() if not sparse.issparse(x)}
+    tensors = replace(rows, inputs=dense).map(torch.as_tensor)
 
     def loss(outputs: Tensor) -> Tensor:
         assert tensors.target is not None
@@ -109,7 +110,7 @@ class _Ridge:
                 dense[name] = x.reshape(rows.n_rows, -1)
                 continue
             if kind != "numbers":
-                one_hot[name] = token_counts(x, n_tokens, x >= (kind == "bag")).astype(np.float64)
+                one_hot[name] = token_counts(x, n_tokens, int(kind == "bag")).astype(np.float64)
                 continue
             n_present = np.maximum((~np.isnan(x)).sum(axis=0), 1)
             means = (np.nansum(x, axis=0, dtype=np.float64) / n_present).astype(np.float32)

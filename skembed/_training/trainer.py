@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.encoded import Encoded
+from .._data.encoded import Encoded, padded
 from .._model.pack import Pack
 from .._model.spec import ModelSpec
 from .._network.layers.backbones import SharedMLP
@@ -30,6 +29,8 @@ from .schedule import Schedule
 
 _PIECE_CELLS = 2**23
 _MANY_BATCHES = 32
+
+Pieces = list[Encoded[Tensor]]
 
 
 def batch_slices(n_rows: int, batch_size: int) -> list[slice]:
@@ -180,7 +181,13 @@ class Trainer:
         return self.optimiser.state() + [seen_weight for _, seen_weight in self._lookups]
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
-        return rows.map(lambda array: torch.as_tensor(array, device=self._device))
+        return rows.map(lambda array: torch.as_tensor(padded(array), device=self._device))
+
+    def _piece_rows(self, rows: Encoded[np.ndarray]) -> int:
+        """How many rows go to torch at once, so that their padded and masked copies stay small."""
+        return max(
+            0 if rows.has_long_lists else _PIECE_CELLS // rows.width, self._schedule.batch_size
+        )
 
     def _prepare(
         self, rows: Encoded[Tensor], masker: Masker, *, is_training: bool
@@ -191,10 +198,13 @@ class Trainer:
         objective = self._objective
         return objective.prepare(rows, masker) if isinstance(objective, MaskedCells) else rows
 
-    def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Encoded[Tensor]]:
+    def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Pieces]:
         maskers = (Masker(alone.pack, self._generator, self._device) for alone in self._alone)
         return [
-            self._prepare(self.to_device(rows), masker, is_training=False)
+            [
+                self._prepare(self.to_device(piece), masker, is_training=False)
+                for piece in rows.slices(self._piece_rows(rows))
+            ]
             for rows, masker in zip(held, maskers, strict=False)
         ]
 
@@ -202,12 +212,10 @@ class Trainer:
         """Shuffle and mask a chunk of rows. It ``is_repeat`` after the first epoch."""
         if not chunk.n_rows:
             return
-        rows, batch_size = self.to_device(chunk), self._schedule.batch_size
-        order = torch.randperm(rows.n_rows, generator=self._generator, device="cpu")
-        # A piece at a time, so that the shuffled and masked copies stay small.
-        n_pieces = math.ceil(rows.n_rows / max(_PIECE_CELLS // rows.width, batch_size))
-        for some in order.to(self._device).tensor_split(n_pieces):
-            piece = rows.map(partial(torch.index_select, dim=0, index=some))
+        batch_size = self._schedule.batch_size
+        order = torch.randperm(chunk.n_rows, generator=self._generator, device="cpu").numpy()
+        for some in np.array_split(order, math.ceil(chunk.n_rows / self._piece_rows(chunk))):
+            piece = self.to_device(chunk.map(itemgetter(some)))
             if not is_repeat:
                 self._note_seen(piece)
             piece = self._prepare(piece, self._masker, is_training=True)
@@ -262,13 +270,13 @@ class Trainer:
         return folds
 
     def validation_loss(
-        self, folds: Sequence[Mapping[str, Tensor]], held: Sequence[Encoded[Tensor]]
+        self, folds: Sequence[Mapping[str, Tensor]], held: Sequence[Pieces]
     ) -> float:
         """The mean loss over each fold's validation rows, under that fold's weights."""
         total = weight = torch.zeros((), dtype=torch.float32, device=self._device)
-        for alone, weights, rows in zip(self._alone, folds, held, strict=True):
+        for alone, weights, pieces in zip(self._alone, folds, held, strict=True):
             network = alone.bind(weights)
-            for block in rows.slices(self._block_rows):
+            for block in (some for piece in pieces for some in piece.slices(self._block_rows)):
                 assert block.target is not None and block.weights is not None
                 outputs = alone.pack.add_level(
                     network.ops, network.outputs(block.inputs), block.inputs
@@ -284,8 +292,9 @@ class Trainer:
         network, first = self._alone[k].bind(weights), self.packed.networks[0]
         # Filled in place: small results kept between large blocks would fragment the heap.
         outputs = np.empty((first.backbone.n_members, rows.n_rows, first.n_outputs), np.float32)
-        for i, block in enumerate(self.to_device(rows).slices(self._block_rows)):
-            start = i * self._block_rows
+        size = min(self._block_rows, self._piece_rows(rows))
+        for i, block in enumerate(map(self.to_device, rows.slices(size))):
+            start = i * size
             outputs[:, start : start + block.n_rows] = (
                 network.outputs(block.inputs)[0].cpu().numpy()
             )

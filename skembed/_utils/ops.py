@@ -225,8 +225,11 @@ class Ops(Generic[Array]):
         """In training, move a running statistic towards ``value``."""
 
 
-def token_counts(tokens: np.ndarray, n_tokens: int, is_counted: np.ndarray) -> sparse.csr_array:
-    """How often each row has each token, in the places that ``is_counted`` marks."""
+def token_counts(tokens: np.ndarray, n_tokens: int, lowest: int) -> sparse.csr_array:
+    """How often each row has each token from the ``lowest`` up. Tags come counted already."""
+    if sparse.issparse(tokens):
+        return tokens
+    is_counted = tokens >= lowest
     counted, starts = tokens[is_counted], np.r_[0, is_counted.sum(axis=1).cumsum()]
     ones = np.ones(len(counted), np.float32)
     return sparse.csr_array((ones, counted, starts), (len(tokens), n_tokens))
@@ -257,7 +260,7 @@ class NumpyOps(Ops[np.ndarray]):
         return x.take(indices, axis, mode="clip")
 
     def bag_sums(self, table: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return np.asarray(token_counts(tokens, len(table), tokens > 0) @ table)
+        return np.asarray(token_counts(tokens, len(table), 1) @ table)
 
     def cumsum(self, x: np.ndarray, axis: int) -> np.ndarray:
         return x.cumsum(axis)

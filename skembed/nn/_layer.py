@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._data.encoded import padded
 from .._network.embedding import BoundEmbedding, Branch, Embedding
 from .._network.groups.categories import categorical_branch
 from .._network.groups.numbers import numerical_branch
@@ -252,7 +253,7 @@ class EmbedderLayer(ConstantsModule):
 
 @isolated_torch_settings()
 def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
-    return tuple(torch.from_numpy(inputs[name]) for name in _argument_names(embedding))
+    return tuple(torch.from_numpy(padded(inputs[name])) for name in _argument_names(embedding))
 
 
 def _module_for(layer: Layer) -> LayerModule:

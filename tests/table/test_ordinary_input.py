@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import tracemalloc
 import uuid
 from decimal import Decimal
 
@@ -146,6 +147,33 @@ def test_twenty_thousand_ids_of_three_rows_each():
     effects = np.tile(np.random.default_rng(0).normal(size=20_000), 3)
     model = TabEmbedRegressor(random_state=0).fit(ids, effects + 0.1 * np.sin(np.arange(60_000)))
     assert model.score(ids[:20_000], effects[:20_000]) > 0.9
+
+
+def lists_with_a_long_one(n_rows, n_tags):
+    rng = np.random.default_rng(0)
+    cells = [[f"t{i}" for i in row] for row in rng.integers(20, size=(n_rows, 3))]
+    cells[7] = [f"t{i % 20}" for i in range(n_tags)]
+    y = np.array([cell.count("t0") / len(cell) for cell in cells])
+    return pd.DataFrame({"tags": cells}), y
+
+
+@pytest.mark.parametrize("has_target", [True, False])
+def test_one_long_list_of_tags_does_not_widen_every_row(has_target):
+    X, y = lists_with_a_long_one(20_000, 2000)
+    model = small(max_epochs=1, batch_size=256)
+    model.fit(X[:200], y[:200])  # Loads torch.
+    tracemalloc.start()
+    model.fit(X, y if has_target else None).transform(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.3 * 20_000 * 2000 * 4
+
+
+def test_short_lists_are_learned_and_answered_alike_beside_a_long_one():
+    X, y = lists_with_a_long_one(2000, 300)
+    model = small(TabEmbedRegressor, max_epochs=10).fit(X, y)
+    assert model.score(X[8:], y[8:]) > 0.9
+    assert_same(model.predict(X)[8:], model.predict(X[8:]))
 
 
 def sorted_file(n=400, seed=0):

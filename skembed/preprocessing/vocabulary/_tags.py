@@ -8,10 +8,10 @@ from itertools import chain, repeat
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from ..._table import Key, Table
 from ..._table.lists import split_tags
-from ..._utils.limits import allocate
 from ..._utils.records import stored_as
 from ._lookalikes import warn_of_unseen
 from ._tokens import ColumnTokens
@@ -76,6 +76,12 @@ class TagVocabulary:
     def n_tokens(self) -> int:
         return UNKNOWN_TAG + 1 + len(self.known.categories)
 
+    @property
+    def _has_words(self) -> bool:
+        """Whether it is of an older model, which took words for tags. New words and spellings are
+        nothing unusual there."""
+        return self.separator == " "
+
     @cached_property
     def lookup(self) -> dict[Key, int]:
         return {key: token for token, key in enumerate(self.known.categories, UNKNOWN_TAG + 1)}
@@ -85,30 +91,29 @@ class TagVocabulary:
         earlier = [0, UNKNOWN_TAG, *map(self.lookup.get, known.categories, repeat(UNKNOWN_TAG))]
         return replace(self, known=known), np.array(earlier)
 
-    def encode(self, cells: Sequence[list[Key] | None]) -> np.ndarray:
-        """Each cell's tokens, padded with zeros to the length of the longest cell."""
-        lengths = np.array([len(cell or ()) for cell in cells])
-        tokens = allocate((len(cells), max(lengths.max(), 1)), np.int32, None)
-        tokens[:] = 0
+    def encode(self, cells: Sequence[list[Key] | None]) -> sparse.csr_array:
+        """How often each cell has each token."""
         tags = list(chain.from_iterable(filter(None, cells)))
-        if unseen := set(tags) - self.lookup.keys():
+        if not self._has_words and (unseen := set(tags) - self.lookup.keys()):
             respelt = {tag: self.known.respelt(tag) for tag in unseen}
             tags = list(map(respelt.get, tags, tags))
-        tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = np.fromiter(
-            map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32
+        tokens = np.fromiter(map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32)
+        starts = np.cumsum([0, *(len(cell or ()) for cell in cells)])
+        counts = sparse.csr_array(
+            (np.ones(len(tokens), np.float32), tokens, starts), (len(cells), self.n_tokens)
         )
-        # Sorted, so that not even rounding depends on the tags' order.
-        return -np.sort(-tokens, axis=1)
+        # It also sorts them, so that not even rounding depends on the tags' order.
+        counts.sum_duplicates()
+        return counts
 
-    def tokens(self, table: Table, j: int, *, quiet: bool) -> np.ndarray:
-        """The tokens of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
+    def counts(self, table: Table, j: int, *, quiet: bool) -> sparse.csr_array:
+        """``encode`` of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
         codes, cells = read_tags(table, j, self.separator)
-        tokens = self.encode(cells)[codes]
-        # An older model took words for tags, and new words are nothing unusual.
-        is_quiet = quiet or self.separator == " "
-        if not is_quiet and (rows := np.flatnonzero((tokens == UNKNOWN_TAG).any(axis=1))).size:
+        counts = self.encode(cells)[codes]
+        if not (quiet or self._has_words) and UNKNOWN_TAG in counts.indices:
+            rows = counts[:, [UNKNOWN_TAG]].nonzero()[0]
             tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
             unseen = Counter(tag for tag in tags if self.known.respelt(tag) not in self.lookup)
-            n_tags = int(np.count_nonzero(tokens))
+            n_tags = int(counts.sum())
             warn_of_unseen(table.names[j], unseen, n_tags, self.known, is_text=False, unit="tag")
-        return tokens
+        return counts
