@@ -73,6 +73,17 @@ def test_a_few_large_claims_at_random_count_for_every_row(loss):
     assert 0.6 < low < high < 1.4
 
 
+def test_large_claims_of_one_group_count_for_that_group():
+    rng = np.random.default_rng(0)
+    is_young = np.arange(3000) < 1000
+    y = (rng.random(3000) < np.where(is_young, 0.3, 0.05)) * rng.uniform(0, 1000, 3000)
+    y[:20] = rng.uniform(50_000, 100_000, 20)
+    X = pd.DataFrame({"is_young": is_young, "x": rng.normal(size=3000)})
+    with pytest.warns(InputWarning, match="20 outlier"):
+        predicted = TabEmbedRegressor(max_epochs=8, random_state=0).fit(X, y).predict(X)
+    assert predicted[is_young].mean() == pytest.approx(y[is_young].mean(), rel=0.15)
+
+
 @pytest.mark.filterwarnings("ignore:The target")
 @given(st.lists(st.floats(1e4, 1e9) | st.floats(-1e9, -1e4), min_size=1, max_size=3))
 def test_the_total_is_right_whatever_the_outliers(far):

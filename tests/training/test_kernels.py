@@ -16,7 +16,7 @@ from skembed._estimator import fitted_state
 from skembed._network.layers.base import Weights, filled, hidden_matrix
 from skembed._training import trainer
 from skembed._training.kernels import TrainingOps, hidden_dtype
-from skembed._training.optimiser import Optimiser
+from skembed._training.optimiser import Optimiser, Orthogonaliser
 from skembed.nn import PiecewiseLinearEmbedder
 from skembed.nn._ops import TorchOps
 
@@ -154,3 +154,14 @@ def test_a_step_stays_on_its_device_and_never_waits(learner, config, backbone, y
     monkeypatch.setattr(trainer.Trainer, "step", checked_step)
     with pytest.raises(Checked):
         small(learner, config, backbone=backbone, **{} if y is None else {"n_folds": 2}).fit(X, y)
+
+
+def test_between_iterations_muon_steps_as_far_and_still_evens_out_the_directions():
+    generator = torch.Generator().manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(2, 6, 9, generator=generator), False)
+    first = (left * torch.linspace(0.1, 1, 6)) @ right
+    orthogonalise = Orthogonaliser()
+    steps = [orthogonalise(size * first) for size in (1, 100, -0.01)]
+    assert torch.linalg.svdvals(steps[0]).min() > 0.6
+    assert_same(steps[1], steps[0])
+    assert_same(steps[2], -steps[0])
