@@ -156,7 +156,7 @@ class _FurtherFit:
         earlier = source if continues and (keeps_scale or source.spec.level) else None
         if source.spec.level and set(source.spec.level.grid.key_positions) & {*context.constrained}:
             earlier = None
-        earlier = earlier and earlier.with_tasks(lambda own: own.uncalibrated())
+        earlier = earlier and earlier.with_tasks(lambda own: own.for_refit(self.task))
         specs, levels = with_target(specs, keys, context, plan.folds, earlier)
         absent_values, replay = AbsentValues.between(source.spec, context), None
         if is_same and absent_values.columns:
@@ -243,7 +243,7 @@ def _has_outliers(task: Task) -> bool:
 def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:
     """For each new fold, its parent as a model of its own. Any new ``specs`` lend their level."""
     # The new fit makes its own corrections.
-    source = source.with_tasks(lambda own: own.uncalibrated())
+    source = source.with_tasks(lambda own: own.for_refit(own))
     each = [FittedModel((source.folds[k],), source.blend, []) for k in _parents(source, plan)]
     if not (specs and specs[0].level and source.spec.level):
         return each

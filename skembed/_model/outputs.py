@@ -1,5 +1,6 @@
 """What ``transform`` computes: each column's vector, or one vector for the row."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,8 +13,6 @@ from .._network.layers.base import Weights, prefixed
 from .._network.layers.fold_mean import FoldMean
 from .._utils.ops import Array, Ops
 from .._utils.records import stored_as
-
-_MAX_LOG = 30.0
 
 
 @stored_as("column_vectors")
@@ -73,8 +72,9 @@ class RowVectors:
     softening: float | None = None
     # After a further fit, the matrix and the shift that lead on to the earlier coordinates.
     last_map: tuple[np.ndarray, np.ndarray] | None = None
-    # If so, the outputs are logarithms that the user did not ask for, and are undone.
-    undoes_logarithm: bool = False
+    # If it is set, the outputs are logarithms that the user did not ask for. They are cut off
+    # there, and undone.
+    max_logarithm: float | None = None
 
     @property
     def width(self) -> int:
@@ -91,8 +91,8 @@ class RowVectors:
         parts = []
         if self.directions.size:
             no_bias = ops.constant(np.zeros(self.directions.shape[1], np.float32))
-            if self.undoes_logarithm:
-                outputs = ops.xp.exp(ops.clip(outputs, -_MAX_LOG, _MAX_LOG)) - 1
+            if self.max_logarithm is not None:
+                outputs = ops.xp.exp(ops.clip(outputs, -math.inf, self.max_logarithm)) - 1
             mean = ops.xp.mean(outputs, axis=0)
             parts.append(ops.affine(mean, ops.constant(self.directions), no_bias))
         if self.maps.size:

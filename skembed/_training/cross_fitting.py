@@ -102,7 +102,7 @@ def _row_vectors(
     row = RowVectors(directions, gain * maps, shifts, softening)
     if isinstance(task := model.spec.task, LogLinkSquaredError):
         # The next model learns the target itself, and not its logarithm.
-        return replace(row, directions=directions / task.variation, undoes_logarithm=True)
+        return replace(row, directions=directions / task.variation, max_logarithm=task.max_output)
     return row
 
 

@@ -152,6 +152,24 @@ def test_a_refit_keeps_the_link_until_a_target_is_negative():
     assert model.settings_["link"] == "identity" and model.score(later, means) > 0.85
 
 
+def test_under_the_link_a_mistyped_cell_gives_at_most_twice_the_highest_price():
+    x, y, _ = prices()
+    typos, params = np.r_[100 * np.eye(4), -100 * np.eye(4)], {"scaler": "zscore", "max_epochs": 5}
+    model = regressor(**params).fit(x, y)
+    assert model.predict(typos).max() == pytest.approx(2 * y.max(), rel=0.1)
+    rows = small(output="row", **params).fit(x, y).transform(typos)
+    assert rows[:, 0].max() == pytest.approx((2 * y.max() - y.mean()) / y.std(), rel=0.01)
+
+
+@pytest.mark.parametrize("factor", [0.7, 1.4])
+def test_a_refit_allows_twice_the_highest_price_of_either_fit(factor):
+    x, y, _ = prices()
+    source = regressor(scaler="zscore", max_epochs=5).fit(x, y)
+    model = regressor(pretrained=source, max_epochs=15).fit(x, factor * y)
+    highest = model.predict(np.r_[100 * np.eye(4), -100 * np.eye(4)]).max()
+    assert highest == pytest.approx(2 * max(factor, 1) * y.max(), rel=0.1)
+
+
 def test_a_category_whose_prices_are_all_zero_is_predicted_near_zero():
     x, y, _ = prices()
     table = pd.DataFrame(x, columns=list("abcd")).assign(is_free=np.arange(1500) % 5 == 0)

@@ -103,8 +103,9 @@ class Supervised(Task, Objective):
         """The task with any correction that the ``outputs`` on the validation rows call for."""
         return self
 
-    def uncalibrated(self) -> Self:
-        """The task without the correction that ``calibrated`` made."""
+    def for_refit(self, new: "Task") -> Self:
+        """The task as a refit continues it, without the corrections that were made after training.
+        ``new`` was fitted on the refit's rows."""
         return self
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:

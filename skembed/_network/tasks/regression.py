@@ -123,7 +123,7 @@ class SquaredError(Supervised):
     def _means(self, ops: Ops[Array], outputs: Array) -> Array:
         return self._decode(ops, ops.cast(ops.xp.mean(outputs, axis=0), np.float64))
 
-    def uncalibrated(self) -> Self:
+    def for_refit(self, new: Task) -> Self:
         return replace(self, correction=None)
 
 
@@ -232,7 +232,7 @@ class Pinball(AbsoluteError):
             shifts.append(0.0 if aim == found else error[order[below[:-1].searchsorted(aim)]])
         return replace(self, shifts=np.array(shifts).clip(-1, 1))
 
-    def uncalibrated(self) -> Self:
+    def for_refit(self, new: Task) -> Self:
         return replace(self, shifts=None)
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
@@ -332,11 +332,27 @@ class LogLinkSquaredError(Poisson):
 
     # The target's standard deviation divided by its mean.
     variation: float = 1.0
+    highest_target: float = math.inf
     loss_name = SquaredError.loss_name
+
+    @property
+    def max_output(self) -> float:
+        """Where the outputs are cut off, at twice the highest target. Otherwise the exponential
+        could turn one mistyped cell into a prediction many times that size."""
+        return math.log(2 * max(self.highest_target / self.coding.scale[0], 1))
 
     def fitted_on(self, training: Source) -> Self:
         usual, task = StandardScores.fit(training, self.as_at_fit), super().fitted_on(training)
-        return replace(task, variation=float(usual.scale[0] / task.coding.scale[0]))
+        highest = training.reduce(lambda c: self.as_at_fit(target_of(c)).numbers().max(), max)
+        variation = usual.scale[0] / task.coding.scale[0]
+        return replace(task, variation=float(variation), highest_target=float(highest))
+
+    def for_refit(self, new: Task) -> Self:
+        highest = max(self.highest_target, vars(new).get("highest_target", 0))
+        return replace(super().for_refit(new), highest_target=highest)
+
+    def _means(self, ops: Ops[Array], outputs: Array) -> Array:
+        return super()._means(ops, ops.clip(outputs, -_MAX_LOG, self.max_output))
 
     def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
         # The link was chosen on a sample, so a target may yet be negative.
@@ -344,7 +360,7 @@ class LogLinkSquaredError(Poisson):
         return deviance / self.variation**2
 
     def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
-        means = outputs.clamp(-_MAX_LOG, _MAX_LOG / 2).exp().mean(dim=0)
+        means = outputs.clamp(-_MAX_LOG, self.max_output).exp().mean(dim=0)
         return ((means - target) / self.variation).square().mean(dim=1)
 
 
