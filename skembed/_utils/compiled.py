@@ -19,7 +19,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: object) -> Any:
         try:
             return compiled[-1](*arguments)
-        except (OSError, EOFError, UnpicklingError):
+        except (OSError, EOFError, UnpicklingError, RuntimeError):
             compiled.append(_compile()(function))
             return compiled[-1](*arguments)
 
