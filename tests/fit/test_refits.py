@@ -91,7 +91,8 @@ def test_last_months_model_serves_on_and_learns_of_new_shops(pipe, output):
 def test_a_category_whose_effect_has_changed_moves_most(pipe):
     X, y = sales(50, seed=1)
     model = refit(pipe, X, y + 4 * (X["shop"] == "s7"))
-    moves = (model.category_embeddings("shop") - pipe.category_embeddings("shop")).abs().sum(axis=1)
+    changes = model.category_embeddings("shop") - pipe.category_embeddings("shop")
+    moves = changes.apply(np.linalg.norm, axis=1)
     assert moves["s7"] > 3 * moves.drop("s7").max()
 
 
