@@ -88,8 +88,9 @@ def test_last_months_model_serves_on_and_learns_of_new_shops(pipe, output):
 
 
 @pytest.mark.slow
-def test_a_category_whose_effect_has_changed_moves_most(pipe):
-    X, y = sales(50, seed=1)
+def test_a_category_whose_effect_has_changed_moves_most():
+    # With few categories, the map onto the old coordinates spreads a change over the others.
+    pipe, (X, y) = TabEmbedPipeline(random_state=0).fit(*sales(80)), sales(80, seed=1)
     model = refit(pipe, X, y + 4 * (X["shop"] == "s7"))
     changes = model.category_embeddings("shop") - pipe.category_embeddings("shop")
     moves = changes.apply(np.linalg.norm, axis=1)
