@@ -25,6 +25,7 @@ from .origin import Origin
 from .parameters import TrainingParameters
 from .plan import FitCall, FitPlan, plan_fit
 from .replay import Replay
+from .scaler import with_scaler
 from .target import series_keys, with_target
 from .text_scores import with_text_scores
 
@@ -54,9 +55,10 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
     spec = new_spec(context, backbone, call)
     keys = series_keys(params.series, spec)
-    # 3. Deal the rows to folds, and plan the training.
+    # 3. Deal the rows to folds, plan the training, and choose the link and the scaler.
     plan = plan_fit(params, spec, data, call)
     context = replace(context, task=with_link(call.task, spec, plan.folds))
+    spec = with_scaler(spec, context, plan.folds)
     # 4. Fit what uses the target, on each fold's own training rows.
     specs = with_text_scores(spec.for_folds(context, plan.folds), context, plan)
     specs, levels = with_target(specs, keys, context, plan.folds)

@@ -12,9 +12,8 @@ from .._data.target import target_of
 from .._model.spec import ModelSpec
 from .._network.tasks.base import Task
 from .._network.tasks.regression import LogLinkSquaredError, SquaredError
-from .._utils.ridge import ridge
+from .glm import MAX_REGRESSORS, NORMAL, POISSON, Halves
 
-_N_ROWS, _MIN_ROWS, _MAX_REGRESSORS, _NEWTON_STEPS = 4000, 100, 96, 5
 # Where a target varies by less than this share of its mean, the logarithm is nearly straight.
 _MIN_VARIATION = 0.3
 # The link must cut the held-out errors by this many standard errors.
@@ -26,28 +25,20 @@ def with_link(task: Task, spec: ModelSpec, folds: Folds) -> Task:
     sample = folds.rows.sampled()
     if not (isinstance(task, SquaredError) and can_take_logarithm(task, sample.chunks)):
         return task
-    sample = sample.thinned(_N_ROWS)
-    y = np.concatenate(sample.gather(lambda c: task.as_at_fit(target_of(c)).numbers()))[:, 0]
-    if len(y) < _MIN_ROWS or not y.any():
+    if (halves := Halves.of(folds)) is None:
         return task
-    weights = np.concatenate(sample.gather(Chunk.row_weights))
+    y = halves.gather(lambda chunk: task.as_at_fit(target_of(chunk)).numbers())[:, 0]
+    if not halves.can_test(y):
+        return task
     y = y / y.max()
-    y /= np.average(y, weights=weights)
-    if np.average((y - 1) ** 2, weights=weights) < _MIN_VARIATION**2:
+    y /= np.average(y, weights=halves.weights)
+    if np.average((y - 1) ** 2, weights=halves.weights) < _MIN_VARIATION**2:
         return task
-    x = np.concatenate(sample.gather(lambda chunk: spec.regressors(chunk, _MAX_REGRESSORS)))
-    # A single network holds out too few rows, so those are dealt again.
-    parts = np.concatenate(sample.gather(lambda chunk: chunk.folds))
-    parts = np.arange(len(y)) if folds.n_folds == 1 else parts
-    gains = np.zeros(len(y))
-    for is_held in (parts % 2 == 0, parts % 2 == 1):
-        own = x[~is_held].astype(np.float64), y[~is_held], weights[~is_held]
-        if not (x.shape[1] and own[1].any()):
-            return task
-        for sign, is_log in ((1, False), (-1, True)):
-            gains[is_held] += sign * (_predict(*own, x[is_held], is_log) - y[is_held]) ** 2
-    gains *= weights
-    return with_log_link(task) if gains.mean() * len(y) ** 0.5 > _MIN_T * gains.std() else task
+    x = halves.gather(lambda chunk: spec.regressors(chunk, MAX_REGRESSORS))
+    if not x.shape[1]:
+        return task
+    plain, linked = ((halves.predict(x, y, family) - y) ** 2 for family in (NORMAL, POISSON))
+    return with_log_link(task) if halves.confirms(plain - linked, _MIN_T) else task
 
 
 def can_take_logarithm(task: SquaredError, chunks: list[Chunk]) -> bool:
@@ -59,20 +50,3 @@ def can_take_logarithm(task: SquaredError, chunks: list[Chunk]) -> bool:
 
 def with_log_link(task: SquaredError) -> LogLinkSquaredError:
     return LogLinkSquaredError(number_formats=task.number_formats)
-
-
-def _predict(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, new: np.ndarray, is_log: bool
-) -> np.ndarray:
-    """The predictions for ``new`` rows of a ridge regression, or with ``is_log`` of a Poisson
-    regression by iteratively reweighted least squares. They stay within the range of ``y``."""
-    means = (y + y.mean()) / 2
-    for _ in range(_NEWTON_STEPS if is_log else 1):
-        values, shares = (
-            (np.log(means) + y / means - 1, weights * means) if is_log else (y, weights)
-        )
-        centre, level = np.average(x, 0, shares), np.average(values, 0, shares)
-        slopes = ridge(x - centre, (values - level)[:, None], shares)[:, 0]
-        means = np.exp((level + (x - centre) @ slopes).clip(-10, 10))
-    found = level + (new - centre) @ slopes
-    return np.asarray((np.exp(found.clip(-10, 10)) if is_log else found).clip(y.min(), y.max()))

@@ -10,6 +10,7 @@ from .._data.dealer import Dealing
 from .._data.folds import Folds
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
+from .._network.groups.numbers import Numbers
 from .._network.tasks.base import Task
 from .._network.tasks.regression import SquaredError
 from .._training.schedule import Schedule, Scorer
@@ -54,7 +55,9 @@ class FitPlan:
         link = (
             ("log" if task.has_log_link else "identity") if isinstance(task, SquaredError) else None
         )
+        numbers = (group for group in model.spec.active_groups if isinstance(group, Numbers))
         return {
+            "scaler": next((group.scaler.name for group in numbers), None),
             "n_folds": len(model.folds),
             "validation": self.folds.method,
             "batch_size": schedule.batch_size,
@@ -91,6 +94,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     schedule = Schedule(
         max_epochs=_unless_auto(params.max_epochs, max_epochs),
         patience=_unless_auto(params.patience, patience),
+        stops_on_rise=params.patience == "auto" and call.scorer is None,
         batch_size=_unless_auto(params.batch_size, batch_size),
         learning_rate=rate,
         weight_decay=params.weight_decay,

@@ -32,7 +32,7 @@ _SAMPLE_ROWS, _SAMPLE_FLOATS = (256, 2048), 2**24
 _SOFTENING = 0.1
 
 
-@isolated_torch_settings()
+@isolated_torch_settings(1)
 def align_folds(
     model: FittedModel, rows: FitRows, deadline: float, needs_row: bool
 ) -> tuple[FittedModel, list[FittedModel]]:

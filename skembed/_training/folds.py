@@ -55,7 +55,9 @@ def train_folds(
 ) -> FittedModel:
     """Train the folds on their encoded ``rows``, each from its entry of ``starts``, and blend them
     with linear models."""
-    with isolated_torch_settings(schedule.n_threads), ExitStack() as stack:
+    # torch's threads wait for each other after every small operation. On a busy machine that makes
+    # a fit many times slower, so they must be asked for.
+    with isolated_torch_settings(schedule.n_threads or 1), ExitStack() as stack:
         pack = Pack(tuple(specs))
         objective, constants = _objective(pack, rows)
         network = specs[0].network(objective.n_outputs)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from tqdm.auto import tqdm
 
 from .._model.model import History, best_epoch
 from .._utils.messages import warn_unconverged
+from .._utils.tuned import TUNED
 from .rows import FitRows
 from .schedule import Schedule
 from .trainer import Trainer
@@ -55,6 +57,15 @@ def _run_epoch(trainer: Trainer, steps: Steps, timer: _Timer) -> float:
     return total / count
 
 
+def _has_only_risen(history: History, n_idle: int) -> bool:
+    """Whether the validation loss has risen in each of the ``n_idle`` epochs since the best, and
+    for so long that it is no chance. A network that overfits so does not recover."""
+    return n_idle == TUNED.rising_epochs and all(
+        earlier["validation_loss"] < later["validation_loss"]
+        for earlier, later in pairwise(history[-n_idle - 1 :])
+    )
+
+
 def run_epochs(
     trainer: Trainer,
     epoch: Callable[[bool], Steps],
@@ -88,7 +99,8 @@ def run_epochs(
             progress.set_postfix(losses, refresh=False)
             n_idle = number - best_epoch(history) if held else 0
             best = best if n_idle else weights
-            if n_idle >= schedule.patience or timer.is_up:
+            overfits = schedule.stops_on_rise and _has_only_risen(history, n_idle)
+            if n_idle >= schedule.patience or overfits or timer.is_up:
                 break
     if timer.is_late and (n_steps := trainer.optimiser.n_steps) <= _MIN_STEPS:
         warn_unconverged(

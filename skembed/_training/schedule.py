@@ -15,6 +15,8 @@ Scorer = Callable[[list[Chunk], Task], Callable[[FittedModel], float]]
 class Schedule:
     max_epochs: int
     patience: int
+    # Whether a steady rise of the validation loss ends training before the patience does.
+    stops_on_rise: bool
     batch_size: int
     learning_rate: float
     weight_decay: float
@@ -24,7 +26,7 @@ class Schedule:
     wanted_device: str
     verbose: bool
     seed: int
-    # None leaves torch's number of threads as it is.
+    # None means one thread, or on a cluster each worker's own number.
     n_threads: int | None
     # The reading of time.monotonic() by which the fit should end, or infinity.
     deadline: float

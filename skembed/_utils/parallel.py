@@ -29,7 +29,7 @@ def _n_cores() -> int:
     return max(int(limit) if limit.isdigit() else _cpu_count(), 1)
 
 
-def thread_limit() -> int | None:
+def _thread_limit() -> int | None:
     """The number of threads that ``threadpool_limits`` allows, or None if it sets no limit. As in
     scikit-learn, it is read from OpenMP."""
     pools = _controller().select(user_api="openmp").lib_controllers
@@ -40,7 +40,7 @@ def thread_limit() -> int | None:
 
 
 def _n_threads() -> int:
-    return min(thread_limit() or _n_cores(), _MAX_THREADS)
+    return min(_thread_limit() or _n_cores(), _MAX_THREADS)
 
 
 @contextmanager

@@ -72,7 +72,7 @@ _SHARED = {
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         Where to train. A fitted estimator always runs on the CPU.
     n_jobs : int, optional
-        The threads that train the folds; -1 uses every core. By default, torch's own number.
+        The threads that train the folds; -1 uses every core. By default, one.
     random_state : int or RandomState, optional
         Seeds the whole fit. By default, a seed is drawn from NumPy's global state.
     verbose : bool, default=False

@@ -79,6 +79,8 @@ class Tuned:
     patience: tuple[int, int] = (4, 20)
     # Within that, training stops after this many rows without progress.
     idle_rows: int = 40_000
+    # It stops sooner if each of this many epochs after the best is worse than the one before.
+    rising_epochs: int = 5
 
 
 TUNED = Tuned()

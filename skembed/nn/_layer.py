@@ -251,7 +251,7 @@ class EmbedderLayer(ConstantsModule):
         return embedding.tokens(inputs)
 
 
-@isolated_torch_settings()
+@isolated_torch_settings(1)
 def as_arguments(embedding: Embedding, inputs: Mapping[str, np.ndarray]) -> tuple[Tensor, ...]:
     return tuple(torch.from_numpy(padded(inputs[name])) for name in _argument_names(embedding))
 
@@ -267,7 +267,7 @@ def _module_for(layer: Layer) -> LayerModule:
     return LayerModule(layer) if known is None else known(**asdict(layer))  # type: ignore[call-overload]
 
 
-@isolated_torch_settings()
+@isolated_torch_settings(1)
 def trained_module(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> EmbedderLayer:
     """A float32 module in evaluation mode, with a copy of a network's ``weights``."""
     # The modules draw first weights from the global generator, which is put back.

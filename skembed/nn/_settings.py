@@ -5,17 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from .._utils.parallel import thread_limit
-
 
 @contextmanager
-def isolated_torch_settings(n_threads: int | None = None) -> Iterator[None]:
-    """Turn gradients on and autocast off, and make new tensors on the CPU.
-
-    torch gets ``n_threads`` threads, or by default keeps its own within any ``threadpool_limits``.
-    """
+def isolated_torch_settings(n_threads: int) -> Iterator[None]:
+    """Give torch ``n_threads`` threads, turn gradients on and autocast off, and make new tensors
+    on the CPU."""
     before = torch.get_num_threads()
-    n_threads = n_threads or min(thread_limit() or before, before)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())

@@ -26,6 +26,8 @@ SCALER = (
     | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
     | rules.NONE
 )
+# So that a mistyped number cannot move a prediction without end.
+_POWER_LIMIT = 6.0
 _RISING_SCALERS = {
     preprocessing.MaxAbsScaler,
     preprocessing.MinMaxScaler,
@@ -154,4 +156,4 @@ def fit_scaler(
         return CustomScaler.fit(scaler, sampled_numbers(data.sampled(), schema, positions), names)
     zscore = PowerZScore(apply_power_transform=scaler == "power", robust=scaler == "robust")
     fit_on_columns(zscore, data.sampled(), schema, positions)
-    return Standard(zscore)
+    return Standard(zscore, _POWER_LIMIT if scaler == "power" else None)

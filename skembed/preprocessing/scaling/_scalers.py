@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -35,6 +35,11 @@ class Scaler(ABC):
     soft_clip = 0.0
     # Whether each result is sure to rise with its own number, and to ignore the others.
     keeps_order = True
+
+    @property
+    def name(self) -> str | None:
+        """Its name as a value of the ``scaler`` parameter, if it has one."""
+        return None
 
     def prepare(self, numbers: np.ndarray, names: Sequence[str]) -> np.ndarray:
         """The part of the scaling that runs only in NumPy. It may refuse a column by name."""
@@ -77,16 +82,24 @@ class Standard(Scaler):
     """What each name of the ``scaler`` parameter means: a fitted ``PowerZScore``."""
 
     zscore: PowerZScore
+    # If there is one, the scores are cut off at plus and minus this.
+    limit: float | None = None
+
+    @property
+    def name(self) -> str:
+        is_power = fitted_state(self.zscore).scaler.is_power
+        return "robust" if self.soft_clip else "power" if is_power else "zscore"
 
     def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        return fitted_state(self.zscore).scaler.network_scores(ops, numbers)
+        scores = fitted_state(self.zscore).scaler.network_scores(ops, numbers)
+        return scores if self.limit is None else ops.clip(scores, -self.limit, self.limit)
 
     @property
     def soft_clip(self) -> float:  # type: ignore[override]
         return fitted_state(self.zscore).scaler.soft_clip
 
     def extended(self, sample: np.ndarray, has_moved: np.ndarray) -> Self:
-        return type(self)(rescaled(self.zscore, sample, has_moved))
+        return replace(self, zscore=rescaled(self.zscore, sample, has_moved))
 
     @property
     def estimator(self) -> PowerZScore:
