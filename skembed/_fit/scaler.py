@@ -6,6 +6,7 @@ each scaler, show on held-out rows which holds for a table.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from .glm import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
 # The logarithm must cut the held-out deviance by this many standard errors.
 _MIN_T = 1
 _MAX_OUTPUTS = 4
+# A column has a long tail if this share of its robust scores lie beyond this size. A normal
+# distribution has a fifteenth as many there.
+_TAIL_SHARE, _TAIL_SCORE = 0.005, 2
 
 
 def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec:
@@ -34,6 +38,9 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
         return spec
     if (halves := Halves.of(folds)) is None:
         return spec
+    robust = halves.gather(partial(_scaled, groups, spec))
+    if (np.abs(robust) > _TAIL_SCORE).mean(axis=0).max() < _TAIL_SHARE:
+        return spec
     logged = {
         id(g): replace(g, scaler=fit_scaler("power", context.data, spec.schema, g.positions))
         for g in groups
@@ -42,21 +49,21 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     family = BINOMIAL if task.name == CLASSIFICATION else POISSON if task.has_log_link else NORMAL
     # Several quantiles have one target.
     targets = np.unique(halves.gather(task.level_values)[:, :_MAX_OUTPUTS].T, axis=0)
-    targets = targets[[halves.can_test(y) for y in targets]]
-    if not len(targets):
-        return spec
     rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in logged))
     others = halves.gather(lambda chunk: rest.regressors(chunk, MAX_REGRESSORS))
-
-    def deviances(own: list[Numbers]) -> np.ndarray:
-        def scaled(chunk: Chunk) -> np.ndarray:
-            reader = TableReader(spec.schema.view(chunk.table), quiet=True)
-            return np.hstack([g.scaler.scale(NUMPY, g.read(reader)["prepared"]) for g in own])
-
-        x = np.hstack([np.nan_to_num(halves.gather(scaled)), others])[:, :MAX_REGRESSORS]
-        each = [family.deviance(y, halves.predict(x, y, family)) for y in targets]
-        return np.asarray(np.sum(each, axis=0))
-
-    if not halves.confirms(deviances(groups) - deviances([*logged.values()]), _MIN_T):
+    power = halves.gather(partial(_scaled, [*logged.values()], spec))
+    gains = np.zeros(len(robust))
+    for sign, numbers in ((1, robust), (-1, power)):
+        x = np.hstack([numbers, others])[:, :MAX_REGRESSORS]
+        for y in filter(halves.can_test, targets):
+            gains += sign * family.deviance(y, halves.predict(x, y, family))
+    if not halves.confirms(gains, _MIN_T):
         return spec
     return replace(spec, groups=tuple(logged.get(id(g), g) for g in spec.groups))
+
+
+def _scaled(groups: list[Numbers], spec: ModelSpec, chunk: Chunk) -> np.ndarray:
+    """The scaled numbers of these groups, with 0 for a gap."""
+    reader = TableReader(spec.schema.view(chunk.table), quiet=True)
+    each = [group.scaler.scale(NUMPY, group.read(reader)["prepared"]) for group in groups]
+    return np.nan_to_num(np.hstack(each))

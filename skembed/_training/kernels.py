@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,29 @@ def hidden_dtype(device: torch.device) -> torch.dtype:
             and re.search("BF16|FP16|AMX|AVX10|ALL|DEFAULT", allowed)
         )
     return torch.bfloat16 if is_native else torch.float32
+
+
+class _WaveProduct(torch.autograd.Function):
+    """``Ops.wave_product`` without its bias. Autograd would write out the gradient of every wave
+    at every row. This sums over the rows first, in two matrix products."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, rates: Tensor, for_cosines: Tensor, for_sines: Tensor
+    ) -> Tensor:
+        angles = x[..., None] * rates[:, None, :]
+        cosines, sines = angles.cos(), angles.sin_()
+        ctx.save_for_backward(x, cosines, sines, for_cosines, for_sines)
+        return (cosines @ for_cosines).baddbmm_(sines, for_sines)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, Tensor, Tensor]:
+        x, cosines, sines, for_cosines, for_sines = ctx.saved_tensors
+        both = torch.cat([gradients[0], x[..., None] * gradients[0]], dim=2)
+        of_cosines, of_x_cosines = (cosines.mT @ both).chunk(2, dim=2)
+        of_sines, of_x_sines = (sines.mT @ both).chunk(2, dim=2)
+        of_rates = (for_sines * of_x_cosines - for_cosines * of_x_sines).sum(dim=2)
+        return None, of_rates, of_cosines, of_sines
 
 
 class TrainingOps(TorchOps):
@@ -92,6 +116,12 @@ class TrainingOps(TorchOps):
         features.view(-1).index_copy_(0, cells, along)
         features[:, -1] = x.masked_fill(missing, 0).flatten()
         return (features.view(*x.shape, -1) @ matrices.to(self._dtype)).transpose(0, 1)
+
+    def wave_product(
+        self, x: Tensor, rates: Tensor, for_cosines: Tensor, for_sines: Tensor, bias: Tensor
+    ) -> Tensor:
+        product: Tensor = _WaveProduct.apply(x, rates, for_cosines, for_sines)  # type: ignore[no-untyped-call]
+        return product + bias
 
     def hidden_layer(
         self, weight: Tensor, bias: Tensor, dropout: float, site: str

@@ -156,6 +156,16 @@ class Ops(Generic[Array]):
         angles = x[..., None] * rates[:, None, :]
         return self.xp.cos(angles), self.xp.sin(angles)
 
+    def wave_product(
+        self, x: Array, rates: Array, for_cosines: Array, for_sines: Array, bias: Array
+    ) -> Array:
+        """An affine map of the ``waves``, by two stacks of matrices of shape (k, m, d).
+
+        Two products spare joining the cosines to the sines, which are the largest arrays here.
+        """
+        cosines, sines = self.waves(x, rates)
+        return self.affine(sines, for_sines, self.affine(cosines, for_cosines, bias))
+
     def matmul(self, a: Array, b: Array) -> Array:
         return a @ b
 

@@ -17,7 +17,8 @@ _SHARED = {
         The network between the embeddings and the output layer. ``"mlp"`` is ``MLPBackbone()``.
     scaler : {"auto", "robust", "power", "zscore"}, transformer or None, default="auto"
         Scales the numbers before they are embedded; bins are placed on the raw values.
-        ``"auto"`` is ``"power"`` under the sinusoidal type and ``"robust"`` otherwise.
+        ``"auto"`` is ``"power"`` under the sinusoidal type, or if held-out rows show that
+        logarithms suit the table, and ``"robust"`` otherwise.
     numerical, categorical, time : list, optional
         Names or positions of columns whose role should not be inferred. If the cells hold lists,
         ``categorical`` declares them to be tags, and ``numerical`` vectors.
@@ -43,7 +44,7 @@ _SHARED = {
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"
         Stop after this many epochs without a better validation loss. ``"auto"`` is 4, or up to 20
-        on small tables.
+        on small tables, and also stops once five epochs after the best have each been worse.
     batch_size : int or "auto", default="auto"
         Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 512
         on large tables.
@@ -103,7 +104,7 @@ _SHARED = {
     settings_ : dict
         The ``embedding_config`` and ``backbone`` that were trained, and what each ``"auto"``
         became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``, ``patience``,
-        ``series``, ``text``, ``link`` and ``blend``.
+        ``scaler``, ``series``, ``text``, ``link`` and ``blend``.
     """,
     "monotonic_cst": """
     monotonic_cst : list or dict, optional

@@ -46,6 +46,8 @@ class Tuned:
     date_lr_multiplier: float = 0.05
     # The cosines of a periodic embedding all start near 1, so their weights' steps add up.
     periodic_lr_multiplier: float = 0.05
+    # Its frequencies start near 0, and must grow before the embedding can bend.
+    frequency_lr_multiplier: float = 4
     # The skip takes many inputs straight to the outputs, where their steps add up.
     skip_lr_multiplier: float = 0.5
     # The output layer starts at this share of its usual size.

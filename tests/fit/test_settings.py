@@ -30,6 +30,7 @@ def test_a_panel():
         "batch_size": 7,
         "max_epochs": 2,
         "patience": 20,
+        "scaler": None,
         "series": ["city"],
         "text": None,
         "link": "identity",

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import TYPES, assert_same, mixed_table, small
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -165,3 +167,18 @@ def test_between_iterations_muon_steps_as_far_and_still_evens_out_the_directions
     assert torch.linalg.svdvals(steps[0]).min() > 0.6
     assert_same(steps[1], steps[0])
     assert_same(steps[2], -steps[0])
+
+
+@given(st.integers(0, 99), st.integers(1, 4), st.integers(1, 9), st.integers(1, 5))
+def test_the_periodic_product_has_the_gradients_of_its_formula(seed, n_columns, n_rows, d):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = (n_columns, n_rows), (n_columns, 6), *[(n_columns, 6, d)] * 2, (n_columns, 1, d)
+    x, *weights = (torch.randn(s, generator=generator, dtype=torch.float64) for s in shapes)
+    rates, for_cosines, for_sines, bias = (weight.requires_grad_() for weight in weights)
+    angles = x[..., None] * rates[:, None]
+    plain = angles.cos() @ for_cosines + angles.sin() @ for_sines + bias
+    ours = TrainingOps({}, torch.float32).wave_product(x, *weights)
+    assert_same(ours.detach(), plain.detach(), 1e-12)
+    slopes = (torch.autograd.grad(y.pow(3).sum(), weights) for y in (ours, plain))
+    for found, expected in zip(*slopes, strict=True):
+        assert_same(found, expected, 1e-9)

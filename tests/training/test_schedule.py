@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from skembed import MLPBackbone, TemporalEmbeddings
 from skembed._estimator import fitted_state
-from skembed._training.trainer import batch_slices
+from skembed._training.trainer import Trainer, batch_slices
 
 X, Y = mixed_table()
 ONE_STEP = {"validation": None, "batch_size": 1000, "learning_rate": 0.01}
@@ -120,3 +120,31 @@ def test_automatic_patience(n_rows, patience):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
     pipe = small(config="identity", max_epochs=0, validation=None).fit(x, x[:, 0])
     assert pipe.settings_["patience"] == patience
+
+
+RISING = [9, 5, 6, 7, 8, 9, 10, *[11] * 20]
+
+
+@pytest.mark.parametrize(
+    ("losses", "params", "n_epochs"),
+    [
+        (RISING, {}, 7),
+        ([9, 5, 6, 7, 6.5, *range(8, 30)], {}, 22),
+        ([9, 5, 6, 7, 8, 9, 4, *range(5, 30)], {}, 12),
+        (RISING, {"patience": 8}, 10),
+        (RISING, {"scoring": lambda *_: 0}, 22),
+    ],
+)
+def test_a_steady_rise_from_the_best_epoch_ends_the_automatic_patience(
+    losses, params, n_epochs, monkeypatch
+):
+    each = iter(losses)
+    monkeypatch.setattr(Trainer, "validation_loss", lambda *_: next(each))
+    model = small(max_epochs=25, n_folds=1, **params).fit(X[["age"]], Y)
+    assert model.n_iter_ == n_epochs
+
+
+def test_frequencies_step_at_four_times_the_learning_rate():
+    before, after = weights_before_and_after_a_step("periodic", weight_decay=0)
+    steps = np.abs(after["numerical.frequencies"] - before["numerical.frequencies"])
+    assert steps.max() == pytest.approx(0.04, rel=1e-3)

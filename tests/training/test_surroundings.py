@@ -13,7 +13,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from skembed import TabEmbedClassifier
+from skembed import TabEmbedClassifier, TabEmbedRegressor
 from skembed._utils import limits
 
 X, Y = mixed_table()
@@ -149,3 +149,19 @@ def test_many_classes_are_predicted_in_blocks(monkeypatch):
     assert (model.predict(np.tile(x, (40, 1))) == np.tile(expected, 40)).all()
     with pytest.raises(MemoryError, match=r"Pass fewer rows at a time\.$"):
         model.predict_proba(np.tile(x, (40, 1)))
+
+
+def test_training_takes_one_thread_unless_asked():
+    seen = []
+
+    def scorer(*_):
+        seen.append(torch.get_num_threads())
+        return 0
+
+    x, before = np.arange(40.0)[:, None], torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        small(TabEmbedRegressor, max_epochs=1, n_folds=1, scoring=scorer).fit(x, x[:, 0])
+        assert seen == [1] and torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

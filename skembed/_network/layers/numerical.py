@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -89,6 +89,10 @@ class Linear(NumericalLayer):
         return embed
 
 
+def _by_column(ops: Ops[Array], x: Array) -> Array:
+    return ops.contiguous(ops.permute(x, 1, 0))
+
+
 @stored_as("periodic")
 @dataclass(frozen=True)
 class Periodic(NumericalLayer):
@@ -105,10 +109,9 @@ class Periodic(NumericalLayer):
 
     def _weights(self) -> Declared:
         n_maps, d_basis = 1 if self.lite else self.n_features, 2 * self.frequencies
+        start = normal(self.n_features, self.frequencies, spread=self.frequencies_init_scale)
         return {
-            "frequencies": normal(
-                self.n_features, self.frequencies, spread=self.frequencies_init_scale
-            ),
+            "frequencies": replace(start, lr_multiplier=TUNED.frequency_lr_multiplier),
             "weight": uniform(
                 n_maps,
                 d_basis,
@@ -119,22 +122,17 @@ class Periodic(NumericalLayer):
             "bias": uniform(n_maps, self.d_embedding, fan=d_basis),
         }
 
-    def _waves(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> tuple[Array, Array]:
-        """The cosines and the sines, each of shape (n_features, n_rows, frequencies)."""
-        return ops.waves(ops.contiguous(ops.permute(x, 1, 0)), math.tau * weights["frequencies"])
-
     def basis(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
-        return ops.permute(ops.concat(self._waves(ops, weights, x), -1), 1, 0, 2)
+        waves = ops.waves(_by_column(ops, x), math.tau * weights["frequencies"])
+        return ops.permute(ops.concat(waves, -1), 1, 0, 2)
 
     def _bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        n = self.frequencies
+        n, rates = self.frequencies, math.tau * weights["frequencies"]
         maps = ops.xp.broadcast_to(weights["weight"], (self.n_features, 2 * n, self.d_embedding))
-        # Two products spare joining the cosines to the sines, the largest array here.
         for_cosines, for_sines, bias = maps[:, :n, :], maps[:, n:, :], weights["bias"][:, None, :]
 
         def embed(x: Array, missing: Array | None) -> Array:
-            cosines, sines = self._waves(ops, weights, x)
-            mixed = ops.affine(sines, for_sines, ops.affine(cosines, for_cosines, bias))
+            mixed = ops.wave_product(_by_column(ops, x), rates, for_cosines, for_sines, bias)
             return ops.permute(ops.activate(mixed, self.activation), 1, 0, 2)
 
         return embed

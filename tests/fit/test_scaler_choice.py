@@ -1,0 +1,78 @@
+"""``scaler="auto"`` takes logarithms where held-out rows confirm that they help."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers import assert_same, small
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+
+from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
+from skembed._fit.glm import BINOMIAL, NORMAL, POISSON, Halves
+
+RNG = np.random.default_rng(0)
+X = RNG.lognormal(5, 1, (600, 2))
+NOISE = RNG.normal(size=600)
+LOGGED = np.log(X) @ [1, -1] + 0.2 * NOISE
+# It levels off, as the robust scaler does.
+CAPPED = X.clip(max=500) @ [0.01, -0.01] + 0.2 * NOISE
+
+
+@pytest.mark.parametrize(
+    ("learner", "params", "y", "expected"),
+    [
+        (TabEmbedRegressor, {}, LOGGED, "power"),
+        (TabEmbedPipeline, {}, LOGGED, "power"),
+        (TabEmbedRegressor, {"n_folds": 1}, LOGGED, "power"),
+        (TabEmbedRegressor, {"loss": "poisson"}, np.exp(LOGGED), "power"),
+        (TabEmbedRegressor, {"loss": "quantile", "quantile": [0.1, 0.9]}, LOGGED, "power"),
+        (TabEmbedClassifier, {}, LOGGED > 0, "power"),
+        (TabEmbedClassifier, {}, np.digitize(LOGGED, [-1, 1]), "power"),
+        (TabEmbedRegressor, {}, CAPPED, "robust"),
+        (TabEmbedRegressor, {}, np.ones(600), "robust"),
+        (TabEmbedPipeline, {}, None, "robust"),
+        (TabEmbedRegressor, {"scaler": "robust"}, LOGGED, "robust"),
+        (TabEmbedRegressor, {"scaler": "zscore"}, LOGGED, "zscore"),
+        (TabEmbedRegressor, {"scaler": None}, LOGGED, None),
+    ],
+)
+def test_the_choice(learner, params, y, expected):
+    assert small(learner, max_epochs=1, **params).fit(X, y).settings_["scaler"] == expected
+
+
+def test_a_table_without_a_long_tail_keeps_the_robust_scaler():
+    x = RNG.uniform(1, 100, (600, 1))
+    assert small(TabEmbedRegressor).fit(x, np.log(x[:, 0])).settings_["scaler"] == "robust"
+
+
+def test_a_mistyped_number_counts_as_six_deviations_also_after_a_refit():
+    logs = np.log1p(X[:, 0])
+    five, six = np.expm1(logs.mean() + np.array([5, 6]) * logs.std(ddof=1))
+    rows = [[five, 150], [six, 150], [1e12, 150], [1e300, 150]]
+    model = pickle.loads(pickle.dumps(small(TabEmbedRegressor, "identity").fit(X, LOGGED)))
+    below, *beyond = model.predict(rows)
+    assert below < beyond[0] - 0.5
+    assert_same(beyond[1:], beyond[:2], 1e-4)
+    refit = small(TabEmbedRegressor, pretrained=model).fit(X * 100, LOGGED)
+    assert refit.settings_["scaler"] == "power" and np.ptp(refit.predict(rows[2:])) < 1e-4
+
+
+@pytest.mark.parametrize("family", [NORMAL, POISSON, BINOMIAL])
+@given(seed=st.integers(0, 99))
+def test_each_half_is_predicted_as_scikit_learn_would_from_the_other(family, seed):
+    rng = np.random.default_rng(seed)
+    x, weights = rng.uniform(-1, 1, (4000, 2)), rng.uniform(0.5, 2, 4000)
+    scores, is_first = x @ [1, -0.5], np.arange(4000) < 2000
+    if family is NORMAL:
+        y, peer = scores + rng.normal(size=4000), LinearRegression()
+    elif family is POISSON:
+        y, peer = rng.poisson(np.exp(scores)) * 1.0, PoissonRegressor(alpha=0)
+    else:
+        y, peer = (scores > rng.logistic(size=4000)) * 1.0, LogisticRegression(C=1e6)
+    peer.fit(x[is_first], y[is_first], sample_weight=weights[is_first])
+    new = x[~is_first]
+    expected = peer.predict_proba(new)[:, 1] if family is BINOMIAL else peer.predict(new)
+    found = Halves(None, weights, is_first).predict(x, y, family)[~is_first]
+    assert np.abs(found - expected).mean() < 0.01
