@@ -56,7 +56,7 @@ def train_folds(
     """Train the folds on their encoded ``rows``, each from its entry of ``starts``, and blend them
     with linear models."""
     # torch's threads wait for each other after every small operation. On a busy machine that makes
-    # a fit many times slower, so they must be asked for.
+    # a fit much slower, so they must be asked for.
     with isolated_torch_settings(schedule.n_threads or 1), ExitStack() as stack:
         pack = Pack(tuple(specs))
         objective, constants = _objective(pack, rows)

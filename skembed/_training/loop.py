@@ -59,7 +59,7 @@ def _run_epoch(trainer: Trainer, steps: Steps, timer: _Timer) -> float:
 
 def _has_only_risen(history: History, n_idle: int) -> bool:
     """Whether the validation loss has risen in each of the ``n_idle`` epochs since the best, and
-    for so long that it is no chance. A network that overfits so does not recover."""
+    for so long that it is no chance. A network seldom recovers from that."""
     return n_idle == TUNED.rising_epochs and all(
         earlier["validation_loss"] < later["validation_loss"]
         for earlier, later in pairwise(history[-n_idle - 1 :])

@@ -44,7 +44,7 @@ _SHARED = {
         ``"auto"`` allows fewer epochs on more rows. 0 keeps the seeded, untrained maps.
     patience : int or "auto", default="auto"
         Stop after this many epochs without a better validation loss. ``"auto"`` is 4, or up to 20
-        on small tables, and also stops once five epochs after the best have each been worse.
+        on small tables, and also stops if the loss rises five times in a row after its best epoch.
     batch_size : int or "auto", default="auto"
         Rows in each step. ``"auto"`` is an eighth of the rows, from 16 to 256, and up to 512
         on large tables.
