@@ -114,7 +114,7 @@ def test_three_back_ends_agree(name, tables, data):
 
     config = {"embedding_type": name, "d_embedding": pick(3, 4), "base": 10, "bins": 5}
     config |= {"activation": pick(*ACTIVATIONS), "version": pick(*"BA"), "lite": pick(False, True)}
-    estimator = small(pick(*LEARNERS), config, scaler=pick("robust", "power"), max_epochs=1)
+    estimator = small(pick(*LEARNERS), config, scaler=pick("robust", "power", "rank"), max_epochs=1)
     estimator.set_params(backbone=pick(estimator.backbone, "linear", "transformer"))
     if isinstance(estimator, TabEmbedPipeline):
         estimator.output = pick("columns", "row")

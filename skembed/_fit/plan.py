@@ -99,6 +99,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         learning_rate=rate,
         weight_decay=params.weight_decay,
         token_dropout=params.token_dropout,
+        token_penalty=TUNED.token_precision / n_rows,
         # On a cluster, each worker looks for the device itself.
         device="cpu" if data.trains_on_workers() else resolve_device(str(params.device)),
         wanted_device=str(params.device),

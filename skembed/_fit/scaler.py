@@ -1,8 +1,9 @@
-"""Chooses whether ``scaler="auto"`` takes the logarithm of the numbers.
+"""Chooses whether ``scaler="auto"`` takes the logarithms or the ranks of the numbers.
 
-The robust scaler draws a long tail together. That is right where large values say nothing more,
-and wrong where each doubling counts, as that of a house's area does. Two linear models, one for
-each scaler, show on held-out rows which holds for a table.
+The robust scaler draws a long tail together. That is right where large values say nothing more.
+It is wrong where each doubling counts, as that of a house's area does, and where what counts is
+whether a value is above zero at all. A linear model for each scaler shows on held-out rows which
+holds for a table.
 """
 
 from dataclasses import replace
@@ -18,20 +19,23 @@ from .._network.groups.base import FitContext
 from .._network.groups.numbers import Numbers
 from .._network.readers import TableReader
 from .._network.tasks.base import Supervised
+from .._network.tasks.classification import LogLoss
 from .._utils.ops import NUMPY
 from ..preprocessing.scaling._custom import fit_scaler
 from .glm import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
 
-# The logarithm must cut the held-out deviance by this many standard errors.
+# Another scaler must cut the held-out deviance by this many standard errors.
 _MIN_T = 1
 _MAX_OUTPUTS = 4
 # A column has a long tail if this share of its robust scores lie beyond this size. A normal
 # distribution has a fifteenth as many there.
 _TAIL_SHARE, _TAIL_SCORE = 0.005, 2
+# A flag or a grade has no more values than this.
+_FEW_VALUES = 10
 
 
 def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec:
-    """The ``spec``, with the power scaler for the robust one if held-out rows confirm that."""
+    """The ``spec``, with another scaler for the robust one if held-out rows confirm that."""
     is_auto = isinstance(context.scaler, str) and context.scaler == "auto"
     groups = [g for g in spec.groups if isinstance(g, Numbers) and g.scaler.name == "robust"]
     if not (is_auto and groups and isinstance(context.task, Supervised)):
@@ -39,31 +43,43 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     if (halves := Halves.of(folds)) is None:
         return spec
     robust = halves.gather(partial(_scaled, groups, spec))
-    if (np.abs(robust) > _TAIL_SCORE).mean(axis=0).max() < _TAIL_SHARE:
+    if not any(map(_is_skewed, robust.T)):
         return spec
-    logged = {
-        id(g): replace(g, scaler=fit_scaler("power", context.data, spec.schema, g.positions))
-        for g in groups
-    }
     task = context.task.fitted_on(halves.rows)
     family = BINOMIAL if task.name == CLASSIFICATION else POISSON if task.has_log_link else NORMAL
-    # Several quantiles have one target.
-    targets = np.unique(halves.gather(task.level_values)[:, :_MAX_OUTPUTS].T, axis=0)
-    rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in logged))
+    # Several quantiles have one target, and so do two classes.
+    is_binary = isinstance(task, LogLoss) and task.n_outputs == 2
+    values = halves.gather(task.level_values)[:, : 1 if is_binary else _MAX_OUTPUTS]
+    targets = list(filter(halves.can_test, np.unique(values.T, axis=0)))
+    rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in map(id, groups)))
     others = halves.gather(lambda chunk: rest.regressors(chunk, MAX_REGRESSORS))
-    power = halves.gather(partial(_scaled, [*logged.values()], spec))
-    gains = np.zeros(len(robust))
-    for sign, numbers in ((1, robust), (-1, power)):
-        x = np.hstack([numbers, others])[:, :MAX_REGRESSORS]
-        for y in filter(halves.can_test, targets):
-            gains += sign * family.deviance(y, halves.predict(x, y, family))
-    if not halves.confirms(gains, _MIN_T):
-        return spec
-    return replace(spec, groups=tuple(logged.get(id(g), g) for g in spec.groups))
+
+    def deviances(numbers: np.ndarray) -> np.ndarray:
+        x = np.hstack([np.nan_to_num(numbers), others])[:, :MAX_REGRESSORS]
+        each = (family.deviance(y, halves.predict(x, y, family)) for y in targets)
+        return sum(each, np.zeros(len(x)))
+
+    of_robust, best_gain, best = deviances(robust), 0.0, spec
+    for name in ("power", "rank"):
+        rescaled = {
+            id(g): replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
+            for g in groups
+        }
+        gains = of_robust - deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
+        if halves.confirms(gains, _MIN_T) and (gain := gains @ halves.weights) > best_gain:
+            best_gain = gain
+            best = replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
+    return best
+
+
+def _is_skewed(scores: np.ndarray) -> bool:
+    """Whether a column of robust scores has a long tail, or is mostly one of many values."""
+    is_sparse = (scores == 0).mean() > 0.5 and len(np.unique(scores)) > _FEW_VALUES
+    return bool(is_sparse or (np.abs(scores) > _TAIL_SCORE).mean() >= _TAIL_SHARE)
 
 
 def _scaled(groups: list[Numbers], spec: ModelSpec, chunk: Chunk) -> np.ndarray:
-    """The scaled numbers of these groups, with 0 for a gap."""
+    """The scaled numbers of these groups."""
     reader = TableReader(spec.schema.view(chunk.table), quiet=True)
     each = [group.scaler.scale(NUMPY, group.read(reader)["prepared"]) for group in groups]
-    return np.nan_to_num(np.hstack(each))
+    return np.hstack(each)

@@ -57,13 +57,14 @@ def _run_epoch(trainer: Trainer, steps: Steps, timer: _Timer) -> float:
     return total / count
 
 
-def _has_only_risen(history: History, n_idle: int) -> bool:
-    """Whether the validation loss has risen in each of the ``n_idle`` epochs since the best, and
-    for so long that it is no chance. A network seldom recovers from that."""
-    return n_idle == TUNED.rising_epochs and all(
-        earlier["validation_loss"] < later["validation_loss"]
-        for earlier, later in pairwise(history[-n_idle - 1 :])
-    )
+def _keeps_rising(history: History, n_idle: int) -> bool:
+    """Whether the validation loss has risen steadily to its highest in the ``n_idle`` epochs since
+    the best. A network seldom recovers from that."""
+    if n_idle < TUNED.fewest_idle_epochs:
+        return False
+    losses = [entry["validation_loss"] for entry in history[-n_idle:]]
+    is_rising = all(a < b for a, b in pairwise(losses[-TUNED.rising_epochs - 1 :]))
+    return is_rising and losses[-1] == max(losses)
 
 
 def run_epochs(
@@ -99,7 +100,7 @@ def run_epochs(
             progress.set_postfix(losses, refresh=False)
             n_idle = number - best_epoch(history) if held else 0
             best = best if n_idle else weights
-            overfits = schedule.stops_on_rise and _has_only_risen(history, n_idle)
+            overfits = schedule.stops_on_rise and _keeps_rising(history, n_idle)
             if n_idle >= schedule.patience or overfits or timer.is_up:
                 break
     if timer.is_late and (n_steps := trainer.optimiser.n_steps) <= _MIN_STEPS:

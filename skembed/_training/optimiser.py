@@ -85,18 +85,24 @@ class Optimiser:
             settings = self._rate * declared[name].lr_multiplier, self._decay * is_decayed
             state = weight.new_zeros(n := weight.numel()), weight.new_zeros(n), weight.new_zeros(())
             self._adam.setdefault(settings, {})[name] = state
+        self._starts = {k: start[k].clone() for k in self._learned if declared[k].is_penalised}
         self._orthogonalisers = {name: Orthogonaliser() for name in self._momenta}
 
     def state(self) -> list[Tensor]:
-        """All tensors that a step changes, always in the same order."""
+        """All tensors that the next steps depend on, always in the same order."""
         adam = [x for states in self._adam.values() for state in states.values() for x in state]
-        return [*self.current.values(), *self.average.values(), *self._momenta.values(), *adam]
+        by_name = self.current, self.average, self._starts, self._momenta
+        return [x for tensors in by_name for x in tensors.values()] + adam
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, penalties: Tensor | None = None) -> None:
+        """Any ``penalties``, one for each fold, weigh half the squared distance of that fold's
+        penalised weights from their start."""
         found = torch.autograd.grad(loss, list(self._learned.values()), allow_unused=True)
         gradients = {k: g for k, g in zip(self._learned, found, strict=True) if g is not None}
         self.n_steps += 1
         with torch.no_grad():
+            if penalties is not None:
+                gradients |= self._penalised(gradients, penalties)
             self._step_muon(gradients)
             self._step_adamw(gradients)
             for name, (low, high) in self._bounds.items():
@@ -107,6 +113,21 @@ class Optimiser:
                 average.lerp_(self.current[name], share)
             if self.n_steps % _STEPS_A_FLUSH == 0:
                 self._flush()
+
+    def _penalised(self, gradients: Mapping[str, Tensor], penalties: Tensor) -> dict[str, Tensor]:
+        """The gradients of the penalised weights, with those of their penalty.
+
+        AdamW's decay would not do: it shrinks all vectors alike, after Adam has given a token of
+        three rows nearly as long a step as one of thousands.
+        """
+        penalised = {}
+        for name in self._starts.keys() & gradients.keys():
+            # Such a weight is one fold's, or has the folds side by side.
+            fold = name.partition("@")[2]
+            own = penalties[int(fold), None] if fold else penalties
+            moved = (self.current[name] - self._starts[name]).unflatten(-1, (len(own), -1))
+            penalised[name] = moved.mul_(own[:, None]).flatten(-2).add_(gradients[name])
+        return penalised
 
     def _flush(self) -> None:
         """Set negligible values to zero.

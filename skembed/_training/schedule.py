@@ -21,6 +21,8 @@ class Schedule:
     learning_rate: float
     weight_decay: float
     token_dropout: float
+    # The precision of the prior on the tokens' vectors, divided by the number of rows.
+    token_penalty: float
     device: str
     # The ``device`` parameter, which each worker of a cluster resolves for itself.
     wanted_device: str

@@ -177,7 +177,7 @@ class Trainer:
         return {**weights, **biases}
 
     def state(self) -> list[Tensor]:
-        """All tensors that training changes, always in the same order."""
+        """All tensors that the next steps depend on, always in the same order."""
         return self.optimiser.state() + [seen_weight for _, seen_weight in self._lookups]
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
@@ -250,9 +250,20 @@ class Trainer:
         total = losses @ batch.weights.flatten()
         loss = total / batch.n_rows
         if isinstance(self._objective, MaskedCells):
-            loss = loss + contrastive_loss(network, hidden, batch.inputs, self._owners)
-        self.optimiser.step(loss)
+            self.optimiser.step(
+                loss + contrastive_loss(network, hidden, batch.inputs, self._owners)
+            )
+        else:
+            self.optimiser.step(loss, self._penalties(losses.detach(), batch.weights))
         return torch.stack([total.detach(), batch.weights.count_nonzero()])
+
+    def _penalties(self, losses: Tensor, weights: Tensor) -> Tensor:
+        """Each fold's penalty on its tokens' vectors. It grows with that fold's own errors: where
+        the target has little noise, a single row is enough to learn a category."""
+        assert isinstance(self._objective, Supervised)
+        means = (losses.view_as(weights) * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=1e-20)
+        penalties = torch.full_like(means, self._schedule.token_penalty)
+        return penalties * self._objective.loss_per_nat(means)
 
     def averaged(self) -> list[dict[str, Tensor]]:
         """A copy of each fold's averaged weights.

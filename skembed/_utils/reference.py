@@ -15,10 +15,10 @@ _SHARED = {
     "training": """
     backbone : {"mlp", "linear", "transformer"}, MLPBackbone or TransformerBackbone, default="mlp"
         The network between the embeddings and the output layer. ``"mlp"`` is ``MLPBackbone()``.
-    scaler : {"auto", "robust", "power", "zscore"}, transformer or None, default="auto"
+    scaler : {"auto", "robust", "power", "rank", "zscore"}, transformer or None, default="auto"
         Scales the numbers before they are embedded; bins are placed on the raw values.
-        ``"auto"`` is ``"power"`` under the sinusoidal type, or if held-out rows show that
-        logarithms suit the table, and ``"robust"`` otherwise.
+        ``"auto"`` is ``"robust"``, unless held-out rows show that logarithms (``"power"``) or ranks
+        suit the table better. Under the sinusoidal type it is ``"power"``.
     numerical, categorical, time : list, optional
         Names or positions of columns whose role should not be inferred. If the cells hold lists,
         ``categorical`` declares them to be tags, and ``numerical`` vectors.

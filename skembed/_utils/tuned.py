@@ -50,6 +50,8 @@ class Tuned:
     frequency_lr_multiplier: float = 4
     # The skip takes many inputs straight to the outputs, where their steps add up.
     skip_lr_multiplier: float = 0.5
+    # The penalty on the vectors of categories and tags, as the precision of a normal prior.
+    token_precision: float = 10
     # The output layer starts at this share of its usual size.
     head_start: float = 0.1
     # The running average of the weights spans about this many epochs, within these steps.
@@ -81,8 +83,10 @@ class Tuned:
     patience: tuple[int, int] = (4, 20)
     # Within that, training stops after this many rows without progress.
     idle_rows: int = 40_000
-    # It stops sooner if each of this many epochs after the best is worse than the one before.
-    rising_epochs: int = 5
+    # It stops sooner, but no sooner than this many epochs after the best, once this many rises in
+    # a row have taken the validation loss to its highest since then.
+    fewest_idle_epochs: int = 5
+    rising_epochs: int = 3
 
 
 TUNED = Tuned()

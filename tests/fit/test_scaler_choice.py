@@ -1,4 +1,4 @@
-"""``scaler="auto"`` takes logarithms where held-out rows confirm that they help."""
+"""``scaler="auto"`` takes logarithms or ranks where held-out rows confirm that they help."""
 
 import pickle
 
@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_same, small
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
@@ -16,6 +17,7 @@ RNG = np.random.default_rng(0)
 X = RNG.lognormal(5, 1, (600, 2))
 NOISE = RNG.normal(size=600)
 LOGGED = np.log(X) @ [1, -1] + 0.2 * NOISE
+RANKED = rankdata(X, axis=0) @ [0.006, -0.006] + 0.2 * NOISE
 # It levels off, as the robust scaler does.
 CAPPED = X.clip(max=500) @ [0.01, -0.01] + 0.2 * NOISE
 
@@ -30,6 +32,8 @@ CAPPED = X.clip(max=500) @ [0.01, -0.01] + 0.2 * NOISE
         (TabEmbedRegressor, {"loss": "quantile", "quantile": [0.1, 0.9]}, LOGGED, "power"),
         (TabEmbedClassifier, {}, LOGGED > 0, "power"),
         (TabEmbedClassifier, {}, np.digitize(LOGGED, [-1, 1]), "power"),
+        (TabEmbedRegressor, {}, RANKED, "rank"),
+        (TabEmbedRegressor, {"scaler": "rank"}, LOGGED, "rank"),
         (TabEmbedRegressor, {}, CAPPED, "robust"),
         (TabEmbedRegressor, {}, np.ones(600), "robust"),
         (TabEmbedPipeline, {}, None, "robust"),
@@ -40,6 +44,18 @@ CAPPED = X.clip(max=500) @ [0.01, -0.01] + 0.2 * NOISE
 )
 def test_the_choice(learner, params, y, expected):
     assert small(learner, max_epochs=1, **params).fit(X, y).settings_["scaler"] == expected
+
+
+def test_columns_that_count_by_being_above_zero_get_ranks_and_are_learned_better():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(-3, 2, (2000, 20)) * (rng.random((2000, 20)) < 0.15)
+    y = (x > 0) @ rng.normal(size=20) + 0.1 * rng.normal(size=2000)
+    auto, power = (
+        small(TabEmbedRegressor, scaler=scaler, max_epochs=5).fit(x[:1000], y[:1000])
+        for scaler in ("auto", "power")
+    )
+    assert auto.settings_["scaler"] == "rank"
+    assert auto.score(x[1000:], y[1000:]) > max(0.95, power.score(x[1000:], y[1000:]) + 0.1)
 
 
 def test_a_table_without_a_long_tail_keeps_the_robust_scaler():

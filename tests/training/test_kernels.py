@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._network.layers.base import Weights, filled, hidden_matrix
+from skembed._network.layers.base import Weights, filled, hidden_matrix, token_table
 from skembed._training import trainer
 from skembed._training.kernels import TrainingOps, hidden_dtype
 from skembed._training.optimiser import Optimiser, Orthogonaliser
@@ -48,6 +48,21 @@ def test_the_optimiser_is_adamw():
         (weight - torch.arange(3)).square().sum().backward()
         theirs.step()
     assert_same(ours.average["w"], weight.detach())
+
+
+@pytest.mark.parametrize("name", ["w", "w@1"])
+def test_a_penalty_steps_as_if_it_were_part_of_the_loss(name):
+    start, penalties = torch.linspace(-1, 1, 12).view(3, 4), torch.tensor([0.5, 4])
+    each = penalties[1] if "@" in name else penalties.repeat_interleave(2)
+    ours = Optimiser({name: start.clone()}, {name: token_table(3, 4)}, SCHEDULE, 1, torch.float32)
+    weight = start.clone().requires_grad_()
+    theirs = torch.optim.AdamW([weight], lr=0.1, weight_decay=0.5)
+    for _ in range(20):
+        ours.step((ours.current[name] - 2).square().sum(), penalties)
+        theirs.zero_grad()
+        ((weight - 2).square() + each / 2 * (weight - start).square()).sum().backward()
+        theirs.step()
+    assert_same(ours.average[name], weight.detach())
 
 
 def test_adamw_gets_equal_strides_as_torch_2_4_needs_on_a_gpu(monkeypatch):

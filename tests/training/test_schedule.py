@@ -129,13 +129,17 @@ RISING = [9, 5, 6, 7, 8, 9, 10, *[11] * 20]
     ("losses", "params", "n_epochs"),
     [
         (RISING, {}, 7),
-        ([9, 5, 6, 7, 6.5, *range(8, 30)], {}, 22),
+        ([9, 5, 6, 7, 6.5, *range(8, 30)], {}, 8),
+        # It rises, but stays under where it has been.
+        ([9, 5, 40, *range(6, 30)], {}, 22),
+        # It reaches new heights, but never by three rises in a row.
+        ([9, 5, *(n + step for n in range(6, 20) for step in (0.5, 0, 1))], {}, 22),
         ([9, 5, 6, 7, 8, 9, 4, *range(5, 30)], {}, 12),
         (RISING, {"patience": 8}, 10),
         (RISING, {"scoring": lambda *_: 0}, 22),
     ],
 )
-def test_a_steady_rise_from_the_best_epoch_ends_the_automatic_patience(
+def test_a_steady_rise_after_the_best_epoch_ends_the_automatic_patience(
     losses, params, n_epochs, monkeypatch
 ):
     each = iter(losses)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._utils.ops import Array, Ops
-from .base import Declared, Layer, Weights, normal
+from .base import Declared, Layer, Weights, token_table
 
 
 class Addend(NamedTuple):
@@ -56,7 +56,10 @@ class WithAddends(Layer):
         return replace(self, inner=self.inner.with_width(d_embedding))
 
     def weights(self) -> Declared:
-        own = {a.name: normal(a.size, self.d_embedding, spread=0.03) for a in self.addends}
+        own = {
+            a.name: replace(token_table(a.size, self.d_embedding), is_penalised=a.is_bag)
+            for a in self.addends
+        }
         return self.inner.weights() | own
 
     def constants(self) -> dict[str, np.ndarray]:

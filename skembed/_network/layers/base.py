@@ -35,6 +35,8 @@ class Weight:
     is_learned: bool = True
     # Muon trains the matrices of hidden layers, and AdamW all else.
     is_hidden_matrix: bool = False
+    # Whether a penalty draws it towards its start.
+    is_penalised: bool = False
 
 
 class DropoutSite:
@@ -55,6 +57,12 @@ def hidden_matrix(d_in: int, d_out: int) -> Weight:
 
 def normal(*shape: int, spread: float) -> Weight:
     return Weight(shape, lambda draws: draws.normal(shape) * spread)
+
+
+def token_table(n_tokens: int, width: int) -> Weight:
+    """A vector for each token. It starts small, so a rare token starts out as an ordinary one; and
+    it is penalised, so it stays one unless its rows clearly say otherwise."""
+    return replace(normal(n_tokens, width, spread=0.03), is_penalised=True)
 
 
 def filled(*shape: int, value: float, is_learned: bool = True) -> Weight:

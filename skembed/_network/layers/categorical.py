@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._utils.ops import Array, Ops
-from .base import Declared, Layer, Weights, normal, uniform
+from .base import Declared, Layer, Weights, token_table, uniform
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,7 @@ class TokenVectors(Layer):
     is_separable = True
 
     def weights(self) -> Declared:
-        # Small, so that a rare category starts out as an ordinary one.
-        return {"weight": normal(self.n_tokens, self.d_embedding, spread=0.03)}
+        return {"weight": token_table(self.n_tokens, self.d_embedding)}
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))

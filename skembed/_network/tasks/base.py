@@ -6,7 +6,7 @@ Outputs have shape (n_members, n_rows, n_outputs). Losses run only in training, 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from ..._utils.records import stored_as
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+MeanLoss = TypeVar("MeanLoss", float, "Tensor")
 
 
 class Objective(ABC):
@@ -122,9 +124,9 @@ class Supervised(Task, Objective):
         """For each output, 1 if the prediction rises with it, and -1 if it falls."""
         return np.ones(self.n_outputs)
 
-    def loss_per_nat(self, mean_loss: float) -> float:
+    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
         """The difference in summed loss that makes one model e times less likely than another."""
-        return max(2 * mean_loss, 1e-30)
+        return 2 * mean_loss + 1e-30
 
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:
         """Turn the result of ``link`` into that of ``predict``."""

@@ -10,7 +10,7 @@ from ..._data.chunks import Chunk
 from ..._data.target import CLASSIFICATION, ClassCodes, target_of
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from .base import Supervised, Task
+from .base import MeanLoss, Supervised, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,7 +68,7 @@ class LogLoss(Supervised):
         """Of two classes, the prediction is the second's probability."""
         return np.resize([-1, 1], self.n_outputs)
 
-    def loss_per_nat(self, mean_loss: float) -> float:
+    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
         return 1
 
     def level_zeros(self) -> list[float]:

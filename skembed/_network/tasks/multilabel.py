@@ -10,7 +10,7 @@ from ..._data.chunks import Chunk
 from ..._data.target import CLASSIFICATION, target_of
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from .base import Supervised, Task
+from .base import MeanLoss, Supervised, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,7 +58,7 @@ class MultiLabel(Supervised):
         shares = self.link(NUMPY, outputs[None])
         return np.asarray((target - shares) / (shares * (1 - shares)).mean(axis=0).clip(1e-3))
 
-    def loss_per_nat(self, mean_loss: float) -> float:
+    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
         return 1
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":

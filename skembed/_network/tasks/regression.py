@@ -19,7 +19,7 @@ from ..._utils import rules
 from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from .base import Supervised, Task
+from .base import MeanLoss, Supervised, Task
 from .correction import TotalCorrection
 
 if TYPE_CHECKING:
@@ -145,8 +145,8 @@ class AbsoluteError(SquaredError):
         scale = usual.scale * np.where(total > 0, total / count, 1)
         return replace(self, coding=StandardScores(usual.mean, scale))
 
-    def loss_per_nat(self, mean_loss: float) -> float:
-        return max(mean_loss, 1e-30)
+    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
+        return mean_loss + 1e-30
 
     def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
         return (outputs - target).abs().mean(dim=(0, 2))

@@ -17,12 +17,13 @@ from ..._utils import rules
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
 from .._base import fit_on_columns
+from ._ranks import Ranks
 from ._scalers import Scaler, Standard, Transformer, Unscaled
 from ._scores import LIMIT
 from ._zscore import PowerZScore
 
 SCALER = (
-    rules.one_of("auto", "power", "zscore", "robust")
+    rules.one_of("auto", "power", "zscore", "robust", "rank")
     | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
     | rules.NONE
 )
@@ -65,7 +66,7 @@ class CustomScaler(Scaler):
 
     export_obstacle = (
         "its scaler is a transformer of your own, whose arithmetic skembed cannot see. Fit with "
-        "scaler='robust', 'zscore', 'power' or None"
+        "scaler='robust', 'zscore', 'power', 'rank' or None"
     )
 
     @property
@@ -154,6 +155,8 @@ def fit_scaler(
     if not isinstance(scaler, str):
         names = [schema.names[j] for j in positions]
         return CustomScaler.fit(scaler, sampled_numbers(data.sampled(), schema, positions), names)
+    if scaler == "rank":
+        return Ranks.fit(sampled_numbers(data.sampled(), schema, positions))
     zscore = PowerZScore(apply_power_transform=scaler == "power", robust=scaler == "robust")
     fit_on_columns(zscore, data.sampled(), schema, positions)
     return Standard(zscore, _POWER_LIMIT if scaler == "power" else None)

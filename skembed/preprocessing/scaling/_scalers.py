@@ -79,7 +79,7 @@ class Unscaled(Scaler):
 @stored_as("standard")
 @dataclass(frozen=True)
 class Standard(Scaler):
-    """What each name of the ``scaler`` parameter means: a fitted ``PowerZScore``."""
+    """``scaler="robust"``, ``"power"`` or ``"zscore"``: a fitted ``PowerZScore``."""
 
     zscore: PowerZScore
     # If there is one, the scores are cut off at plus and minus this.
