@@ -24,7 +24,7 @@ from .._utils.ops import NUMPY
 from ..preprocessing.scaling._custom import fit_scaler
 from .glm import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
 
-# Another scaler must cut the held-out deviance by this many standard errors.
+# A scaler must cut the held-out deviance of the best one before it by this many standard errors.
 _MIN_T = 1
 _MAX_OUTPUTS = 4
 # A column has a long tail if this share of its robust scores lie beyond this size. A normal
@@ -59,15 +59,16 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
         each = (family.deviance(y, halves.predict(x, y, family)) for y in targets)
         return sum(each, np.zeros(len(x)))
 
-    of_robust, best_gain, best = deviances(robust), 0.0, spec
-    for name in ("power", "rank"):
+    # The ranks come first, so that they win a tie: they do not depend on a column's unit.
+    best, lowest = spec, deviances(robust)
+    for name in ("rank", "power"):
         rescaled = {
             id(g): replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
             for g in groups
         }
-        gains = of_robust - deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
-        if halves.confirms(gains, _MIN_T) and (gain := gains @ halves.weights) > best_gain:
-            best_gain = gain
+        found = deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
+        if halves.confirms(lowest - found, _MIN_T):
+            lowest = found
             best = replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
     return best
 

@@ -12,8 +12,6 @@ from torch import Tensor
 from .._network.layers.backbones import MEMBERS_A_ROW
 from ..nn._ops import TorchOps
 
-_FEW_OUTPUTS = 4
-
 
 def hidden_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
@@ -138,9 +136,6 @@ class TrainingOps(TorchOps):
         return layer
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if weight.shape[-1] <= _FEW_OUTPUTS:
-            # On a CPU the product is several times as quick if each output's weights are adjacent.
-            weight = weight.mT.clone(memory_format=torch.contiguous_format).mT
         if x.dtype == weight.dtype:
             return super().affine(x, weight, bias)
         return x @ weight.to(x.dtype) + bias

@@ -39,7 +39,7 @@ class Tuned:
         (7.2374, -19.6197, 13.7869),
         (2.9143, -2.1424, 0.4568),
     )
-    steps_an_orthogonalisation: int = 4
+    steps_an_orthogonalisation: int = 8
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
     ramp_lr_multiplier: float = 0.6
     # The curve of the date has four times as many ramps.
