@@ -24,8 +24,9 @@ from .._utils.ops import NUMPY
 from ..preprocessing.scaling._custom import fit_scaler
 from .glm import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
 
-# A scaler must cut the held-out deviance of the best one before it by this many standard errors.
-_MIN_T = 1
+# These are tried in turn, and each must cut the held-out deviance of the best one so far by so many
+# standard errors. Ranks discard more, and so need more; but they do not depend on a column's unit.
+_CANDIDATES = {"rank": 1.5, "power": 1}
 _MAX_OUTPUTS = 4
 # A column has a long tail if this share of its robust scores lie beyond this size. A normal
 # distribution has a fifteenth as many there.
@@ -55,19 +56,20 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     others = halves.gather(lambda chunk: rest.regressors(chunk, MAX_REGRESSORS))
 
     def deviances(numbers: np.ndarray) -> np.ndarray:
-        x = np.hstack([np.nan_to_num(numbers), others])[:, :MAX_REGRESSORS]
+        # Under one penalty, a column that is scaled smaller would count for less.
+        numbers = np.nan_to_num(numbers)
+        x = np.hstack([numbers / np.maximum(numbers.std(axis=0), 1e-6), others])[:, :MAX_REGRESSORS]
         each = (family.deviance(y, halves.predict(x, y, family)) for y in targets)
         return sum(each, np.zeros(len(x)))
 
-    # The ranks come first, so that they win a tie: they do not depend on a column's unit.
     best, lowest = spec, deviances(robust)
-    for name in ("rank", "power"):
+    for name, min_t in _CANDIDATES.items():
         rescaled = {
             id(g): replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
             for g in groups
         }
         found = deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
-        if halves.confirms(lowest - found, _MIN_T):
+        if halves.confirms(lowest - found, min_t):
             lowest = found
             best = replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
     return best
