@@ -24,9 +24,8 @@ from .._utils.ops import NUMPY
 from ..preprocessing.scaling._custom import fit_scaler
 from .glm import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
 
-# These are tried in turn, and each must cut the held-out deviance of the best one so far by so many
-# standard errors. Ranks discard more, and so need more; but they do not depend on a column's unit.
-_CANDIDATES = {"rank": 1.5, "power": 1}
+# A scaler must cut the held-out deviance of the best one so far by this many standard errors.
+_MIN_T = 1
 _MAX_OUTPUTS = 4
 # A column has a long tail if this share of its robust scores lie beyond this size. A normal
 # distribution has a fifteenth as many there.
@@ -44,7 +43,7 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     if (halves := Halves.of(folds)) is None:
         return spec
     robust = halves.gather(partial(_scaled, groups, spec))
-    if not any(map(_is_skewed, robust.T)):
+    if not (names := _candidates(robust)):
         return spec
     task = context.task.fitted_on(halves.rows)
     family = BINOMIAL if task.name == CLASSIFICATION else POISSON if task.has_log_link else NORMAL
@@ -56,29 +55,31 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     others = halves.gather(lambda chunk: rest.regressors(chunk, MAX_REGRESSORS))
 
     def deviances(numbers: np.ndarray) -> np.ndarray:
-        # Under one penalty, a column that is scaled smaller would count for less.
-        numbers = np.nan_to_num(numbers)
-        x = np.hstack([numbers / np.maximum(numbers.std(axis=0), 1e-6), others])[:, :MAX_REGRESSORS]
+        x = np.hstack([np.nan_to_num(numbers), others])[:, :MAX_REGRESSORS]
         each = (family.deviance(y, halves.predict(x, y, family)) for y in targets)
         return sum(each, np.zeros(len(x)))
 
     best, lowest = spec, deviances(robust)
-    for name, min_t in _CANDIDATES.items():
+    for name in names:
         rescaled = {
             id(g): replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
             for g in groups
         }
         found = deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
-        if halves.confirms(lowest - found, min_t):
+        if halves.confirms(lowest - found, _MIN_T):
             lowest = found
             best = replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
     return best
 
 
-def _is_skewed(scores: np.ndarray) -> bool:
-    """Whether a column of robust scores has a long tail, or is mostly one of many values."""
-    is_sparse = (scores == 0).mean() > 0.5 and len(np.unique(scores)) > _FEW_VALUES
-    return bool(is_sparse or (np.abs(scores) > _TAIL_SCORE).mean() >= _TAIL_SHARE)
+def _candidates(robust: np.ndarray) -> tuple[str, ...]:
+    """The scalers that are worth trying, in turn, on columns with these robust scores."""
+    is_sparse = [(x == 0).mean() > 0.5 and len(np.unique(x)) > _FEW_VALUES for x in robust.T]
+    # On other tables, ranks often help a linear model but not the network, which has its bins.
+    if np.mean(is_sparse) > 0.5:
+        return "rank", "power"
+    has_long_tail = (np.abs(robust) > _TAIL_SCORE).mean(axis=0).max() >= _TAIL_SHARE
+    return ("power",) if has_long_tail else ()
 
 
 def _scaled(groups: list[Numbers], spec: ModelSpec, chunk: Chunk) -> np.ndarray:

@@ -32,7 +32,8 @@ CAPPED = X.clip(max=500) @ [0.01, -0.01] + 0.2 * NOISE
         (TabEmbedRegressor, {"loss": "quantile", "quantile": [0.1, 0.9]}, LOGGED, "power"),
         (TabEmbedClassifier, {}, LOGGED > 0, "power"),
         (TabEmbedClassifier, {}, np.digitize(LOGGED, [-1, 1]), "power"),
-        (TabEmbedRegressor, {}, RANKED, "rank"),
+        # Ranks are tried only on sparse tables.
+        (TabEmbedRegressor, {}, RANKED, "power"),
         (TabEmbedRegressor, {"scaler": "rank"}, LOGGED, "rank"),
         (TabEmbedRegressor, {}, CAPPED, "robust"),
         (TabEmbedRegressor, {}, np.ones(600), "robust"),
