@@ -53,3 +53,9 @@ def test_a_refit_of_a_stored_model_learns_numbers_beyond_its_range(share):
     x[: int(1000 * share)] += 1 if share < 1 else 100
     refit = small(TabEmbedRegressor, pretrained=stored, max_epochs=30).fit(x, x[:, 0])
     assert np.corrcoef(refit.predict(x[:200]), x[:200, 0])[0, 1] > 0.9
+
+
+def test_a_further_fit_ranks_anew_only_the_columns_that_have_moved():
+    x = np.array([[1.0, 1], [2, 2], [3, 3]])
+    found = Ranks.fit(x).extended(x + 100, np.array([True, False])).scale(NUMPY, x + [100, 0])
+    assert_same(found, zscore(x))
