@@ -57,5 +57,7 @@ def test_a_refit_of_a_stored_model_learns_numbers_beyond_its_range(share):
 
 def test_a_further_fit_ranks_anew_only_the_columns_that_have_moved():
     x = np.array([[1.0, 1], [2, 2], [3, 3]])
-    found = Ranks.fit(x).extended(x + 100, np.array([True, False])).scale(NUMPY, x + [100, 0])
+    found = (
+        Ranks.fit(x).extended(x + 100, np.array([True, False])).scale(NUMPY, np.add(x, [100, 0]))
+    )
     assert_same(found, zscore(x))
