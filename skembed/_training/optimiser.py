@@ -27,14 +27,14 @@ class Orthogonaliser:
     factor is kept for a few steps, which then cost one product each.
     """
 
-    def __init__(self) -> None:
-        self._n_calls = 0
+    def __init__(self, n_steps: int = TUNED.steps_an_orthogonalisation) -> None:
+        self._n_steps, self._n_calls = n_steps, 0
 
     def __call__(self, matrices: Tensor) -> Tensor:
         if matrices.shape[1] > matrices.shape[2]:
             return self(matrices.mT).mT
         self._n_calls += 1
-        if (self._n_calls - 1) % TUNED.steps_an_orthogonalisation:
+        if (self._n_calls - 1) % self._n_steps:
             x = self._factor @ matrices
             return x.mul_(self._size / _norms(x))
         x, factors = matrices / _norms(matrices), []
@@ -63,6 +63,7 @@ class Optimiser:
         horizon: float,
         dtype: torch.dtype,
         bounds: Mapping[str, tuple[Tensor, Tensor]] | None = None,
+        steps_an_orthogonalisation: int = TUNED.steps_an_orthogonalisation,
     ) -> None:
         """The average spans about ``horizon`` steps, and Muon multiplies matrices in ``dtype``.
         After each step, a weight is clamped to any lower and upper ``bounds`` that it has."""
@@ -86,7 +87,9 @@ class Optimiser:
             state = weight.new_zeros(n := weight.numel()), weight.new_zeros(n), weight.new_zeros(())
             self._adam.setdefault(settings, {})[name] = state
         self._starts = {k: start[k].clone() for k in self._learned if declared[k].is_penalised}
-        self._orthogonalisers = {name: Orthogonaliser() for name in self._momenta}
+        self._orthogonalisers = {
+            name: Orthogonaliser(steps_an_orthogonalisation) for name in self._momenta
+        }
 
     def state(self) -> list[Tensor]:
         """All tensors that the next steps depend on, always in the same order."""

@@ -40,6 +40,8 @@ class Tuned:
         (2.9143, -2.1424, 0.4568),
     )
     steps_an_orthogonalisation: int = 8
+    # Without a target, so stale a factor gives vectors that are worse for search.
+    steps_an_orthogonalisation_without_target: int = 4
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
     ramp_lr_multiplier: float = 0.6
     # The curve of the date has four times as many ramps.
