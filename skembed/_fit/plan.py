@@ -86,9 +86,10 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     batch_size = max(batch_size, len(spec.categories.vocabulary.owners) // TUNED.categories_a_row)
     max_epochs = np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
-    rate = params.learning_rate
+    rate, n_steps = params.learning_rate, TUNED.steps_an_orthogonalisation
     if spec.task.name is None:
         max_epochs = min(max_epochs, TUNED.epochs_without_target + 2 * patience)
+        n_steps = TUNED.steps_an_orthogonalisation_without_target
         multiplier = TUNED.lr_multiplier_without_target
         rate *= multiplier if params.pretrained is None else 1 / multiplier
     schedule = Schedule(
@@ -98,6 +99,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         batch_size=_unless_auto(params.batch_size, batch_size),
         learning_rate=rate,
         weight_decay=params.weight_decay,
+        steps_an_orthogonalisation=n_steps,
         token_dropout=params.token_dropout,
         token_penalty=TUNED.token_precision / n_rows,
         # On a cluster, each worker looks for the device itself.

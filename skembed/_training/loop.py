@@ -63,7 +63,7 @@ def _keeps_rising(history: History, n_idle: int) -> bool:
     if n_idle < TUNED.fewest_idle_epochs:
         return False
     losses = [entry["validation_loss"] for entry in history[-n_idle:]]
-    is_rising = all(a < b for a, b in pairwise(losses[-TUNED.rising_epochs - 1 :]))
+    is_rising = all(a < b for a, b in pairwise(losses[-TUNED.rises_in_a_row - 1 :]))
     return is_rising and losses[-1] == max(losses)
 
 

@@ -27,7 +27,7 @@ class Orthogonaliser:
     factor is kept for a few steps, which then cost one product each.
     """
 
-    def __init__(self, n_steps: int = TUNED.steps_an_orthogonalisation) -> None:
+    def __init__(self, n_steps: int) -> None:
         self._n_steps, self._n_calls = n_steps, 0
 
     def __call__(self, matrices: Tensor) -> Tensor:
@@ -63,7 +63,6 @@ class Optimiser:
         horizon: float,
         dtype: torch.dtype,
         bounds: Mapping[str, tuple[Tensor, Tensor]] | None = None,
-        steps_an_orthogonalisation: int = TUNED.steps_an_orthogonalisation,
     ) -> None:
         """The average spans about ``horizon`` steps, and Muon multiplies matrices in ``dtype``.
         After each step, a weight is clamped to any lower and upper ``bounds`` that it has."""
@@ -88,7 +87,7 @@ class Optimiser:
             self._adam.setdefault(settings, {})[name] = state
         self._starts = {k: start[k].clone() for k in self._learned if declared[k].is_penalised}
         self._orthogonalisers = {
-            name: Orthogonaliser(steps_an_orthogonalisation) for name in self._momenta
+            name: Orthogonaliser(schedule.steps_an_orthogonalisation) for name in self._momenta
         }
 
     def state(self) -> list[Tensor]:

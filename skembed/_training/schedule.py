@@ -20,6 +20,8 @@ class Schedule:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    # For how many steps Muon keeps its orthogonalising factor.
+    steps_an_orthogonalisation: int
     token_dropout: float
     # The precision of the prior on the tokens' vectors, divided by the number of rows.
     token_penalty: float

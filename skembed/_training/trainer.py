@@ -128,12 +128,7 @@ class Trainer:
         horizon = np.clip(
             TUNED.averaged_epochs * n_rows / schedule.batch_size, *TUNED.averaged_steps
         )
-        n_steps = TUNED.steps_an_orthogonalisation
-        if isinstance(objective, MaskedCells):
-            n_steps = TUNED.steps_an_orthogonalisation_without_target
-        self.optimiser = Optimiser(
-            start, declared, schedule, float(horizon), dtype, bounds, n_steps
-        )
+        self.optimiser = Optimiser(start, declared, schedule, float(horizon), dtype, bounds)
         self._constants = _on_device(packed.constants(), device)
         self._ops = TrainingOps(seeds, dtype)
         self._generator = torch.Generator().manual_seed(schedule.seed)

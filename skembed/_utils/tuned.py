@@ -88,7 +88,7 @@ class Tuned:
     # It stops sooner, but no sooner than this many epochs after the best, once this many rises in
     # a row have taken the validation loss to its highest since then.
     fewest_idle_epochs: int = 5
-    rising_epochs: int = 3
+    rises_in_a_row: int = 3
 
 
 TUNED = Tuned()

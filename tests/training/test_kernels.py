@@ -35,7 +35,7 @@ def test_bfloat16_learns_as_well_and_stores_float32(monkeypatch):
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.1)
 
 
-SCHEDULE = SimpleNamespace(learning_rate=0.1, weight_decay=0.5)
+SCHEDULE = SimpleNamespace(learning_rate=0.1, weight_decay=0.5, steps_an_orthogonalisation=8)
 
 
 def test_the_optimiser_is_adamw():
@@ -100,7 +100,7 @@ def test_muon_moves_each_fold_equally_far_in_every_direction_of_its_gradient(d_i
 def test_what_gets_no_gradient_never_decays_to_subnormal_numbers():
     start = {"matrix": torch.ones(1, 2, 2), "vector": torch.ones(2)}
     declared = {"matrix": hidden_matrix(2, 2), "vector": filled(2, value=1)}
-    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=1)
+    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=1, steps_an_orthogonalisation=8)
     ours = Optimiser(start, declared, schedule, 2, torch.float32)
     for step in range(900):
         ours.step(sum(weight.sum() for weight in ours.current.values()) * (step == 0))
@@ -177,11 +177,30 @@ def test_between_iterations_muon_steps_as_far_and_still_evens_out_the_directions
     generator = torch.Generator().manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(2, 6, 9, generator=generator), False)
     first = (left * torch.linspace(0.1, 1, 6)) @ right
-    orthogonalise = Orthogonaliser()
+    orthogonalise = Orthogonaliser(3)
     steps = [orthogonalise(size * first) for size in (1, 100, -0.01)]
     assert torch.linalg.svdvals(steps[0]).min() > 0.6
     assert_same(steps[1], steps[0])
     assert_same(steps[2], -steps[0])
+
+
+@pytest.mark.parametrize(("y", "iterated"), [(Y, [0, 8]), (None, [0, 4, 8])])
+def test_muon_iterates_at_every_eighth_step_or_without_a_target_at_every_fourth(
+    monkeypatch, y, iterated
+):
+    factors, orthogonalise = {}, Orthogonaliser.__call__
+
+    def recorded(self, matrices):
+        result = orthogonalise(self, matrices)
+        if matrices.shape[1] <= matrices.shape[2]:
+            factors.setdefault(self, []).append(self._factor)
+        return result
+
+    monkeypatch.setattr(Orthogonaliser, "__call__", recorded)
+    small(max_epochs=1, batch_size=40, validation=None).fit(X, y)
+    assert factors
+    for each in factors.values():
+        assert [i for i, factor in enumerate(each) if factor is not each[i - 1]] == iterated
 
 
 @given(st.integers(0, 99), st.integers(1, 4), st.integers(1, 9), st.integers(1, 5))
