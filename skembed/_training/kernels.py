@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._network.layers.backbones import MEMBERS_A_ROW
+from .._utils.ops import NUMPY
 from ..nn._ops import TorchOps
 
 
@@ -38,10 +39,16 @@ class _WaveProduct(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, rates: Tensor, for_cosines: Tensor, for_sines: Tensor
     ) -> Tensor:
-        angles = x[..., None] * rates[:, None, :]
-        cosines, sines = angles.cos(), angles.sin_()
+        if x.is_cpu:
+            # Several times as quick as torch's sines.
+            cosines, sines = map(torch.from_numpy, NUMPY.waves(x.numpy(), rates.numpy()))
+        else:
+            cosines, sines = TorchOps().waves(x, rates)
         ctx.save_for_backward(x, cosines, sines, for_cosines, for_sines)
-        return (cosines @ for_cosines).baddbmm_(sines, for_sines)
+        # Transposed, since BLAS is quicker at a result of few rows than at one of few columns.
+        product = (for_cosines.mT @ cosines.mT).baddbmm_(for_sines.mT, sines.mT)
+        # The steps that follow go row by row, and are quickest if the memory does too.
+        return product.permute(2, 0, 1).contiguous().transpose(0, 1)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor, Tensor, Tensor]:

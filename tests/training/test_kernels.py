@@ -203,16 +203,24 @@ def test_muon_iterates_at_every_eighth_step_or_without_a_target_at_every_fourth(
         assert [i for i, factor in enumerate(each) if factor is not each[i - 1]] == iterated
 
 
-@given(st.integers(0, 99), st.integers(1, 4), st.integers(1, 9), st.integers(1, 5))
-def test_the_periodic_product_has_the_gradients_of_its_formula(seed, n_columns, n_rows, d):
+def assert_the_periodic_product_is_its_formula(seed, n_columns, n_rows, d, dtype, tolerance):
     generator = torch.Generator().manual_seed(seed)
     shapes = (n_columns, n_rows), (n_columns, 6), *[(n_columns, 6, d)] * 2, (n_columns, 1, d)
-    x, *weights = (torch.randn(s, generator=generator, dtype=torch.float64) for s in shapes)
+    x, *weights = (torch.randn(s, generator=generator, dtype=dtype) for s in shapes)
     rates, for_cosines, for_sines, bias = (weight.requires_grad_() for weight in weights)
     angles = x[..., None] * rates[:, None]
     plain = angles.cos() @ for_cosines + angles.sin() @ for_sines + bias
     ours = TrainingOps({}, torch.float32).wave_product(x, *weights)
-    assert_same(ours.detach(), plain.detach(), 1e-12)
-    slopes = (torch.autograd.grad(y.pow(3).sum(), weights) for y in (ours, plain))
+    assert_same(ours.detach(), plain.detach(), tolerance)
+    slopes = (torch.autograd.grad(y.pow(3).mean(), weights) for y in (ours, plain))
     for found, expected in zip(*slopes, strict=True):
-        assert_same(found, expected, 1e-9)
+        assert_same(found, expected, tolerance)
+
+
+@given(st.integers(0, 99), st.integers(1, 4), st.integers(1, 9), st.integers(1, 5))
+def test_the_periodic_product_has_the_gradients_of_its_formula(seed, n_columns, n_rows, d):
+    assert_the_periodic_product_is_its_formula(seed, n_columns, n_rows, d, torch.float64, 1e-12)
+
+
+def test_the_periodic_product_of_a_batch_that_is_large_enough_for_numba():
+    assert_the_periodic_product_is_its_formula(0, 12, 1024, 8, torch.float32, 1e-4)
