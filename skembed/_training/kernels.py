@@ -40,7 +40,7 @@ class _WaveProduct(torch.autograd.Function):
         ctx: Any, x: Tensor, rates: Tensor, for_cosines: Tensor, for_sines: Tensor
     ) -> Tensor:
         if x.is_cpu:
-            # Several times as quick as torch's sines.
+            # With Numba, these are several times as quick as torch's sines.
             cosines, sines = map(torch.from_numpy, NUMPY.waves(x.numpy(), rates.numpy()))
         else:
             cosines, sines = TorchOps().waves(x, rates)
