@@ -11,6 +11,7 @@ import copy
 import importlib.util
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import helpers
@@ -29,6 +30,7 @@ from helpers import (
     mixed_table,
 )
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
@@ -73,6 +75,11 @@ def with_awkward_columns(X):
         note=helpers.sentences(len(X), helpers.WORDS[:14])[0]["note"].to_numpy(),
         tariff=(X["age"] * 7).round() % 12 * 10.0,
         duration=[f"{i % 5}h {i % 7}m" for i in range(len(X))],
+        price=[f"{1 + i % 7}.{100 + i % 90},{i % 10}0 €" for i in range(len(X))],
+        worth=[f"€{1 + i % 9}.5M" if i % 2 else f"€{100 + i}K" for i in range(len(X))],
+        stamp=(X["when"] - pd.Timestamp("1970")) // pd.Timedelta(milliseconds=1),
+        day_first=X["when"].dt.strftime("%d %b %Y"),
+        type=X["visits"],
         **every_kind(len(X))[0].set_axis(X.index),
     )
 
@@ -329,6 +336,79 @@ def of_amounts():
         }
 
 
+def of_rarer_paths():
+    """Models with the other scalers, written numbers and times, and each way of splitting rows."""
+    X, y = training_table()
+    tiny = {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3}
+    timed = tiny | {"temporal": {"d_embedding": 2}}
+    stamped = {"index": "stamp", "unit": "ms", "timezone": "Asia/Tokyo", "d_embedding": 2}
+    swapping = make_column_transformer((MinMaxScaler(), ["visits"]), (MinMaxScaler(), ["age"]))
+    regressor = partial(small, TabEmbedRegressor)
+    many, rng = with_awkward_columns(mixed_table(600)[0]), np.random.default_rng(0)
+    days, jumps = np.arange(600) % 40, rng.normal(size=40)
+    daily = many[["city"]].assign(when=pd.Timestamp("2021") + pd.to_timedelta(days, "D"))
+    hourly = many[["age"]].assign(when=pd.date_range("2021", periods=600, freq="h"))
+    counted = pd.DataFrame({"visits": np.arange(60) // 2})
+    tariffs = jumps[(many["tariff"] // 10).astype(int)]
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "rank_scaler": regressor(tiny, scaler="rank").fit(X[NUMBERS], y),
+            "power_scaler": regressor(tiny, scaler="power").fit(X[NUMBERS], y),
+            "named_scaler": regressor(tiny, scaler=swapping).fit(X[["age", "visits"]], y),
+            "written_numbers": regressor(timed).fit(X[["price", "worth", "day_first"]], y),
+            "milliseconds": regressor(tiny | {"temporal": stamped}).fit(X[["stamp", "age"]], y),
+            "column_named_type": regressor(tiny | {"by_column": {"type": "linear"}}).fit(
+                X[["type", "age"]], y
+            ),
+            "interval_classes": small(TabEmbedClassifier, tiny).fit(
+                X[NUMBERS], pd.Series(pd.cut(y, [-9, 0, 1, 9]))
+            ),
+            "grouped": small(config=tiny).fit(X[NUMBERS], y, groups=np.arange(120) // 4),
+            "aggregated": small(TabEmbedClassifier, tiny).fit(
+                counted, np.arange(60) % 2, sample_weight=rng.integers(1, 30, 60)
+            ),
+            "time_blocks": regressor(timed).fit(hourly, np.sin(np.arange(600) / 4)),
+            "shared_times": regressor(timed).fit(daily, jumps[days] + rng.normal(0, 0.1, 600)),
+            "exact_values_by_column": regressor(tiny | {"by_column": {"tariff": {"bins": 2}}}).fit(
+                many[["tariff", "age"]], tariffs
+            ),
+            "quantile_outliers": regressor(tiny, loss="quantile", quantile=0.8).fit(
+                X[NUMBERS], np.r_[1e4, y[1:]]
+            ),
+        }
+
+
+def of_refits():
+    """Refits that keep their source's coordinates, and older models that were stored again."""
+    X, y = training_table()
+    timed = {"embedding_type": "piecewise", "d_embedding": 4, "bins": 3}
+    timed |= {"temporal": {"d_embedding": 2}}
+    later = X.assign(
+        city=X["city"].replace("Lima", "Kyiv"), when=X["when"] + pd.Timedelta(days=400)
+    )
+    panel, sales = monthly_panel()
+    notes, scores = helpers.sentences(300, helpers.WORDS[:12], lengths=(2, 4))
+
+    def refit(source, X, y):
+        learner, frozen = type(source), FrozenEstimator(source)
+        output = {"output": source.output} if learner is TabEmbedPipeline else {}
+        refitted = learner(pretrained=frozen, max_epochs=2, random_state=0, **output)
+        return fit(refitted, columns_for(source, X), y)
+
+    stored_again = ["format_2/row", "format_3_more/repeated_row", "format_3/folded_text"]
+    stored_again += ["format_2_unlike_folds/unlike_folds"]
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            "refit_columns": refit(small(config=timed).fit(X[MIXED], y), later, y),
+            "refit_row": refit(small(config=timed, output="row").fit(X[MIXED], y), later, y),
+            "refit_panel": refit(
+                small(TabEmbedRegressor, timed).fit(panel[:150], sales[:150]), panel, sales
+            ),
+            "refit_words": refit(small().fit(notes[:200], scores[:200]), notes, scores),
+            "refit_ngrams": refit(load(FIXTURES / "format_3" / "folded_text.joblib"), X, y),
+        } | {f"again_{Path(name).name}": load(FIXTURES / f"{name}.joblib") for name in stored_again}
+
+
 def explained_answers(estimator, X):
     # Models of earlier formats have neither.
     if hasattr(estimator, "feature_importances_"):
@@ -439,6 +519,8 @@ def write(folder, models=None):
         | of_default_widths()
         | of_text()
         | of_amounts()
+        | of_rarer_paths()
+        | of_refits()
     ).items():
         joblib.dump(estimator, folder / f"{name}.joblib", compress=9)
     record(sorted(folder.glob("*.joblib")), folder)
