@@ -26,7 +26,7 @@ from sklearn.pipeline import make_pipeline
 from tables import Task, describe, load
 
 import skembed
-from skembed.config._embeddings import NUMERICAL_TYPES
+from skembed.config._configs import NUMERICAL_TYPES
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -15,7 +15,7 @@ from accuracy import measure, predictor
 from tables import Task, describe, load
 
 from skembed._utils.tuned import TUNED
-from skembed.config._embeddings import NUMERICAL_TYPES
+from skembed.config._configs import NUMERICAL_TYPES
 
 
 def at_default_width(name: str) -> dict[str, object]:

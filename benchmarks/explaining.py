@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.datasets import make_friedman1
 
 import skembed
-from skembed._model import shapley
-from skembed._training import folds
+from skembed._fit import train as folds
+from skembed._model import explaining as shapley
 
 
 def timed_fit(X: np.ndarray, y: np.ndarray) -> tuple[skembed.TabEmbedRegressor, float]:

@@ -18,12 +18,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from ._data.cluster import outside_worker_threads
-from ._data.first_pass import Frames, by_name
-from ._data.partitions import Partitions, Step, read_partition
+from ._data.partitions import Frames, Partitions, Step, by_name, read_partition
 from ._estimator import Estimator, TableEstimator, fitted_state
-from ._fit.fit import Fit
+from ._fit.plan import Fit
+from ._model.model import OutOfFold
 from ._model.model import Output as OutputName
-from ._model.out_of_fold import OutOfFold
 from ._utils.ops import NUMPY
 from .pipeline import checked_output
 
@@ -175,12 +174,12 @@ def _embed_partition(
     frames: Frames,
     start: int,
 ) -> pd.DataFrame:
-    """The cross-fitted vectors of a partition. ``steps`` deal its rows as they did in the fit."""
+    """The cross-fitted vectors of a partition. ``steps`` assign its rows as they did in the fit."""
     if not len(partition := frames[0]):
         return empty.output
     positions = folds = np.empty(0, np.intp)
-    for dealt in read_partition(frames, start + np.arange(len(partition)), steps):
-        positions, folds = dealt.positions - start, dealt.folds
+    for assigned in read_partition(frames, start + np.arange(len(partition)), steps):
+        positions, folds = assigned.positions - start, assigned.folds
     table = models.mean.schema.read(partition, "TabEmbedPipeline")
     values = models.infer(table, positions, folds, output)
     return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)

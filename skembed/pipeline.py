@@ -9,27 +9,24 @@ from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from ._data.dataset import Dataset
-from ._data.memory import LoadedData
+from ._columns.reading import encode_table
+from ._data.dataset import Dataset, LoadedData
 from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
 from ._estimator import fitted_state
-from ._fit.estimator import Learner
-from ._fit.fit import Fit
-from ._fit.origin import Origin
 from ._fit.parameters import unwrap, with_constructor
-from ._fit.replay import AbsentValues
-from ._model.model import Output
-from ._model.out_of_fold import OutOfFold
-from ._network.encoder import encode_table
-from ._network.tasks.base import Reconstruction, Task
-from ._network.tasks.classification import LogLoss
-from ._network.tasks.multilabel import MultiLabel
-from ._network.tasks.regression import LOSSES, POWER, SquaredError, regression_task
+from ._fit.plan import Fit
+from ._learner import Learner
+from ._model.model import OutOfFold, Output
 from ._persistence.state import public
+from ._refit.coordinates import RefitSource
+from ._refit.rehearsal import AbsentValues
+from ._tasks.base import Reconstruction, Task
+from ._tasks.classification import LogLoss, MultiLabel
+from ._tasks.regression import LOSSES, POWER, SquaredError, regression_task
 from ._utils import rules
-from ._utils.torch_needed import require_torch
+from ._utils.optional import require_torch
+from ._utils.rules import TableLike, TargetLike
 from ._utils.tuned import TUNED
-from ._utils.types import TableLike, TargetLike
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
 if TYPE_CHECKING:
@@ -46,20 +43,24 @@ def checked_output(pipe: BaseEstimator) -> Output:
     return "row" if pipe.output == "row" else "columns"
 
 
-def _aligned(fit: Fit, origin: Origin | None) -> Fit:
+def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
     """The fit with its folds' vectors in one space, which is that of any ``origin``."""
-    from ._training.cross_fitting import align_folds
+    from ._vectors.cross_fitting import align_folds
 
     assert fit.rows is not None
     # The final level has learned from every row, so the training rows must not see it.
-    blind = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
+    with_fold_levels = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
     needs_row = bool(origin and origin.model.row_vectors)
-    blind, by_fold = align_folds(blind, fit.rows, fit.plan.schedule.deadline, needs_row)
-    model = replace(blind, folds=fit.model.folds)
+    with_fold_levels, by_fold = align_folds(
+        with_fold_levels, fit.rows, fit.plan.schedule.deadline, needs_row
+    )
+    model = replace(with_fold_levels, folds=fit.model.folds)
     if origin:
-        model, blind, *by_fold = origin.keeping_coordinates([model, blind, *by_fold])
+        model, with_fold_levels, *by_fold = origin.keeping_coordinates(
+            [model, with_fold_levels, *by_fold]
+        )
     is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
-    out_of_fold = OutOfFold(by_fold, blind) if is_cross_fitted else OutOfFold([], model)
+    out_of_fold = OutOfFold(by_fold, with_fold_levels) if is_cross_fitted else OutOfFold([], model)
     return replace(fit, model=model, out_of_fold=out_of_fold)
 
 
@@ -162,7 +163,9 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         fit = _aligned(fit, fit.origin if is_from_pipeline else None)
         if not (fit.from_scratch and fit.origin):
             return fit
-        origin = Origin(fit.model, fit.origin.context, AbsentValues({}, 0), is_same_target=True)
+        origin = RefitSource(
+            fit.model, fit.origin.context, AbsentValues({}, 0), is_same_target=True
+        )
         return replace(_aligned(fit.from_scratch, origin), model=fit.model)
 
     def _output_dtype(self) -> DTypeLike:
@@ -181,11 +184,13 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """
         fit = self._fit(X, y, **fit_params)
         assert fit.out_of_fold is not None
-        [dealt], table = (
+        [assigned], table = (
             fit.plan.folds.rows.sampled().chunks,
             fit.model.schema.read(X, type(self).__name__),
         )
-        return fit.out_of_fold.infer(table, dealt.positions, dealt.folds, checked_output(self))
+        return fit.out_of_fold.infer(
+            table, assigned.positions, assigned.folds, checked_output(self)
+        )
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""

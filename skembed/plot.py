@@ -12,11 +12,11 @@ from matplotlib.transforms import Bbox
 from sklearn.decomposition import PCA
 
 from ._estimator import fitted_state
-from ._fit.estimator import Learner
-from ._model.inspection import category_vectors, trace
+from ._learner import Learner
+from ._model.inspection import category_vectors
 from ._model.model import best_epoch
-from ._network.groups.base import Span
-from ._utils.types import TableLike
+from ._model.tracing import Span, trace
+from ._utils.rules import TableLike
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
 __all__ = [

@@ -10,26 +10,23 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from ._data.chunks import Chunk
-from ._data.class_weights import CLASS_WEIGHT, class_weigher
 from ._data.dataset import Dataset
-from ._data.target import ClassCodes, count_targets
+from ._data.target import CLASS_WEIGHT, ClassCodes, class_weigher, count_targets
 from ._estimator import fitted_state
-from ._fit.estimator import Learner
-from ._fit.fit import Fit
-from ._fit.monotonic import MONOTONIC, MonotonicLike, read_directions
-from ._fit.parameters import with_constructor
-from ._fit.totals import with_right_total
+from ._fit.parameters import MONOTONIC, MonotonicLike, read_directions, with_constructor
+from ._fit.plan import Fit
+from ._learner import Learner
+from ._model.explaining import shapley_values
 from ._model.model import FittedModel
-from ._model.shapley import shapley_values
-from ._network.tasks.base import Task
-from ._network.tasks.classification import LogLoss
-from ._network.tasks.multilabel import MultiLabel
-from ._network.tasks.regression import LOSSES, POWER, Pinball, SquaredError, regression_task
 from ._persistence.state import public
+from ._stages.totals import with_right_total
 from ._table import read_target
+from ._tasks.base import Task
+from ._tasks.classification import LogLoss, MultiLabel
+from ._tasks.regression import LOSSES, POWER, Pinball, SquaredError, regression_task
 from ._utils import rules
+from ._utils.rules import TableLike, TargetLike
 from ._utils.tuned import TUNED
-from ._utils.types import TableLike, TargetLike
 
 _QUANTILE = rules.number(0, 1)
 
@@ -150,7 +147,9 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
     def _finish(self, fit: Fit) -> Fit:
         fit = super()._finish(fit)
-        return replace(fit, model=with_right_total(fit.model, fit.plan))
+        return replace(
+            fit, model=with_right_total(fit.model, fit.plan.folds, fit.plan.schedule.deadline)
+        )
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Predictions of shape (n_rows,), (n_rows, n_targets) or (n_rows, n_quantiles)."""

@@ -11,7 +11,7 @@ from helpers import assert_same, mixed_table, run_python, small
 from sklearn.utils import all_estimators
 
 from skembed import TemporalFeaturizer
-from skembed._table import TimeFormat, Times, read_table
+from skembed._table import TimeFormat, Timestamps, read_table
 
 
 @pytest.mark.slow
@@ -75,8 +75,8 @@ def test_a_far_date_in_iso_text_is_a_time():
 
 def test_summer_time_goes_on_after_2037():
     noons = np.array(["2050-01-01T12", "2050-07-01T12"], "datetime64[s]").astype(float)
-    assert (Times(noons, "UTC").wall_clock("Europe/Oslo") - noons).tolist() == [3600, 7200]
-    assert (noons - Times(noons, "naive").elapsed("Europe/Oslo")).tolist() == [3600, 7200]
+    assert (Timestamps(noons, "UTC").wall_clock("Europe/Oslo") - noons).tolist() == [3600, 7200]
+    assert (noons - Timestamps(noons, "naive").elapsed("Europe/Oslo")).tolist() == [3600, 7200]
 
 
 @pytest.mark.slow

@@ -37,8 +37,8 @@ from skembed import (
     TabEmbedPipeline,
     TemporalFeaturizer,
 )
+from skembed._columns.reading import encode_table
 from skembed._estimator import fitted_state
-from skembed._network.encoder import encode_table
 from skembed._utils.ops import ACTIVATIONS
 from skembed.nn._ops import TorchOps
 
@@ -74,9 +74,11 @@ def assert_exports(estimator, X, tolerance=1e-4):
 
 
 def row_in_torch(model, table):
-    program = model.program(TorchOps(), "row")
-    each = (encode_table([encoding], table) for encoding in program.encodings)
-    return program.function([{k: torch.tensor(x) for k, x in inputs.items()} for inputs in each])
+    forward_pass = model.forward_pass(TorchOps(), "row")
+    each = (encode_table([encoding], table) for encoding in forward_pass.encodings)
+    return forward_pass.function(
+        [{k: torch.tensor(x) for k, x in inputs.items()} for inputs in each]
+    )
 
 
 CELLS = {

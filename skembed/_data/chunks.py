@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._table import CachedTable, Schema, Table, Target, read_target, read_weights
-from .._utils.types import TargetLike
+from .._utils.rules import TargetLike
 
 Summary = TypeVar("Summary")
 
@@ -29,7 +29,7 @@ class Chunk:
     sample_weight: np.ndarray | None
     # Each row's position in the table that the user gave.
     positions: np.ndarray
-    # The fold that holds out each row, once the rows have been dealt.
+    # The fold that holds out each row, once the rows have been assigned.
     folds: np.ndarray
 
     @classmethod
@@ -76,11 +76,11 @@ class Chunk:
     def reduce(
         self, summarise: Callable[["Chunk"], Summary], merge: Callable[[Summary, Summary], Summary]
     ) -> Summary:
-        """A chunk is also a ``Source`` of one chunk."""
+        """A chunk is also a ``ChunkSource`` of one chunk."""
         return summarise(self)
 
 
-class Source(Protocol):
+class ChunkSource(Protocol):
     """Training data, seen one chunk at a time."""
 
     def reduce(
@@ -91,7 +91,7 @@ class Source(Protocol):
 
 @dataclass
 class ChunkList:
-    """A ``Source`` whose chunks are in this process."""
+    """A ``ChunkSource`` whose chunks are in this process."""
 
     chunks: list[Chunk]
 
@@ -118,10 +118,10 @@ class ChunkList:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnSubset:
     """A source whose tables are read through a schema, and cut to the columns at ``positions``."""
 
-    source: Source
+    source: ChunkSource
     schema: Schema
     positions: Sequence[int] | None = None
 

@@ -17,10 +17,9 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
-from .encoded import Encoded, concatenate
+from .encoded import Rows, concatenate
 
 Item = TypeVar("Item")
-Rows = Encoded[np.ndarray]
 
 # A fit fails once the cluster has had no worker for this many seconds.
 _NO_WORKER_SECONDS = 60.0

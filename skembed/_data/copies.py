@@ -37,7 +37,7 @@ def mix(hashes: np.ndarray, more: np.ndarray | int) -> np.ndarray:
     return pd.util.hash_array(hashes * GOLDEN_STEP + np.asarray(more).astype(np.uint64))
 
 
-class Hashed(NamedTuple):
+class RowHashes(NamedTuple):
     """For each row, a hash of its cells in some columns, and the logarithm of the chance that
     another row has the same cells, were those columns independent."""
 
@@ -45,17 +45,17 @@ class Hashed(NamedTuple):
     log_chances: np.ndarray
 
 
-def hash_columns(columns: Iterable[Column], n_rows: int) -> Hashed:
+def hash_columns(columns: Iterable[Column], n_rows: int) -> RowHashes:
     hashes, log_chances = np.zeros(n_rows, np.uint64), np.zeros(n_rows)
     for column in columns:
         codes, values = pd.factorize(column, use_na_sentinel=False)
         own = pd.util.hash_pandas_object(pd.Series(values), index=False, categorize=False)
         hashes = mix(hashes, own.to_numpy()[codes])
         log_chances += np.log(np.bincount(codes) / n_rows)[codes]
-    return Hashed(hashes, log_chances)
+    return RowHashes(hashes, log_chances)
 
 
-def _hash_target(chunk: Chunk) -> Hashed:
+def _hash_target(chunk: Chunk) -> RowHashes:
     n_rows = chunk.table.n_rows
     return hash_columns(chunk.target.values.reshape(n_rows, -1).T if chunk.target else (), n_rows)
 
@@ -93,7 +93,7 @@ class CopyFinder:
         lists = (repr(sorted(map(str, tags or ()))) for tags in table.tags(j))
         return np.array([zlib.crc32(text.encode()) for text in lists])
 
-    def hash_cells(self, chunk: Chunk) -> Hashed:
+    def hash_cells(self, chunk: Chunk) -> RowHashes:
         table = self.schema.view(chunk.table)
         with quietly():
             return hash_columns(

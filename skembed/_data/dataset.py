@@ -1,15 +1,18 @@
-"""The interface that training rows have, whether they are in memory or on Dask."""
+"""The training rows: the interface that they have in memory and on Dask, its implementation in
+memory, and the rows together with their folds."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._table import Schema, Table
-from .chunks import Chunk, ChunkList, Source, Summary
-from .dealer import Dealer
+from .chunks import Chunk, ChunkList, ChunkSource, Summary
 from .encoded import Encoded
+from .fold_assignment import FoldAssigner
 
 
 class Splitter(Protocol):
@@ -43,7 +46,7 @@ class Rounds(Protocol):
         """
 
 
-class Dataset(Source, Protocol):
+class Dataset(ChunkSource, Protocol):
     """Rows that a network can be trained on. Only ``reduce`` and an epoch read all of them."""
 
     @property
@@ -63,7 +66,7 @@ class Dataset(Source, Protocol):
     def trains_on_workers(self) -> bool:
         """Whether a cluster takes the training steps, and not this process."""
 
-    def distinct_targets(self) -> Source:
+    def distinct_targets(self) -> ChunkSource:
         """Chunks whose targets together hold every value of ``y``. Their tables mean nothing."""
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "Dataset":
@@ -76,8 +79,9 @@ class Dataset(Source, Protocol):
     def split_by(self, splitter: Splitter) -> tuple["Dataset", ChunkList]:
         """The training rows and the test rows of a splitter's last split."""
 
-    def dealt(self, dealer: Dealer) -> tuple["Dataset", Dealer]:
-        """The same rows, in chunks that know each row's fold; and the dealer with its cuts."""
+    def assigned(self, assigner: FoldAssigner) -> tuple["Dataset", FoldAssigner]:
+        """The same rows, in chunks that know each row's fold; and the assigner with its
+        thresholds."""
 
     def epochs(
         self,
@@ -95,3 +99,108 @@ class Dataset(Source, Protocol):
 def sampled_numbers(data: ChunkList, schema: Schema, positions: Sequence[int]) -> np.ndarray:
     """The sample's numerical columns at ``positions``, as one float64 block."""
     return np.concatenate(data.gather(lambda chunk: schema.view(chunk.table).numbers(positions)))
+
+
+@dataclass
+class LoadedData:
+    """A ``Dataset`` of one chunk."""
+
+    chunk: Chunk
+    # The rows before those without weight were dropped. A splitter counts by these.
+    given: Chunk | None = None
+
+    @property
+    def header(self) -> Table:
+        return self.chunk.table
+
+    @property
+    def has_target(self) -> bool:
+        return self.chunk.target is not None
+
+    @property
+    def n_rows(self) -> int:
+        return self.chunk.table.n_rows
+
+    def sampled(self) -> ChunkList:
+        return ChunkList([self.chunk])
+
+    def trains_on_workers(self) -> bool:
+        return False
+
+    def distinct_targets(self) -> Chunk:
+        return self.chunk
+
+    def reduce(
+        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        return summarise(self.chunk)
+
+    def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
+        chunk = self.chunk.weighted(weigh)
+        if not chunk.table.n_rows:
+            raise ValueError("Every row has a weight of zero, by class_weight or sample_weight.")
+        return LoadedData(chunk.cached(), self.chunk)
+
+    def _split(self, training: ArrayLike, validation: ArrayLike) -> tuple["LoadedData", ChunkList]:
+        """The rows at these two sets of positions in the table that the user gave."""
+        kept, aside = (
+            self.chunk.rows(np.flatnonzero(np.isin(self.chunk.positions, positions)))
+            for positions in (training, validation)
+        )
+        return LoadedData(kept), ChunkList([aside] if aside.table.n_rows else [])
+
+    def split_last(self, n_rows: int) -> tuple["LoadedData", ChunkList]:
+        return self._split(*np.split(self.chunk.positions, [self.n_rows - n_rows]))
+
+    def split_by(self, splitter: Splitter) -> tuple["LoadedData", ChunkList]:
+        given = self.given or self.chunk
+        y = given.target.values if given.target else None
+        # The last split is the one that trains on the most recent rows of a time series.
+        *_, last = splitter.split(np.empty((given.table.n_rows, 1)), y, given.groups)
+        return self._split(*last)
+
+    def assigned(self, assigner: FoldAssigner) -> tuple["LoadedData", FoldAssigner]:
+        chunk, assigner = assigner.assign_table(self.chunk)
+        return LoadedData(chunk), assigner
+
+    def epochs(
+        self,
+        encode: Callable[[Chunk], Encoded[np.ndarray]],
+        seed: int,
+        encoded_sample: list[Encoded[np.ndarray]],
+    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
+        return lambda: iter(encoded_sample)
+
+
+@dataclass(frozen=True)
+class Folds:
+    # Its chunks know each row's fold. A fold's network trains on the rows of all other folds.
+    rows: Dataset
+    assigner: FoldAssigner
+    # The validation rows decide when to stop. They are these, on which no network trains,
+    set_aside: ChunkList
+    # or else this share of the rows of each fold.
+    validated_share: float
+    # How the validation rows were chosen, in the words of ``settings_``; None if there are none.
+    method: str | None
+    # The rows that the final level is fitted on, if they are more than ``rows``.
+    level_rows: Dataset | None = None
+
+    @property
+    def n_folds(self) -> int:
+        return self.assigner.n_folds
+
+    def training(self, k: int) -> ChunkList:
+        """A sample of the rows that fold ``k`` trains on. In memory, it has them all."""
+        return self.rows.sampled().mapped(lambda c: c.rows(np.flatnonzero(c.folds != k)))
+
+    def validated(self, chunk: Chunk, k: int) -> np.ndarray:
+        """The positions in a chunk of ``rows`` of those that validate fold ``k``."""
+        held = np.flatnonzero(chunk.folds == k)
+        size = math.ceil(self.validated_share * len(held))
+        return np.sort(np.random.default_rng(self.assigner.seed).permutation(held)[:size])
+
+    def validation(self, k: int) -> list[Chunk]:
+        """The rows that validate fold ``k``."""
+        own = self.rows.sampled().mapped(lambda chunk: chunk.rows(self.validated(chunk, k)))
+        return self.set_aside.chunks or own.chunks

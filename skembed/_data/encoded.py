@@ -54,6 +54,10 @@ class Encoded(Generic[Array]):
         return Encoded({name: function(a) for name, a in self.inputs.items()}, target, weights)
 
 
+# Encoded rows in NumPy arrays.
+Rows = Encoded[np.ndarray]
+
+
 def padded(x: np.ndarray) -> np.ndarray:
     """An input as a dense array. Counts of tags become falling tokens, padded with zeros."""
     if not sparse.issparse(x):

@@ -4,20 +4,28 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple, NoReturn, Self
+from typing import NamedTuple, NoReturn, Self, TypeAlias
 
 import dask
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 from dask.delayed import Delayed
 
 from .._table import Table, read_table
-from .chunks import Chunk, ChunkList, Source, Summary
+from .chunks import Chunk, ChunkList, ChunkSource, Summary
 from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
 from .dataset import Rounds, Splitter
-from .dealer import Dealer
 from .encoded import Encoded, concatenate
-from .first_pass import SAMPLE_ROWS, Frames, partition_tasks, run_first_pass
+from .fold_assignment import FoldAssigner
+
+Targets: TypeAlias = pd.Series | pd.DataFrame | None
+# One partition's X, y and sample_weight.
+Frames = tuple[pd.DataFrame, Targets, Targets]
+
+# Samples and validation sets hold about this many rows.
+SAMPLE_ROWS = 50_000
+_MAX_DISTINCT_TARGETS = 100_000
 
 # Training holds a buffer of about this many cells, from several partitions, so that sorted data
 # does not pull the network towards whichever partition came last.
@@ -33,6 +41,115 @@ _MIN_WORKER_ROWS = 500
 
 # Changes a chunk on a worker, after it is read. It may drop rows.
 Step = Callable[[Chunk], Chunk]
+
+
+class SampledRows(NamedTuple):
+    """The rows of one partition that are in the sample."""
+
+    partition: int
+    frames: Frames
+    positions: np.ndarray
+    # The sample is the rows with the lowest of these random numbers.
+    draws: np.ndarray
+
+    def below(self, limit: float) -> "SampledRows":
+        (X, *others), rows = self.frames, np.flatnonzero(self.draws <= limit)
+        y, weights = (None if other is None else other.take(rows) for other in others)
+        return SampledRows(
+            self.partition, (X.take(rows), y, weights), self.positions[rows], self.draws[rows]
+        )
+
+
+class FirstPass(NamedTuple):
+    lengths: list[int]
+    sample: list[SampledRows]
+    # Each value of a single target, by partition; None if they are too many.
+    targets: list[pd.Series | pd.DataFrame] | None
+
+
+def by_name(partition: pd.DataFrame, columns: pd.Index) -> pd.DataFrame:
+    """A partition with its columns in the order of ``columns``, which Dask itself does not
+    check."""
+    if partition.columns.equals(columns):
+        return partition
+    if differing := [*partition.columns.symmetric_difference(columns, sort=False)]:
+        raise ValueError(
+            f"The columns {differing!r:.400} are in some partitions and not in others. Give all "
+            "partitions the same columns, or select those that they share."
+        )
+    return partition[columns]
+
+
+def _together(
+    X: pd.DataFrame, *others: Targets, names: list[str], columns: list[list[object]]
+) -> Frames:
+    given = dict(zip(names, others, strict=True))
+    for name, other in given.items():
+        if other is not None and not X.index.equals(other.index):
+            raise ValueError(
+                f"X and {name} differ in their rows. Take both from the same Dask DataFrame."
+            )
+    y = given.get("y")
+    y = by_name(y, pd.Index(columns[1])) if isinstance(y, pd.DataFrame) else y
+    return by_name(X, pd.Index(columns[0])), y, given.get("sample_weight")
+
+
+def partition_tasks(
+    X: dd.DataFrame, y: dd.Series | dd.DataFrame | None, sample_weight: dd.Series | None
+) -> list[Delayed]:
+    """For each partition, a task that gives its ``Frames``."""
+    if y is not None and not isinstance(y, dd.Series | dd.DataFrame):
+        raise TypeError(f"y must be a Dask Series or DataFrame, got {type(y).__name__}.")
+    if sample_weight is not None and not isinstance(sample_weight, dd.Series):
+        raise TypeError(f"sample_weight must be a Dask Series, got {type(sample_weight).__name__}.")
+    others = {k: x for k, x in {"y": y, "sample_weight": sample_weight}.items() if x is not None}
+    for name, other in others.items():
+        if other.npartitions != X.npartitions:
+            raise ValueError(
+                f"X has {X.npartitions} partitions but {name} has {other.npartitions}. Take both "
+                "from the same Dask DataFrame."
+            )
+    frames = [X, *others.values()]
+    columns = [list(frame.columns) for frame in frames if isinstance(frame, dd.DataFrame)]
+    joined = dd.map_partitions(
+        _together, *frames, names=list(others), columns=columns, meta=pd.Series(dtype=object),
+        enforce_metadata=False, align_dataframes=False,
+    )  # fmt: skip
+    # Simplified together, X and y share one read of just their columns. A full optimisation could
+    # fuse their partitions differently.
+    return joined.simplify().to_delayed(optimize_graph=False)
+
+
+def _bounded(found: FirstPass) -> FirstPass:
+    lengths, sample, targets = found
+    draws = np.concatenate([[], *(drawn.draws for drawn in sample)])
+    if len(draws) > SAMPLE_ROWS:
+        limit = np.partition(draws, SAMPLE_ROWS - 1)[SAMPLE_ROWS - 1]
+        sample = [drawn.below(limit) for drawn in sample]
+    is_few = targets is not None and sum(map(len, targets)) <= _MAX_DISTINCT_TARGETS
+    return FirstPass(lengths, [d for d in sample if len(d.draws)], targets if is_few else None)
+
+
+def _summarise_partition(frames: Frames, index: int) -> FirstPass:
+    X, y, _ = frames
+    drawn = SampledRows(
+        index, frames, np.arange(len(X)), np.random.default_rng(index).random(len(X))
+    )
+    return _bounded(
+        FirstPass([len(X)], [drawn], [y.drop_duplicates()] if y is not None and len(y) else [])
+    )
+
+
+def _merge_passes(a: FirstPass, b: FirstPass) -> FirstPass:
+    targets = None if a.targets is None or b.targets is None else a.targets + b.targets
+    return _bounded(FirstPass(a.lengths + b.lengths, a.sample + b.sample, targets))
+
+
+def run_first_pass(partitions: list[Delayed]) -> FirstPass:
+    tasks = [
+        dask.delayed(_summarise_partition)(frames, index) for index, frames in enumerate(partitions)
+    ]
+    return FirstPass(*compute(merged_in_pairs(tasks, dask.delayed(_merge_passes)))[0])
 
 
 def read_partition(frames: Frames, positions: np.ndarray, steps: Iterable[Step]) -> list[Chunk]:
@@ -149,7 +266,7 @@ class Partitions:
     def trains_on_workers(self) -> bool:
         return count_training_workers() > 0
 
-    def distinct_targets(self) -> Source:
+    def distinct_targets(self) -> ChunkSource:
         return ChunkList(self.targets) if self.targets else self
 
     def _tasks(self, function: Callable[[Chunk], object], *more: Step) -> list[Delayed]:
@@ -188,12 +305,12 @@ class Partitions:
             "'last' or None."
         )
 
-    def dealt(self, dealer: Dealer) -> tuple[Self, Dealer]:
+    def assigned(self, assigner: FoldAssigner) -> tuple[Self, FoldAssigner]:
         """The sample is drawn anew, since only a whole partition can tell which rows are copies."""
-        dealer = dealer.for_partitions()
-        dealt = replace(self, steps=(*self.steps, dealer.deal_partition))
-        sample = dealt._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows))
-        return replace(dealt, sample=sample), dealer
+        assigner = assigner.for_partitions()
+        assigned = replace(self, steps=(*self.steps, assigner.assign_partition))
+        sample = assigned._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows))
+        return replace(assigned, sample=sample), assigner
 
     def epochs(
         self,
@@ -228,7 +345,7 @@ class Partitions:
         n_mixed: int,
         rng: np.random.Generator,
     ) -> Callable[[], list[list[Delayed]]]:
-        """A function that deals pieces from all along the table into buffers.
+        """A function that assigns pieces from all along the table into buffers.
 
         A piece is a partition, or a stripe of one that would fill over 1 / ``n_mixed`` of a buffer.
         """

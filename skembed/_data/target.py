@@ -1,23 +1,36 @@
-"""What a target is (classes or numbers), and its coding for a loss."""
+"""What a target is (classes or numbers), its coding for a loss, and the weights of its classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._data.chunks import Chunk, Source
 from .._table import Target
-from .._table.number_format import read_as_numbers
+from .._table.numbers import read_as_numbers
+from .._utils import rules
 from .._utils.messages import warn
-from .._utils.moments import mean_and_scale, merge_moments, moments_of, standardise, unstandardise
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
+from .._utils.summaries import mean_and_scale, merge_moments, moments_of, standardise, unstandardise
+from .chunks import Chunk, ChunkSource
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 _MAX_INTEGER_CLASSES = 30
 # The classes so far and whether they are integers; None once the task is known to be regression.
 _Found = tuple[np.ndarray, bool] | None
+
+_WEIGHT = rules.number(0, with_low=True)
+CLASS_WEIGHT = (
+    rules.one_of("balanced")
+    | rules.Rule(
+        "a dict that gives classes finite weights of at least 0",
+        lambda v: isinstance(v, Mapping) and all(map(_WEIGHT.accepts, v.values())),
+    )
+    | rules.NONE
+)
 
 
 def target_of(chunk: Chunk) -> Target:
@@ -25,11 +38,11 @@ def target_of(chunk: Chunk) -> Target:
     return chunk.target
 
 
-def count_targets(source: Source) -> int:
+def count_targets(source: ChunkSource) -> int:
     return source.reduce(lambda chunk: len(target_of(chunk).names), max)
 
 
-def find_classes(source: Source, task: str) -> np.ndarray | None:
+def find_classes(source: ChunkSource, task: str) -> np.ndarray | None:
     """The sorted classes, or None if the task is regression."""
 
     def within_limit(classes: np.ndarray, is_integer: bool) -> _Found:
@@ -82,7 +95,7 @@ class ClassCodes:
     classes: np.ndarray
 
     @classmethod
-    def fit(cls, source: Source) -> "ClassCodes":
+    def fit(cls, source: ChunkSource) -> "ClassCodes":
         classes = find_classes(source, CLASSIFICATION)
         assert classes is not None
         return cls(classes)
@@ -98,7 +111,7 @@ class ClassCodes:
             )
         return np.asarray(codes, dtype=np.int64)
 
-    def extended(self, source: Source) -> "ClassCodes":
+    def extended(self, source: ChunkSource) -> "ClassCodes":
         """Add the new classes of a later chunk after the others, so that the earlier codes hold."""
         found = self.fit(source).classes
         return ClassCodes(np.concatenate([self.classes, np.setdiff1d(found, self.classes)]))
@@ -114,7 +127,7 @@ class StandardScores:
 
     @classmethod
     def fit(
-        cls, source: Source, prepare: Callable[[Target], Target] = lambda target: target
+        cls, source: ChunkSource, prepare: Callable[[Target], Target] = lambda target: target
     ) -> "StandardScores":
         """Fit on the source's targets, after ``prepare``."""
         moments = source.reduce(
@@ -132,7 +145,7 @@ class StandardScores:
     def decode(self, ops: Ops[Array], scores: Array) -> Array:
         return unstandardise(ops, scores, self.mean, self.scale)
 
-    def extended(self, source: Source) -> "StandardScores":
+    def extended(self, source: ChunkSource) -> "StandardScores":
         """Keep the mean and scale for a later chunk: any will do, as long as they stay the same."""
         return self
 
@@ -140,13 +153,13 @@ class StandardScores:
 TargetCoding = ClassCodes | StandardScores
 
 
-def fit_coding(source: Source, task: str) -> TargetCoding:
+def fit_coding(source: ChunkSource, task: str) -> TargetCoding:
     classes = find_classes(source, task)
     return StandardScores.fit(source) if classes is None else ClassCodes(classes)
 
 
 def refuse_values(
-    source: Source,
+    source: ChunkSource,
     is_wrong: Callable[[np.ndarray, int], np.ndarray],
     why: str,
     prepare: Callable[[Target], Target],
@@ -172,3 +185,31 @@ def refuse_values(
     for fault, row in faults:
         raise ValueError(f"The target {fault} in row {row}, counted from 0, but {why}")
     return bool(has_positive.all())
+
+
+def _of_rows(coding: ClassCodes, weights: np.ndarray, chunk: Chunk) -> np.ndarray:
+    return weights[coding.encode(target_of(chunk))]
+
+
+def class_weigher(
+    class_weight: str | Mapping[Any, float], coding: ClassCodes, source: ChunkSource
+) -> Callable[[Chunk], np.ndarray]:
+    """A function that gives what scikit-learn's ``compute_sample_weight`` would."""
+    classes = coding.classes.tolist()
+    if isinstance(class_weight, str):
+        counts = source.reduce(
+            lambda chunk: np.bincount(coding.encode(target_of(chunk)), minlength=len(classes)),
+            lambda a, b: a + b,
+        )
+        return partial(_of_rows, coding, counts.sum() / (len(classes) * counts))
+    unknown = [label for label in class_weight if label not in classes]
+    # A fold of a search may lack a rare class. Only a class without a weight suggests a slip.
+    if unknown and len(class_weight) - len(unknown) < len(classes):
+        raise ValueError(
+            f"class_weight names {unknown[0]!r}, which is not among the classes "
+            f"{classes!r:.200}. Write each key as y holds it."
+        )
+    weights = np.array([class_weight.get(label, 1) for label in classes], np.float64)
+    if not weights.any():
+        raise ValueError("class_weight is zero for every class. At least one must be above zero.")
+    return partial(_of_rows, coding, weights)

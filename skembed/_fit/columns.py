@@ -1,17 +1,21 @@
 """The first step of a fit: how each column is read, and which role it has."""
 
 import copy
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 
-from .._data.dataset import Dataset
-from .._data.date_layouts import infer_layouts
-from .._data.number_formats import infer_number_formats
+import numpy as np
+
+from .._columns.base import FitContext
+from .._columns.times import named_times
+from .._data.dataset import Dataset, sampled_numbers
+from .._data.formats import infer_layouts, infer_number_formats
+from .._model.model import FittedModel
 from .._model.spec import ModelSpec
-from .._network.groups.base import FitContext
-from .._network.groups.times import named_times
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
-from .._utils.messages import quietly
-from .._utils.types import ColumnList
+from .._utils.messages import quietly, warn
+from .._utils.rules import ColumnList
 from ..config import EmbeddingLayer
 from ..config._resolve import resolve_embedding, without_times
 from ..preprocessing import FeatureVocabulary
@@ -20,7 +24,11 @@ from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
 from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
 from .parameters import TrainingParameters
 from .plan import FitCall
-from .row_numbers import saved_indices
+
+# What pandas, polars, Arrow and R call an index that they have saved or reset.
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_0__|index|level_0|rownames|")
+# Fewer distinct whole numbers may well be ages or years.
+_MIN_ROWS = 200
 
 
 def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> FitContext:
@@ -56,7 +64,7 @@ def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> Fi
     return _context(params, data, schema, vocabulary, fitted.summary, call)
 
 
-def read_further_columns(
+def read_columns_as_before(
     params: TrainingParameters, earlier: ModelSpec, data: Dataset, call: FitCall
 ) -> FitContext:
     """Read the columns as an ``earlier`` fit did, and extend its vocabulary. A column that was
@@ -122,3 +130,38 @@ def _with_layouts(
     times = [j for j in times if not (is_given and (named is None or j in named))]
     undeclared = [j for j, role in enumerate(declared) if role is None]
     return infer_layouts(schema, data.sampled(), times + undeclared, required=times)
+
+
+def _distinct_whole_numbers(schema: Schema, data: Dataset, j: int) -> tuple[np.ndarray, float]:
+    """Those in a sample of a column, and their share of the sample's rows."""
+    values = sampled_numbers(data.sampled(), schema, [j])[:, 0]
+    distinct = np.unique(values[values % 1 == 0])
+    return distinct, len(distinct) / len(values)
+
+
+def saved_indices(schema: Schema, data: Dataset, positions: Iterable[int]) -> list[int]:
+    """Those of these numerical columns that hold a frame's index. Joined files repeat theirs."""
+    named = (j for j in positions if _INDEX_NAME.fullmatch(schema.names[j]))
+    return [
+        j
+        for j in named
+        if _distinct_whole_numbers(schema, data, j)[1] > (0.9 if schema.names[j] == "index" else 0)
+    ]
+
+
+def warn_of_row_counters(model: FittedModel, data: Dataset, declared: ColumnList | None) -> None:
+    """Warn if an undeclared column that counts the rows has most of the importance."""
+    schema, shares = model.schema, model.importances
+    if shares is None or len(schema) < 2 or data.n_rows < _MIN_ROWS or shares.max() <= 0.5:
+        return
+    listed = [schema.position(own, "numerical") for own in (() if declared is None else declared)]
+    if schema.columns[j := int(shares.argmax())].role != NUMERICAL or j in listed:
+        return
+    distinct, share = _distinct_whole_numbers(schema, data, j)
+    # A split may have left out some of the rows.
+    if share == 1 and distinct[-1] - distinct[0] < 3 * data.n_rows:
+        warn(
+            f"Column {schema.names[j]!r} counts the rows, and has {shares[j]:.0%} of the "
+            "importance. If the table was sorted by its target, that will not hold for new rows, "
+            "so drop the column. If it is a real quantity, such as a day, list it in numerical=."
+        )

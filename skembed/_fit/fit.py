@@ -2,50 +2,24 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from .._columns import fit_groups
+from .._columns.base import FitContext
 from .._data.dataset import Dataset
-from .._forecast.fit import Levels
-from .._forecast.level import Level
-from .._model.model import FittedModel
-from .._model.out_of_fold import OutOfFold
-from .._model.pack import Pack
-from .._model.spec import ModelSpec, missing_shares
-from .._network.groups import fit_groups
-from .._network.groups.base import FitContext
-from .._network.layers.backbones import BACKBONES, Backbone
-from .._network.layers.base import built_from
-from .._training.rows import FitRows, encode_rows
-from .._training.start import Start
+from .._head.backbones import Backbone, NoBackbone, SharedMLP, Transformer
+from .._model.spec import ModelSpec, PackedSpecs, missing_shares
+from .._stages.levels import Levels, series_keys, with_target
+from .._stages.link_and_scaler import with_link, with_scaler
+from .._stages.text import with_averaged_scores, with_text_scores
+from .._training.rows import SyntheticRows, encode_rows
+from .._training.schedule import WarmStart
+from ..config._base import built_from
+from ..config._configs import LinearBackbone, MLPBackbone, TransformerBackbone
 from ..config._resolve import resolve_backbone, trained_configs
 from .columns import read_columns
-from .link import with_link
-from .monotonic import check_constraints
-from .origin import Origin
-from .parameters import TrainingParameters
-from .plan import FitCall, FitPlan, plan_fit
-from .replay import Replay
-from .scaler import with_scaler
-from .target import series_keys, with_target
-from .text_scores import with_text_scores
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A trained model, and what went into it."""
-
-    model: FittedModel
-    plan: FitPlan
-    # None if the model is an untrained copy of ``pretrained``.
-    rows: FitRows | None = None
-    # If the model has a level, each fold's own, which knows nothing of the rows of that fold.
-    fold_levels: Sequence[Level] = ()
-    # How a pipeline embeds the rows that it was fitted on.
-    out_of_fold: OutOfFold | None = None
-    origin: Origin | None = None
-    # Where a pipeline may know the targets of its held-out rows from ``pretrained``: a fit that
-    # takes none of that model's weights, and so can embed the training rows.
-    from_scratch: "Fit | None" = None
+from .parameters import TrainingParameters, check_constraints
+from .plan import Fit, FitCall, FitPlan, plan_fit
 
 
 def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
@@ -55,16 +29,18 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
     spec = new_spec(context, backbone, call)
     keys = series_keys(params.series, spec)
-    # 3. Deal the rows to folds, plan the training, and choose the link and the scaler.
+    # 3. Assign the rows to folds, plan the training, and choose the link and the scaler.
     plan = plan_fit(params, spec, data, call)
     context = replace(context, task=with_link(call.task, spec, plan.folds))
     spec = with_scaler(spec, context, plan.folds)
     # 4. Fit what uses the target, on each fold's own training rows.
-    specs = with_text_scores(spec.for_folds(context, plan.folds), context, plan)
+    specs = with_text_scores(
+        spec.for_folds(context, plan.folds), context, plan.folds, plan.schedule
+    )
     specs, levels = with_target(specs, keys, context, plan.folds)
     # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
     configs = copy.deepcopy(trained_configs(context.config, params.backbone))
-    return train(specs, levels, plan, [Start()] * len(specs), configs)
+    return train(specs, levels, plan, [WarmStart()] * len(specs), configs)
 
 
 def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpec:
@@ -80,19 +56,28 @@ def train(
     specs: Sequence[ModelSpec],
     levels: Levels | None,
     plan: FitPlan,
-    starts: Sequence[Start],
+    starts: Sequence[WarmStart],
     configs: dict[str, object],
-    replay: Replay | None = None,
+    replay: SyntheticRows | None = None,
 ) -> Fit:
     """Train the folds, each from its entry of ``starts``. The ``configs``
     are recorded in ``settings_``."""
-    from .._training.folds import train_folds
+    from .train import train_folds
 
-    rows = encode_rows(Pack(tuple(specs)), plan.folds, plan.schedule.seed, replay)
-    specs = [spec.for_serving() for spec in specs]
+    rows = encode_rows(PackedSpecs(tuple(specs)), plan.folds, plan.schedule.seed, replay)
+    specs = list(map(with_averaged_scores, specs))
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
     model = replace(
-        model, settings=configs | plan.settings(model), dealing=plan.folds.dealer.dealing
+        model,
+        settings=configs | plan.settings(model),
+        fold_assignment=plan.folds.assigner.fold_assignment,
     )
     return Fit(model, plan, rows, levels.by_fold if levels else ())
+
+
+BACKBONES: dict[type, type[Backbone]] = {
+    LinearBackbone: NoBackbone,
+    MLPBackbone: SharedMLP,
+    TransformerBackbone: Transformer,
+}

@@ -1,26 +1,44 @@
-"""The parameters that the three estimators which train have in common."""
+"""The parameters that the three estimators which train have in common, and their checks."""
 
 import inspect
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import field, make_dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import ClassVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
+from .._columns.numbers import Numbers
 from .._data.dataset import Splitter
+from .._head.backbones import NoBackbone, SharedMLP
+from .._model.spec import ModelSpec
+from .._table import NUMERICAL, Schema, Table
+from .._tasks.classification import LogLoss
+from .._tasks.regression import SquaredError
 from .._utils import rules
 from .._utils.records import Class
-from .._utils.types import ColumnList, MissingValues, RandomState
+from .._utils.rules import ColumnList, MissingValues, RandomState
 from ..config._resolve import BACKBONE, EMBEDDING_CONFIG, BackboneLike, EmbeddingLike
-from ..preprocessing.scaling._custom import SCALER
-from ..preprocessing.scaling._scalers import Transformer
+from ..preprocessing.scaling._scalers import SCALER, SklearnTransformer
 from ..preprocessing.text._encoders import TEXT_ENCODER, TextEncoderLike
 from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from .scoring import SCORING, Scoring
 
 _AUTO = rules.one_of("auto")
+
+MonotonicLike = Sequence[int] | Mapping[str, int] | Mapping[int, int] | None
+MONOTONIC = rules.NONE | rules.Rule(
+    "a list or dict of 1, 0 and -1",
+    lambda v: (
+        (isinstance(v, Mapping) or rules.is_list(v))
+        and all(
+            isinstance(x, Real) and x in (1, 0, -1)
+            for x in (v.values() if isinstance(v, Mapping) else v)
+        )
+    ),
+)
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True)
@@ -51,7 +69,7 @@ class TrainingParameters:
 
     embedding_config: EmbeddingLike = None
     backbone: BackboneLike = "mlp"
-    scaler: str | Transformer | None = "auto"
+    scaler: str | SklearnTransformer | None = "auto"
     numerical: ColumnList | None = None
     categorical: ColumnList | None = None
     time: ColumnList | None = None
@@ -115,3 +133,62 @@ class TrainingParameters:
         "random_state": rules.RANDOM_STATE,
         "verbose": rules.BOOL | rules.integer(0),
     }
+
+
+def read_directions(given: MonotonicLike, header: Table) -> tuple[int, ...] | None:
+    """1, 0 or -1 for each column; an empty tuple if all are 0, and None if nothing is given."""
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        schema = Schema.of(header, None)
+        by_position = {schema.position(k, "monotonic_cst"): x for k, x in given.items()}
+        given = [by_position.get(j, 0) for j in range(header.n_columns)]
+    if len(given) != header.n_columns:
+        raise ValueError(
+            f"monotonic_cst has {len(given)} entries, but X has {header.n_columns} columns. Give "
+            "1, 0 or -1 for each, or a dict by name."
+        )
+    return tuple(map(int, given)) if any(given) else ()
+
+
+def check_constraints(spec: ModelSpec) -> None:
+    """Refuse a model that cannot be monotonic."""
+    if not spec.monotonic:
+        return
+    task = spec.task
+    if not (isinstance(task, SquaredError) or (isinstance(task, LogLoss) and task.n_outputs <= 2)):
+        raise ValueError(
+            "monotonic_cst needs one probability to hold in order, but y has more than two "
+            "classes, or several labels a row. Fit one binary classifier for each."
+        )
+    if not isinstance(spec.backbone, SharedMLP | NoBackbone):
+        raise ValueError(
+            "monotonic_cst cannot hold under the Transformer, whose attention can reverse any "
+            "effect. Use backbone='mlp' or 'linear'."
+        )
+    for j in (j for j, direction in enumerate(spec.monotonic) if direction):
+        if obstacle := _obstacle(spec, j):
+            raise ValueError(
+                f"monotonic_cst cannot hold for column {spec.schema.names[j]!r}: {obstacle}"
+            )
+
+
+def _obstacle(spec: ModelSpec, j: int) -> str | None:
+    if (role := spec.schema.columns[j].role) != NUMERICAL:
+        return (
+            f"its role is {role}, and only numbers have an order. If it holds numbers, list it in "
+            "numerical=."
+        )
+    group = next(own for own in spec.groups if isinstance(own, Numbers) and j in own.positions)
+    if group.layer.slope_weights is None:
+        return (
+            f"the {type(group.layer).__name__.lower()} embedding does not keep the order of "
+            "numbers. Use 'piecewise', 'linear', 'identity' or 'batchnorm', if need be for this "
+            "column alone, through by_column."
+        )
+    if not group.scaler.keeps_order:
+        return (
+            "the scaler may not keep the order of each column. Use a scaler's name, or one of "
+            "scikit-learn's scalers."
+        )
+    return None

@@ -1,22 +1,36 @@
-"""The plan of a fit: its folds, and what each "auto" setting becomes."""
+"""The plan of a fit: its folds, its validation rows, and what each "auto" setting becomes."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from joblib import cpu_count
 
-from .._data.dataset import Dataset
-from .._data.dealer import Dealing
-from .._data.folds import Folds
-from .._model.model import FittedModel
+from .._columns.numbers import Numbers
+from .._data.chunks import ChunkList
+from .._data.copies import CopyFinder
+from .._data.dataset import Dataset, Folds
+from .._data.fold_assignment import FoldAssigner, FoldAssignment
+from .._forecast.level import Level
+from .._model.model import FittedModel, OutOfFold
 from .._model.spec import ModelSpec
-from .._network.groups.numbers import Numbers
-from .._network.tasks.base import Task
-from .._network.tasks.regression import SquaredError
+from .._tasks.base import Task
+from .._tasks.regression import SquaredError
+from .._training.rows import FitRows
 from .._training.schedule import Schedule, Scorer
 from .._utils.tuned import TUNED
 from .parameters import TrainingParameters
-from .splitting import split_rows
+
+if TYPE_CHECKING:
+    from .._refit.coordinates import RefitSource
+
+# What validation_fraction="auto" means where the folds cannot all validate.
+_FRACTION = 0.1
+# A single network holds out nothing of a table that is smaller than this.
+_MIN_ROWS = 25
+# It holds out at least 5 rows, and doubles a share that gives fewer than 100.
+_MIN_HELD_ROWS, _AMPLE_HELD_ROWS = 5, 100
 
 
 @dataclass(frozen=True)
@@ -34,8 +48,8 @@ class FitCall:
     automatic_folds: int
     # Whether the estimator predicts, and so needs an output layer that suits the task.
     needs_outputs: bool
-    # How the rows of ``pretrained`` were dealt to its folds.
-    dealing: Dealing | None = None
+    # How the rows of ``pretrained`` were assigned to its folds.
+    fold_assignment: FoldAssignment | None = None
     # ``monotonic_cst`` as a spec takes it; None if it is not given.
     monotonic: tuple[int, ...] | None = None
 
@@ -75,21 +89,23 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     from .._training.kernels import resolve_device
 
     n_folds = _unless_auto(params.n_folds, call.automatic_folds)
-    folds = split_rows(params, spec, data, call.given, n_folds, call.seed, call.dealing)
+    folds = split_rows(params, spec, data, call.given, n_folds, call.seed, call.fold_assignment)
     n_rows = folds.rows.n_rows
-    sizes = TUNED.aggregated_batch_size if folds.dealer.is_aggregated else TUNED.batch_size
+    sizes = TUNED.aggregated_batch_size if folds.assigner.is_aggregated else TUNED.batch_size
     batch_size = max(
         np.clip(n_rows // TUNED.batches_per_epoch, *sizes),
         min(n_rows // TUNED.max_batches_per_epoch, TUNED.largest_batch),
     )
     # Each step updates every category's vector, so the cost of a row would grow with their number.
-    batch_size = max(batch_size, len(spec.categories.vocabulary.owners) // TUNED.categories_a_row)
+    batch_size = max(
+        batch_size, len(spec.categories.vocabulary.column_of) // TUNED.categories_per_batch_row
+    )
     max_epochs = np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
-    rate, n_steps = params.learning_rate, TUNED.steps_an_orthogonalisation
+    rate, n_steps = params.learning_rate, TUNED.orthogonalise_every
     if spec.task.name is None:
         max_epochs = min(max_epochs, TUNED.epochs_without_target + 2 * patience)
-        n_steps = TUNED.steps_an_orthogonalisation_without_target
+        n_steps = TUNED.orthogonalise_every_without_target
         multiplier = TUNED.lr_multiplier_without_target
         rate *= multiplier if params.pretrained is None else 1 / multiplier
     schedule = Schedule(
@@ -99,7 +115,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         batch_size=_unless_auto(params.batch_size, batch_size),
         learning_rate=rate,
         weight_decay=params.weight_decay,
-        steps_an_orthogonalisation=n_steps,
+        orthogonalise_every=n_steps,
         token_dropout=params.token_dropout,
         token_penalty=TUNED.token_precision / n_rows,
         # On a cluster, each worker looks for the device itself.
@@ -122,3 +138,145 @@ def _count_threads(n_jobs: int | None) -> int | None:
 
 def _unless_auto(value: int | str, automatic: float) -> int:
     return int(automatic if value == "auto" else value)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A trained model, and what went into it."""
+
+    model: FittedModel
+    plan: FitPlan
+    # None if the model is an untrained copy of ``pretrained``.
+    rows: FitRows | None = None
+    # If the model has a level, each fold's own, which knows nothing of the rows of that fold.
+    fold_levels: Sequence[Level] = ()
+    # How a pipeline embeds the rows that it was fitted on.
+    out_of_fold: OutOfFold | None = None
+    origin: "RefitSource | None" = None
+    # Where a pipeline may know the targets of its held-out rows from ``pretrained``: a fit that
+    # takes none of that model's weights, and so can embed the training rows.
+    from_scratch: "Fit | None" = None
+
+
+def split_rows(
+    params: TrainingParameters,
+    spec: ModelSpec,
+    data: Dataset,
+    given: Dataset | None,
+    n_folds: int,
+    seed: int,
+    earlier: FoldAssignment | None,
+) -> Folds:
+    """The folds of ``data``, and its validation rows. ``given`` holds the rows of ``X_val``.
+    Where it can, it assigns as the ``earlier`` fit did."""
+    fraction = None if params.validation_fraction == "auto" else float(params.validation_fraction)
+    has_groups = any(data.sampled().gather(lambda chunk: chunk.groups is not None))
+    rows, aside, method = _set_aside(params, data, given, fraction or _FRACTION, has_groups)
+    folds_validate = method is None and params.validation is not None
+    # The blend needs held-out rows too, but validation=None promises a single network all rows.
+    holds_out = folds_validate or (bool(aside.chunks) and data.has_target)
+    copies = CopyFinder(spec.schema, spec.times.time_formats)
+    assigner = FoldAssigner(
+        n_folds,
+        seed,
+        copies,
+        classes_of=spec.task.classes_of,
+        has_groups=has_groups,
+        is_aggregated=not has_groups and copies.is_aggregated(rows.sampled().chunks),
+        time_blocks=None
+        if has_groups or params.validation == "random"
+        else spec.times.time_blocks(spec.schema),
+    )
+    share = holds_out * _single_fold_share(rows.n_rows, fraction if folds_validate else None)
+    rows, assigner = _assign_as_before(rows, assigner, share, earlier) or _assign(
+        rows, assigner, share
+    )
+    if assigner.n_folds < n_folds and params.n_folds != "auto":
+        raise ValueError(
+            f"n_folds={n_folds} needs as many rows, or groups of rows, that can be held out, but "
+            f"there are {assigner.n_folds}. Lower n_folds."
+        )
+    if not (folds_validate and assigner.held_share):
+        level_rows = data if method == "last" else None
+        return Folds(rows, assigner, aside, 0, method if aside.chunks else None, level_rows)
+    method = "groups" if has_groups else "time blocks" if assigner.time_blocks else "random"
+    # A single fold is that fraction of the rows already.
+    return Folds(
+        rows, assigner, aside, fraction if fraction and assigner.n_folds > 1 else 1, method
+    )
+
+
+def _set_aside(
+    params: TrainingParameters,
+    data: Dataset,
+    given: Dataset | None,
+    fraction: float,
+    has_groups: bool,
+) -> tuple[Dataset, ChunkList, str | None]:
+    """The rows that may be trained on, any that the user has picked for validation, and the name of
+    that choice."""
+    if given is not None:
+        return data, given.sampled(), "X_val"
+    if params.validation == "last":
+        if has_groups:
+            raise ValueError("validation='last' cannot keep groups together. Use 'random'.")
+        size = min(max(round(fraction * data.n_rows), 1), data.n_rows - 1)
+        (rows, aside), method = data.split_last(size), "last"
+    elif not isinstance(params.validation, str | None):
+        (rows, aside), method = data.split_by(params.validation), "splitter"
+    else:
+        return data, ChunkList([]), None
+    if not rows.n_rows:
+        raise ValueError(
+            "Every training row has a sample_weight of zero, after validation rows are set aside."
+        )
+    return rows, aside, method
+
+
+def _single_fold_share(n_rows: int, fraction: float | None) -> float:
+    """The share of the rows that a single network holds out."""
+    if fraction is not None:
+        return fraction
+    size = round(_FRACTION * n_rows)
+    size = max(size, min(2 * size, _AMPLE_HELD_ROWS), _MIN_HELD_ROWS)
+    return size / n_rows if n_rows >= _MIN_ROWS else 0
+
+
+def _fold_shares(assigned: Dataset, n_folds: int) -> np.ndarray:
+    folds = np.concatenate(assigned.sampled().gather(lambda chunk: chunk.folds))
+    return np.bincount(folds[folds >= 0], minlength=n_folds) / len(folds)
+
+
+def _assign_as_before(
+    data: Dataset, assigner: FoldAssigner, single_share: float, earlier: FoldAssignment | None
+) -> tuple[Dataset, FoldAssigner] | None:
+    """The rows as the ``earlier`` fit would have assigned them, if that gives every fold some."""
+    assigner = replace(
+        assigner.like(earlier), held_share=1 if assigner.n_folds > 1 else single_share
+    )
+    if not (assigner.thresholds and assigner.held_share):
+        return None
+    assigned, assigner = data.assigned(assigner)
+    shares = _fold_shares(assigned, assigner.n_folds)
+    return (assigned, assigner) if ((shares > 0) & (shares < 1)).all() else None
+
+
+def _assign(
+    data: Dataset, assigner: FoldAssigner, single_share: float
+) -> tuple[Dataset, FoldAssigner]:
+    """The assigned rows, and the assigner that gave every fold some. Where the rows do not go
+    round, it does without time blocks, and then with fewer folds."""
+    assigner = replace(assigner, held_share=1 if assigner.n_folds > 1 else single_share)
+    if not assigner.held_share:
+        return data, assigner
+    assigned, with_thresholds = data.assigned(assigner)
+    shares = _fold_shares(assigned, assigner.n_folds)
+    if (
+        assigner.time_blocks
+        and np.abs(shares * assigner.n_folds / assigner.held_share - 1).max() > 0.5
+    ):
+        return _assign(data, replace(assigner, time_blocks=None), single_share)
+    if (n_filled := np.count_nonzero((shares > 0) & (shares < 1))) == assigner.n_folds:
+        return assigned, with_thresholds
+    fewer = replace(assigner, n_folds=max(int(n_filled), 1))
+    return _assign(data, fewer, single_share if assigner.n_folds > 1 else 0)

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator
 from .._data.chunks import Chunk
 from .._data.target import target_of
 from .._model.model import FittedModel
-from .._network.tasks.base import Task
-from .._network.tasks.classification import LogLoss
-from .._network.tasks.regression import SquaredError
 from .._table import Target
+from .._tasks.base import Task
+from .._tasks.classification import LogLoss
+from .._tasks.regression import SquaredError
 from .._utils import rules
 from .._utils.messages import quietly, warn
 

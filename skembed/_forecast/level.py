@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from .._network.readers import Reader, TableReader
-from .._network.tasks.base import Supervised
+from .._columns.reading import Reader, TableReader
 from .._table import Table
+from .._tasks.base import Supervised
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 from .curves import Curves
@@ -30,8 +30,8 @@ class Level:
     # Both of (n_series, n_cells + 1, n_outputs). The last entry is the mean, for a missing time.
     centres: np.ndarray
     spreads: np.ndarray
-    # A row weighs 1 / (spread + cushion), and the training rows weigh mean_weight on average.
-    cushion: float
+    # A row weighs 1 / (spread + spread_offset), and the training rows weigh mean_weight on average.
+    spread_offset: float
     mean_weight: float
     chunk_width = 2.0
 
@@ -47,9 +47,9 @@ class Level:
             centres, spreads = np.log(np.maximum(centres, floor)), np.ones_like(spreads)
         by_cell = spreads.mean(axis=-1)
         # Without it, a series that is all zeros would take nearly all of the weight.
-        cushion = float(np.average(by_cell, weights=weights)) / 50
-        mean_weight = float(np.average(1 / (by_cell + cushion), weights=weights))
-        return cls(grid, _with_mean(centres), _with_mean(spreads), cushion, mean_weight)
+        spread_offset = float(np.average(by_cell, weights=weights)) / 50
+        mean_weight = float(np.average(1 / (by_cell + spread_offset), weights=weights))
+        return cls(grid, _with_mean(centres), _with_mean(spreads), spread_offset, mean_weight)
 
     def curves_at(self, elapsed: np.ndarray, task: Supervised) -> Curves:
         """The level and spread of the target at these times, in the units that ``of`` takes."""
@@ -113,7 +113,7 @@ class Level:
 
     def row_weights(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """Weights that give small series a say in training, though less than large ones."""
-        return 1 / (inputs["spread"].mean(axis=1) + self.cushion) / self.mean_weight
+        return 1 / (inputs["spread"].mean(axis=1) + self.spread_offset) / self.mean_weight
 
 
 def _with_mean(curves: np.ndarray) -> np.ndarray:

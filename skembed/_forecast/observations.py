@@ -3,18 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from functools import reduce
-from itertools import islice
 from operator import add
 from typing import Self
 
 import numpy as np
 
+from .._columns import dense_design
+from .._columns.base import ColumnGroup
+from .._columns.reading import TableReader
 from .._data.chunks import Chunk
 from .._data.dataset import Dataset
-from .._network.groups.base import ColumnGroup
-from .._network.readers import TableReader
-from .._network.tasks.base import Supervised
 from .._table import Schema
+from .._tasks.base import Supervised
 from .._utils.ops import NUMPY
 from .panel import Grid
 
@@ -108,7 +108,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Observer:
+class ObservationReader:
     """Turns chunks of a table into observations."""
 
     schema: Schema
@@ -125,14 +125,12 @@ class Observer:
         columns = grid.read(reader)
         series, cells = grid.place(NUMPY, columns)
         keys = {*grid.key_positions, *self.left_out}
-        others = (x for group in self.groups for j, x in group.regressors(reader) if j not in keys)
-        regressors = np.array(list(islice(others, _MAX_REGRESSORS)), np.float32)
         rows = Observations(
             series,
             cells,
             chunk.row_weights(),
             self.values(chunk, series),
-            regressors.reshape(len(regressors), len(cells)).T,
+            dense_design(self.groups, reader.table, _MAX_REGRESSORS, keys),
             grid.harmonics(columns),
             chunk.folds,
         )

@@ -1,7 +1,7 @@
 """The lasting level of series that are sampled on an even grid.
 
 A series is taken to be a random walk with drift, which is its level, plus seasons, the effects of
-other columns, passing spells and noise. Their sizes are those of the highest likelihood, and the
+other columns, transient swings and noise. Their sizes are those of the highest likelihood, and the
 level is its posterior mean: a structural time series model, solved as a Gaussian process.
 """
 
@@ -20,21 +20,21 @@ class Variances(NamedTuple):
     walk: float = 0.25
     season: float = 10
     effects: float = 10
-    short_spells: float = 1
-    long_spells: float = 0
+    short_transients: float = 1
+    long_transients: float = 0
 
 
 _CHOICES = {
     "walk": (0, 0.001, 0.004, 0.015, 0.06, 0.25, 1, 4, 16, 250),
     "season": (0, 1, 4, 16, 64, 250, 4000),
     "effects": (0, 1, 4, 16, 64, 250, 4000),
-    "short_spells": (0, 0.5, 2, 8),
-    "long_spells": (0, 1, 4, 16),
+    "short_transients": (0, 0.5, 2, 8),
+    "long_transients": (0, 1, 4, 16),
 }
 _VAGUE = 1e6
 # In nats.
-_SPELL_COST = 2
-# Spells fade over so many cells, and a season changes its shape over so many cycles.
+_TRANSIENT_COST = 2
+# Transients fade over so many cells, and a season changes its shape over so many cycles.
 _SHORT_CELLS, _LONG_CELLS, _SEASON_CYCLES = 2, 10, 40
 # The variances are chosen on this many series at most.
 _N_LONGEST = 8
@@ -95,7 +95,7 @@ class Smoother:
         """For each set of series that share a covariance: their positions, the cells that they
         fill, their values times its inverse, and half of its log determinant."""
         shared = _VAGUE + self._noise + sizes.walk * self._walk + sizes.season * self._season
-        shared += sizes.short_spells * self._short + sizes.long_spells * self._long
+        shared += sizes.short_transients * self._short + sizes.long_transients * self._long
         is_alone = bool(sizes.effects and self._regressors.shape[2])
         sets: dict[object, list[int]] = {}
         for i in among:
@@ -122,8 +122,9 @@ class Smoother:
             return total
 
         def merit(sizes: Variances) -> float:
-            # A step that has lasted is about as likely a long spell. A spell must earn its place.
-            return log_likelihood(sizes) - _SPELL_COST * bool(sizes.long_spells)
+            # A step that has lasted is about as likely a long transient. A transient must earn its
+            # place.
+            return log_likelihood(sizes) - _TRANSIENT_COST * bool(sizes.long_transients)
 
         unused = {"season": not self._season.any(), "effects": not self._regressors.any()}
         start = Variances()._replace(**{name: 0 for name in unused if unused[name]})
@@ -139,8 +140,8 @@ class Smoother:
             return best
 
         best = climb(start)
-        if best.long_spells:
-            best = max(best, climb(best._replace(walk=4, long_spells=0)), key=merit)
+        if best.long_transients:
+            best = max(best, climb(best._replace(walk=4, long_transients=0)), key=merit)
         return best, log_likelihood(best)
 
     def most_likely(self, values: np.ndarray, zero: float) -> Smoothing:

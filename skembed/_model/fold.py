@@ -8,15 +8,14 @@ from typing import Generic
 import joblib
 import numpy as np
 
-from .._network.network import Network
-from .._network.packing import BoundNetwork
-from .._network.tasks.base import Supervised
+from .._head.forward import BoundNetwork
+from .._head.network import Network
+from .._tasks.base import Supervised
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import check_shapes, stored_as
 from .linear import Blend, LinearModel, side_by_side
 from .outputs import ColumnVectors
-from .pack import Pack
-from .spec import ModelSpec
+from .spec import ModelSpec, PackedSpecs
 
 
 @stored_as("column_means")
@@ -65,7 +64,7 @@ class BoundFolds(Generic[Array]):
 
     def __init__(self, ops: Ops[Array], folds: Sequence[Fold], blend: Blend | None) -> None:
         self.ops: Ops[Array] = ops
-        self.folds, self.pack = folds, Pack(tuple(fold.spec for fold in folds))
+        self.folds, self.pack = folds, PackedSpecs(tuple(fold.spec for fold in folds))
         packed = self.pack.network(folds[0].n_outputs)
         arrays = packed.pack(NUMPY, [fold.weights for fold in folds]) | packed.constants()
         self.network: BoundNetwork[Array] = BoundNetwork(
@@ -74,7 +73,7 @@ class BoundFolds(Generic[Array]):
         self._blend, self._linear = blend, None
         if blend is not None:
             names = [
-                k for group in self.pack.groups for k in group.named(group.origin.linear_inputs())
+                k for group in self.pack.groups for k in group.named(group.encoding.linear_inputs())
             ]
             self._linear = side_by_side([fold.linear for fold in folds if fold.linear], names)
 

@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from .._columns import Categories
 from .._estimator import fitted_state, with_fit
-from .._network.embedding import ServedEmbedding
-from .._network.groups import Categories, ColumnGroup
-from .._network.groups.base import Span, Stages
 from .._table import CATEGORICAL, Schema
-from .._utils.ops import NUMPY
 from ..preprocessing._base import Preprocessor
 from .model import FittedModel
 
@@ -62,28 +59,14 @@ def describe_columns(model: FittedModel) -> pd.DataFrame:
 def category_vectors(model: FittedModel, column: str | int) -> tuple[pd.DataFrame, np.ndarray]:
     """A frame with the vector of each category and then of [UNK], and the categories' counts."""
     j, names = model.schema.position(column, "column"), model.schema.names
-    group = _group_of(model, j)
+    group = model.columns.group_of(j)
     if not isinstance(group, Categories):
         categorical = [names[i] for i in model.schema.positions(CATEGORICAL)]
         raise ValueError(f"Column {names[j]!r} is not categorical; {categorical} are.")
     tokens, vectors = (
         group.vocabulary.columns[j],
-        group.vectors(_served(model), j),
+        group.vectors(model.columns.served(), j),
     )
     index = pd.Index([*tokens.categories, "[UNK]"], dtype=object, name=names[j])
     outputs = [f"{names[j]}_emb{i}" for i in range(vectors.shape[1])]
     return pd.DataFrame(vectors, index, outputs), tokens.counts
-
-
-def trace(model: FittedModel, j: int, span: Span | None) -> Stages | None:
-    """The stages of the column at position ``j``; None if its values have no order."""
-    group = _group_of(model, j)
-    return group.trace(_served(model), group.positions.index(j), span)
-
-
-def _served(model: FittedModel) -> ServedEmbedding:
-    return ServedEmbedding(model.columns.bind(NUMPY), model.columns.arrays(NUMPY))
-
-
-def _group_of(model: FittedModel, j: int) -> ColumnGroup:
-    return next(group for group in model.columns.groups if j in group.positions)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._network.packing import fold_suffix, own_entries
+from .._head.packing import fold_suffix, own_entries
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 

@@ -9,18 +9,19 @@ from typing import Generic, Literal, Self
 
 import numpy as np
 
-from .._data.dealer import Dealing
+from .._columns.reading import Encoder, Encoding, TableReader, chunk_width, merged
+from .._data.chunks import NO_FOLD
+from .._data.fold_assignment import FoldAssignment
 from .._forecast.level import Level
-from .._network.encoder import Encoder, Encoding, chunk_width, merged
-from .._network.network import Network, block_rows
-from .._network.readers import TableReader
-from .._network.tasks.base import Supervised
+from .._head.network import Network, block_rows
 from .._table import Schema, Table
+from .._tasks.base import Supervised
 from .._utils.limits import allocate
+from .._utils.messages import quietly
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.parallel import map_blocks
 from .._utils.records import stored_as
-from .._utils.types import Shape
+from .._utils.rules import Shape
 from .fold import BoundFolds, Fold
 from .linear import Blend
 from .outputs import ColumnVectors, RowVectors
@@ -42,7 +43,7 @@ def best_epoch(history: History) -> int:
 
 
 @dataclass(frozen=True)
-class Program(Generic[Array]):
+class ForwardPass(Generic[Array]):
     """How an output is computed: ``function`` takes the inputs that each encoding gives."""
 
     encodings: list[Encoding]
@@ -69,8 +70,8 @@ class FittedModel:
     # Without the second, as where the network has no hidden layer, they also serve as the row's.
     column_vectors: ColumnVectors | None = None
     row_vectors: RowVectors | None = None
-    # How the rows were dealt to the folds. None if none was held out, or this was not recorded.
-    dealing: Dealing | None = None
+    # How the rows were assigned to the folds. None if none was held out, or this was not recorded.
+    fold_assignment: FoldAssignment | None = None
 
     @property
     def spec(self) -> ModelSpec:
@@ -121,11 +122,11 @@ class FittedModel:
     def _computed_as(self, output: Output) -> Output:
         return "columns" if output == "row" and self.row_vectors is None else output
 
-    def program(self, ops: Ops[Array], output: Output) -> Program[Array]:
+    def forward_pass(self, ops: Ops[Array], output: Output) -> ForwardPass[Array]:
         if (output := self._computed_as(output)) in ("columns", "tokens"):
             groups: list[Encoding] = [group for group in self.columns.groups if group.positions]
             embed = getattr(self.columns.bind(ops), output)
-            return Program(groups, lambda each: embed(merged(each)))
+            return ForwardPass(groups, lambda each: embed(merged(each)))
         bound: BoundFolds[Array] = BoundFolds(ops, self.folds, self.blend)
 
         def compute(each: Sequence[Mapping[str, Array]]) -> Array:
@@ -134,10 +135,10 @@ class FittedModel:
             first, *rest = bound.predictions(merged(each))
             return reduce(add, rest, first) / len(self.folds) if rest else first
 
-        return Program([*bound.pack.encodings], compute)
+        return ForwardPass([*bound.pack.encodings], compute)
 
     @cached_property
-    def _programs(self) -> dict[Output, Program[np.ndarray]]:
+    def _forward_passes(self) -> dict[Output, ForwardPass[np.ndarray]]:
         return {}
 
     def row_shape(self, output: Output) -> Shape:
@@ -157,9 +158,12 @@ class FittedModel:
     def infer(self, table: Table, output: Output) -> np.ndarray:
         """An output for every row of a table that the schema has read."""
         result = self.empty_output(table.n_rows, output := self._computed_as(output))
-        if output not in self._programs:
-            self._programs[output] = self.program(NUMPY, output)
-        encodings, function = self._programs[output].encodings, self._programs[output].function
+        if output not in self._forward_passes:
+            self._forward_passes[output] = self.forward_pass(NUMPY, output)
+        encodings, function = (
+            self._forward_passes[output].encodings,
+            self._forward_passes[output].function,
+        )
         if output in ("row", "predictions"):
             size = block_rows(len(self.folds) * (width := self.network.d_widest))
         else:
@@ -199,3 +203,30 @@ def _refuse_overflow(result: np.ndarray) -> None:
             f"The numbers in row {np.argwhere(~(np.abs(result) < largest))[0, 0]} overflow the "
             "network's float32. Fit with a scaler, such as scaler='robust'."
         )
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """Gives each row its vector from a model that has not learned from that row's target."""
+
+    # For each fold, the model of that fold alone. It is empty if the rows need no such care.
+    by_fold: Sequence[FittedModel]
+    # The mean of the folds, for the rows that are in none.
+    mean: FittedModel
+
+    def infer(
+        self, table: Table, positions: np.ndarray, folds: np.ndarray, output: Output
+    ) -> np.ndarray:
+        """The vectors of a table, of which the rows at ``positions`` were assigned to ``folds``. A
+        row that was shared out among several takes the last of them."""
+        if not self.by_fold:
+            return self.mean.infer(table, output)
+        fold_of = np.full(table.n_rows, NO_FOLD)
+        fold_of[positions] = folds
+        vectors = self.mean.empty_output(table.n_rows, output)
+        # The fit has given every warning about these rows.
+        with quietly():
+            for k, model in [*enumerate(self.by_fold), (NO_FOLD, self.mean)]:
+                if len(rows := np.flatnonzero(fold_of == k)):
+                    vectors[rows] = model.infer(table.rows(rows), output)
+        return vectors

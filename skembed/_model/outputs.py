@@ -1,18 +1,80 @@
 """What ``transform`` computes: each column's vector, or one vector for the row."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from .._network.embedding import BoundEmbedding, Branch, Embedding
-from .._network.groups import ColumnGroup, embedding_of
-from .._network.layers.base import Weights, prefixed
-from .._network.layers.fold_mean import FoldMean
-from .._utils.ops import Array, Ops
+from .._columns import ColumnGroup, embedding_of
+from .._head.embedding import BoundEmbedding, Branch, Embedding, ServedEmbedding
+from .._head.layer import Declared, Layer, Weights, filled, prefixed
+from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
+
+
+def member_prefix(i: int) -> str:
+    """The start of the names of a member's weights. The first member's have their usual names."""
+    return f"fold{i}_" if i else ""
+
+
+@dataclass(frozen=True)
+class FoldMean(Layer):
+    """Runs its members on the same inputs, and maps each column's joined vectors to one vector.
+
+    A member is one fold's layer, or one wide layer that holds all folds. A trend is passed on as it
+    is, unless ``maps_trend``.
+    """
+
+    members: tuple[Layer, ...]
+    n_columns: int
+    d_embedding: int
+    trend: bool = field()
+    maps_trend: bool = False
+
+    @property
+    def d_widest(self) -> int:
+        return max(self.d_embedding, sum(member.d_widest for member in self.members))
+
+    def weights(self) -> Declared:
+        d_joined = sum(member.d_embedding for member in self.members) + self.maps_trend
+        d_output = self.d_embedding + self.maps_trend
+        return {
+            member_prefix(i) + name: weight
+            for i, member in enumerate(self.members)
+            for name, weight in member.weights().items()
+        } | {
+            "maps": filled(self.n_columns, d_joined, d_output, value=0),
+            "shifts": filled(self.n_columns, 1, d_output, value=0),
+        }
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return {
+            member_prefix(i) + name: array
+            for i, member in enumerate(self.members)
+            for name, array in member.constants().items()
+        }
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        each = [
+            (
+                member.bind(ops, Weights(weights.arrays, weights.prefix + member_prefix(i))),
+                member.d_embedding,
+            )
+            for i, member in enumerate(self.members)
+        ]
+
+        def forward(*inputs: Array) -> Array:
+            parts = [ops.reshape(f(*inputs), -1, self.n_columns, d + self.trend) for f, d in each]
+            vectors = [x[..., :d] for x, (_, d) in zip(parts, each, strict=True)]
+            joined = ops.concat(vectors + [parts[0][..., -1:]] * self.maps_trend, -1)
+            mapped = ops.affine(ops.permute(joined, 1, 0, 2), weights["maps"], weights["shifts"])
+            mapped = ops.permute(mapped, 1, 0, 2)
+            is_passed = self.trend and not self.maps_trend
+            return ops.concat([mapped, parts[0][..., -1:]], -1) if is_passed else mapped
+
+        return forward
 
 
 @stored_as("column_vectors")
@@ -50,6 +112,13 @@ class ColumnVectors:
     def bind(self, ops: Ops[Array]) -> BoundEmbedding[Array]:
         return self.embedding.bind(ops, self.arrays(ops))
 
+    def served(self) -> ServedEmbedding:
+        return ServedEmbedding(self.bind(NUMPY), self.arrays(NUMPY))
+
+    def group_of(self, j: int) -> ColumnGroup:
+        """The group that embeds the column at position ``j``."""
+        return next(group for group in self.groups if j in group.positions)
+
 
 def embedding_weights(weights: Mapping[str, np.ndarray], branch: Branch) -> dict[str, np.ndarray]:
     """One branch's weights among a network's, under the names that its layer gives them."""
@@ -70,7 +139,7 @@ class RowVectors:
     # If it is set, each row is then divided by sqrt(its squared length + softening). That gives a
     # length near 1 to all rows but the most ordinary, whose direction means little.
     softening: float | None = None
-    # After a further fit, the matrix and the shift that lead on to the earlier coordinates.
+    # After a refit, the matrix and the shift that lead on to the earlier coordinates.
     last_map: tuple[np.ndarray, np.ndarray] | None = None
     # If it is set, the outputs are logarithms that the user did not ask for. They are cut off
     # there, and undone.

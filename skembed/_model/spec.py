@@ -1,30 +1,35 @@
-"""All of one fold's model that is settled before its network trains."""
+"""All of a fold's model that is settled before its network trains, for one fold and for several."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, islice
-from typing import Self
+from itertools import chain
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from .._columns import Categories, ColumnGroup, Times, dense_design, embedding_of
+from .._columns.base import FitContext, LinearInput
+from .._columns.reading import Encoding, Reader
+from .._columns.text_scores import TextScores
 from .._data.chunks import Chunk
-from .._data.folds import Folds
+from .._data.dataset import Folds
 from .._data.target import REGRESSION
-from .._forecast.level import Level
-from .._network.embedding import Embedding
-from .._network.encoder import Encoding
-from .._network.groups import Categories, ColumnGroup, Times, embedding_of
-from .._network.groups.base import FitContext, LinearInput
-from .._network.groups.text_scores import TextScores
-from .._network.layers.backbones import Backbone, SharedMLP
-from .._network.network import Network
-from .._network.readers import TableReader
-from .._network.tasks.base import Task
+from .._forecast.level import Level, add_level
+from .._head.backbones import Backbone, SharedMLP
+from .._head.embedding import Embedding
+from .._head.layer import Item
+from .._head.network import Network
+from .._head.packing import PackedNetwork, fold_suffix, own_entries
 from .._table import Schema
+from .._tasks.base import Task
+from .._utils.ops import Array, Ops
 from .._utils.records import stored_as
-from ..preprocessing.temporal._harmonics import DAY
+from ..preprocessing.temporal._calendar import DAY
 from ..preprocessing.temporal._timeline import Timeline
 from ..preprocessing.vocabulary._counts import ColumnCounts
+
+EncodingType = TypeVar("EncodingType", bound=Encoding)
 
 
 @stored_as("model_spec")
@@ -74,20 +79,10 @@ class ModelSpec:
     def text_scores(self) -> TextScores | None:
         return next((group for group in self.groups if isinstance(group, TextScores)), None)
 
-    def regressors(self, chunk: Chunk, limit: int) -> np.ndarray:
-        """All columns but texts as the inputs of a linear model: (n_rows, at most ``limit``)."""
-        reader, texts = (
-            TableReader(self.schema.view(chunk.table), quiet=True),
-            self.categories.texts,
-        )
-        each = (
-            x for group in self.active_groups for j, x in group.regressors(reader) if j not in texts
-        )
-        return np.array(list(islice(each, limit)), np.float32).reshape(-1, chunk.table.n_rows).T
-
-    def for_serving(self) -> Self:
-        """The spec as the fitted model keeps it, once the training rows are encoded."""
-        return replace(self, groups=tuple(group.for_serving() for group in self.groups))
+    def dense_design(self, chunk: Chunk, limit: int) -> np.ndarray:
+        """The ``dense_design`` of all columns but the texts."""
+        table = self.schema.view(chunk.table)
+        return dense_design(self.active_groups, table, limit, self.categories.texts)
 
     def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
         """A spec for each fold, whose groups have learned from that fold's training targets."""
@@ -105,8 +100,10 @@ class ModelSpec:
 
     def network(self, n_outputs: int) -> Network:
         groups = self.groups if self.backbone.is_nonlinear else ()
-        context = Embedding(tuple(b for group in groups for b in group.backbone_branches()))
-        return Network(embedding_of(self.groups), context, self.backbone, n_outputs, self.has_skip)
+        auxiliary = Embedding(tuple(b for group in groups for b in group.backbone_branches()))
+        return Network(
+            embedding_of(self.groups), auxiliary, self.backbone, n_outputs, self.has_skip
+        )
 
 
 def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarray:
@@ -115,3 +112,65 @@ def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarra
 
 def missing_shares(counts: list[ColumnCounts]) -> list[float]:
     return [1 - column["n_present"] / column["n_rows"] for column in counts]
+
+
+@dataclass(frozen=True)
+class PackedEncoding(Generic[EncodingType]):
+    """A source of inputs, and the suffix of their names: empty if all folds share it."""
+
+    encoding: EncodingType
+    suffix: str
+
+    @property
+    def chunk_width(self) -> float:
+        return self.encoding.chunk_width
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        return self.encoding.read(reader)
+
+    def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
+        return self.named(self.encoding.encode(ops, columns))
+
+    def named(self, inputs: Mapping[str, Item]) -> dict[str, Item]:
+        return {name + self.suffix: x for name, x in inputs.items()}
+
+
+@dataclass(frozen=True)
+class PackedSpecs:
+    """The specs of folds whose networks have the same shapes. One network is a pack of one."""
+
+    specs: tuple[ModelSpec, ...]
+
+    def _packed(
+        self, by_fold: Sequence[Sequence[EncodingType]]
+    ) -> list[PackedEncoding[EncodingType]]:
+        shared = set.intersection(*(set(map(id, own)) for own in by_fold))
+        return [
+            PackedEncoding(source, "" if id(source) in shared else fold_suffix(k))
+            for k, own in enumerate(by_fold)
+            for source in own
+            if k == 0 or id(source) not in shared
+        ]
+
+    @cached_property
+    def encodings(self) -> list[PackedEncoding[Encoding]]:
+        return self._packed([spec.encodings for spec in self.specs])
+
+    @cached_property
+    def groups(self) -> list[PackedEncoding[ColumnGroup]]:
+        return self._packed([spec.active_groups for spec in self.specs])
+
+    def network(self, n_outputs: int) -> PackedNetwork:
+        own = [group.encoding for group in self.groups if group.suffix]
+        names = (b.name for group in own for b in (*group.branches(), *group.backbone_branches()))
+        return PackedNetwork(
+            tuple(spec.network(n_outputs) for spec in self.specs), frozenset(names)
+        )
+
+    def add_level(self, ops: Ops[Array], outputs: Array, inputs: Mapping[str, Array]) -> Array:
+        """Add each fold's level, if it has one, to (n_folds, n_members, n_rows, n_outputs)."""
+        if self.specs[0].level is None:
+            return outputs
+        each = [own_entries(inputs, fold_suffix(k)) for k in range(len(self.specs))]
+        level = {k: ops.stack([own[k] for own in each])[:, None, ...] for k in ("centre", "spread")}
+        return add_level(outputs, level)

@@ -5,12 +5,9 @@ preprocessors, which have been loaded before it and so give records of the prese
 migrations leave those as they are.
 """
 
-from typing import Any
-
 from .._table import NUMERICAL
 from .._table.schema import markers_by_column
-
-Record = dict[str, Any]
+from .._utils.records import Record
 
 _SHARED = "_names _labels _markers _blanked n_features_in_ feature_names_in_ _summary"
 _LAYER_TYPES = {

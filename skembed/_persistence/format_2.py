@@ -5,48 +5,31 @@ that own those, which are rebuilt here. It works on plain records, whatever beco
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from .._utils.records import map_items, map_tree
+from .._utils.records import Record, map_records, renaming, with_keys
 
-Record = dict[str, Any]
-
-# By old type name: the new name, and the new names of its fields. None drops a field.
-_RENAMED: dict[str, tuple[str, dict[str, str | None]]] = {
-    "clock": ("fourier_features", {"how": "time_format"}),
-    "clock_plan": ("fourier_plan", {"how": "time_format"}),
-    "column": ("column", {"notation": "number_format"}),
-    "column_tokens": ("column_tokens", {"is_valued": "has_value_token", "is_spelled": None}),
-    "fitted_featurizer": ("fitted_featurizer", {"clocks": "columns"}),
-    "linear_path": ("linear_model", {"bends": "soft_clips"}),
-    "notation": ("number_format", {}),
-    "own_scaler": ("custom_scaler", {}),
-    "speller": ("ngram_encoder", {}),
+_RENAMED = {
+    "clock": renaming("fourier_features", how="time_format"),
+    "clock_plan": renaming("fourier_plan", how="time_format"),
+    "column": renaming("column", notation="number_format"),
+    "column_tokens": renaming("column_tokens", is_valued="has_value_token", is_spelled=None),
+    "fitted_featurizer": renaming("fitted_featurizer", clocks="columns"),
+    "linear_path": renaming("linear_model", bends="soft_clips"),
+    "notation": renaming("number_format"),
+    "own_scaler": renaming("custom_scaler"),
+    "speller": renaming("ngram_encoder"),
 }
 
 
 def migrate_format_2(state: Record) -> Record:
-    fitted = map_tree(_rename, state["fitted"])
+    fitted = map_records(_RENAMED, state["fitted"])
     if fitted is not None and fitted["type"] == "model":
         fitted = _ensemble(fitted)
     if fitted is not None and fitted["type"] == "fitted_vocabulary":
         fitted["summary"] = [with_keys(c, {"doubt": "warning"}) for c in fitted["summary"]]
     return state | {"fitted": fitted}
-
-
-def with_keys(record: Record, names: dict[str, str | None]) -> Record:
-    return {new: value for key, value in record.items() if (new := names.get(key, key))}
-
-
-def _rename(value: Any, recurse: Callable[[Any], Any]) -> Any:
-    value = map_items(recurse, value)
-    if type(value) is not dict or value.get("type") not in _RENAMED:
-        return value
-    name, fields = _RENAMED[value["type"]]
-    return with_keys(value, fields) | {"type": name}
 
 
 def _ensemble(model: Record) -> Record:
@@ -86,7 +69,7 @@ def _fold(fold: Record, model: Record, migrated: list[list[Record]]) -> Record:
         "type": "fold",
         "spec": spec,
         "n_outputs": model["n_outputs"],
-        "weights": with_keys(fold["weights"], {**gates}),
+        "weights": with_keys(fold["weights"], gates),
         "linear": linear and with_keys(linear, {"network_share": None, "linear_share": None}),
     }
 

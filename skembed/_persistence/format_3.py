@@ -5,13 +5,18 @@ the outputs of ``transform``, the robust scaler was no ``PowerZScore``, and rare
 """
 
 import re
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from .._utils.records import check_shapes, map_items, map_tree
-from .format_2 import Record, schema_of, with_keys
+from .._utils.records import (
+    Record,
+    check_shapes,
+    map_records,
+    renaming,
+    with_keys,
+)
+from .format_2 import schema_of
 
 # The weights from which a single network computed ``output="row"``.
 _ROW_WEIGHTS = ("row_centre", "row_scale", "head.inverse", "head.emphasis")
@@ -21,11 +26,11 @@ _PARAMETERS = {
     "n_members": ("auto", 1),
     "validation_fraction": (0.1, "auto"),
 }
-# By type of record: the new names of its fields. Those that go only served an ONNX graph.
-_TEXT_FIELDS: dict[str | None, dict[str, str | None]] = {
-    "categories": {"ngram_encoders": "texts"},
-    "ngram_encoder": {"rare_texts": None, "rare_lengths": None},
-    "tag_vocabulary": {"paddings": None},
+# The fields that go held rare texts, which only served an ONNX graph.
+_WITHOUT_TEXTS = {
+    "categories": renaming("categories", ngram_encoders="texts"),
+    "ngram_encoder": renaming("ngram_encoder", rare_texts=None, rare_lengths=None),
+    "tag_vocabulary": renaming("tag_vocabulary", paddings=None),
 }
 
 
@@ -34,41 +39,28 @@ def migrate_format_3(state: Record) -> Record:
     for name, (old, new) in _PARAMETERS.items():
         if name in attributes and attributes[name] == old:
             attributes[name] = new
-    fitted = map_tree(_without_multipliers, fitted)
+    formats = dict.fromkeys(["number_format", "duration_format"], _without_multiplier)
+    fitted = map_records(formats, fitted)
     if fitted is not None and fitted["type"] == "ensemble":
-        fitted = map_tree(_without_texts, _with_robust_zscores(fitted))
+        numbers = partial(_with_robust_zscore, fitted["folds"][0]["spec"]["schema"])
+        fitted = map_records({"numbers": numbers, **_WITHOUT_TEXTS}, fitted)
         fitted = _model(fitted, is_pipeline="output" in attributes)
     return state | {"attributes": attributes, "fitted": fitted}
 
 
-def _without_multipliers(value: Any, recurse: Callable[[Any], Any]) -> Any:
+def _without_multiplier(number_format: Record) -> Record:
     """A unit such as "$k" came with a multiplier. Now each cell shows its own."""
-    value = map_items(recurse, value)
-    if type(value) is not dict or value.get("type") not in ("number_format", "duration_format"):
-        return value
-    if value.get("multiplier", 1) != 1:
-        value = value | {"unit": re.sub("k|thousand|[mb](n|illion)", "", value["unit"])}
-    return with_keys(value, {"multiplier": None})
+    unit = number_format["unit"]
+    if number_format.get("multiplier", 1) != 1:
+        unit = re.sub("k|thousand|[mb](n|illion)", "", unit)
+    return with_keys(number_format, {"multiplier": None}) | {"unit": unit}
 
 
-def _without_texts(value: Any, recurse: Callable[[Any], Any]) -> Any:
-    value = map_items(recurse, value)
-    kind = value.get("type") if type(value) is dict else None
-    return with_keys(value, _TEXT_FIELDS[kind]) if kind in _TEXT_FIELDS else value
-
-
-def _with_robust_zscores(model: Record) -> Record:
-    schema = model["folds"][0]["spec"]["schema"]
-
-    def convert(value: Any, recurse: Callable[[Any], Any]) -> Any:
-        value = map_items(recurse, value)
-        is_numbers = type(value) is dict and value.get("type") == "numbers"
-        if not is_numbers or value["scaler"]["type"] != "robust":
-            return value
-        zscore = _robust_zscore(value["scaler"], schema_of(schema, value["positions"]))
-        return value | {"scaler": {"type": "standard", "zscore": zscore}}
-
-    return map_tree(convert, model)
+def _with_robust_zscore(schema: Record, numbers: Record) -> Record:
+    if numbers["scaler"]["type"] != "robust":
+        return numbers
+    zscore = _robust_zscore(numbers["scaler"], schema_of(schema, numbers["positions"]))
+    return numbers | {"scaler": {"type": "standard", "zscore": zscore}}
 
 
 def _robust_zscore(robust: Record, schema: Record) -> Record:

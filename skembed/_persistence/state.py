@@ -10,16 +10,18 @@ from .._utils.reference import with_shared_text
 from .format_1 import migrate_format_1
 from .format_2 import migrate_format_2
 from .format_3 import migrate_format_3
+from .format_4 import migrate_format_4
 
 State = dict[str, Any]
 Class = TypeVar("Class", bound=type)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # MIGRATIONS[n] takes a state in format n, and returns it in format n + 1.
 MIGRATIONS: dict[int, Callable[[State], State]] = {
     1: migrate_format_1,
     2: migrate_format_2,
     3: migrate_format_3,
+    4: migrate_format_4,
 }
 
 

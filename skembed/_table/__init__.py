@@ -17,7 +17,7 @@ from .roles import (
 from .schema import ColumnSpec, Schema
 from .table import Table, find_column
 from .target import Target, read_target, read_weights
-from .times import NAIVE, UNITS_PER_SECOND, TimeFormat, Times, merge_zones, zone_name
+from .times import NAIVE, UNITS_PER_SECOND, TimeFormat, Timestamps, merge_zones, zone_name
 
 __all__ = [
     "CATEGORICAL",
@@ -36,7 +36,7 @@ __all__ = [
     "Table",
     "Target",
     "TimeFormat",
-    "Times",
+    "Timestamps",
     "category_key",
     "declared_roles",
     "distinct",

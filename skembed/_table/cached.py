@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .cells import Column, Markers, distinct
-from .number_format import NumberFormat
-from .numbers import to_numbers
+from .numbers import NumberFormat, to_numbers
 from .table import Table
-from .times import TimeFormat, Times, to_times
+from .times import TimeFormat, Timestamps, to_times
 
 Converted = TypeVar("Converted")
 
@@ -41,8 +40,8 @@ class _WholeColumn:
 
     def times(
         self, name: str, markers: Markers, time_format: TimeFormat, layout: str | None
-    ) -> Times:
-        def convert() -> Times:
+    ) -> Timestamps:
+        def convert() -> Timestamps:
             return to_times(self.cells, name, markers, time_format, layout, self.distinct)
 
         key = "times", markers, time_format.unit, time_format.format, layout
@@ -115,7 +114,7 @@ class CachedTable(Table):
         reading = self.names[j], self.markers_of(j), self.number_formats.get(j)
         return self._own_rows(self._whole_column(j).numbers(*reading))
 
-    def times(self, j: int, time_format: TimeFormat) -> Times:
+    def times(self, j: int, time_format: TimeFormat) -> Timestamps:
         reading = self.names[j], self.markers_of(j), time_format, self.layouts.get(j)
         times = self._whole_column(j).times(*reading)
         return times._replace(seconds=self._own_rows(times.seconds))

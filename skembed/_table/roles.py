@@ -7,12 +7,11 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from .._utils.types import ColumnList
+from .._utils.rules import ColumnList
 from .cells import BOOLS, DURATIONS, FEW_CELLS, INSTANTS, ISO_DATE, MONTH, NUMBERS, parse_number
-from .layouts import describe_readings, fitting_layouts, readings
+from .dates import describe_readings, fitting_layouts, readings
 from .lists import are_vectors, holds_lists, list_cells, written_list
-from .number_format import MAX_LENGTH, read_as_numbers
-from .numbers import plain_numbers
+from .numbers import MAX_LENGTH, plain_numbers, read_as_numbers
 from .table import Table, find_column
 from .times import TimeFormat
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from .._utils.messages import warn
 from .._utils.records import stored_as
-from .._utils.types import MissingValues
+from .._utils.rules import MissingValues
 from .cells import FEW_CELLS, NO_MARKERS, Key, Markers, category_key
 from .containers import read_table
-from .number_format import NumberFormat
+from .numbers import NumberFormat
 from .roles import TAGS, VECTOR
 from .table import Table, find_column
 

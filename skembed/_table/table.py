@@ -10,9 +10,8 @@ import pandas as pd
 
 from .cells import DURATIONS, FEW_CELLS, NO_MARKERS, Column, Key, Markers, distinct
 from .lists import holds_lists, list_cells, to_tags, to_vectors
-from .number_format import NumberFormat
-from .numbers import plain_numbers, refuse_infinite, to_numbers
-from .times import TimeFormat, Times, to_times
+from .numbers import NumberFormat, plain_numbers, refuse_infinite, to_numbers
+from .times import TimeFormat, Timestamps, to_times
 
 # Tables are converted this many cells at a time, which bounds the working memory.
 _CHUNK_CELLS = 2**21
@@ -206,7 +205,7 @@ class Table:
         head = self if self.convert is None else self.rows(slice(FEW_CELLS))
         return {j for j in range(self.n_columns) if has_durations(head.column(j))}
 
-    def times(self, j: int, time_format: TimeFormat) -> Times:
+    def times(self, j: int, time_format: TimeFormat) -> Timestamps:
         return to_times(
             self.column(j), self.names[j], self.markers_of(j), time_format, self.layouts.get(j)
         )

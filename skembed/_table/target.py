@@ -10,11 +10,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .._utils.types import TargetLike
+from .._utils.rules import TargetLike
 from .cells import NO_MARKERS, native
 from .lists import LISTS, holds_lists
-from .number_format import NumberFormat, Reading, read_as_numbers
-from .numbers import to_numbers
+from .numbers import NumberFormat, NumberReading, read_as_numbers, to_numbers
 
 
 @dataclass
@@ -137,7 +136,7 @@ def _as_array(y: TargetLike, wrapped: object) -> np.ndarray:
     return values.astype(object) if values.dtype.kind == "S" else native(values)
 
 
-def _reading(column: np.ndarray) -> Reading | None:
+def _reading(column: np.ndarray) -> NumberReading | None:
     """The reading of a column of text whose every cell is a number with a currency or a unit."""
     if column.dtype.kind not in "OU" or not re.search(r"\d", str(column[0])):
         return None

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .._utils.messages import warn
 from .._utils.records import stored_as
-from .._utils.types import Zone
+from .._utils.rules import Zone
 from .cells import (
     BOOLS,
     DURATIONS,
@@ -23,7 +23,7 @@ from .cells import (
     Markers,
     distinct,
 )
-from .layouts import DIGIT_LAYOUTS, has_date, parse
+from .dates import DIGIT_LAYOUTS, has_date, parse
 from .numbers import refuse_infinite, to_numbers
 
 NAIVE = "naive"
@@ -45,7 +45,7 @@ class TimeFormat:
     timezone: str | None = None
 
 
-class Times(NamedTuple):
+class Timestamps(NamedTuple):
     """A column of times as float64 seconds, NaN where missing."""
 
     # Since the epoch in UTC; for naive times, on their own clock.
@@ -136,7 +136,7 @@ def to_times(
     time_format: TimeFormat,
     layout: str | None,
     factorise: Factorise = distinct,
-) -> Times:
+) -> Timestamps:
     """Convert one column of datetimes, text or POSIX numbers.
 
     ``layout`` is the ``strptime`` layout that the fit found for the column's text. A format that
@@ -152,10 +152,10 @@ def to_times(
             is_marked = [key is None for key in markers.keys(values, name)]
             seconds[np.array([*is_marked, True])[codes]] = np.nan
         if np.isnan(seconds).all():
-            return Times(seconds, None)
-        return Times(seconds, NAIVE if zone is None else zone_name(zone))
+            return Timestamps(seconds, None)
+        return Timestamps(seconds, NAIVE if zone is None else zone_name(zone))
     if column.dtype.kind in "fiu" and not _spells_numbers(time_format, layout):
-        return Times(_posix(to_numbers(column, name, markers), name, time_format.unit), None)
+        return Timestamps(_posix(to_numbers(column, name, markers), name, time_format.unit), None)
     codes, values = factorise(column, name)
     times = _from_values(values, name, markers, time_format, None if time_format.format else layout)
     return times._replace(seconds=np.append(times.seconds, np.nan)[codes])
@@ -185,7 +185,7 @@ def _posix(numbers: np.ndarray, name: str, unit: str) -> np.ndarray:
 
 def _from_values(
     values: list[object], name: str, markers: Markers, time_format: TimeFormat, layout: str | None
-) -> Times:
+) -> Timestamps:
     # Each group is converted by one call: (how it is written, its zone) -> {position: value}
     groups: dict[tuple[str, str | None], dict[int, object]] = {}
     group: tuple[str, str | None]
@@ -227,10 +227,10 @@ def _from_values(
         else:
             part = _parse(list(map(str, items)), name, time_format)
         if zone == NAIVE and len(zones) > 1 and time_format.timezone is not None:
-            part, zone = Times(part, NAIVE).elapsed(time_format.timezone), time_format.timezone
+            part, zone = Timestamps(part, NAIVE).elapsed(time_format.timezone), time_format.timezone
         seconds[list(members)] = part
         merged = merge_zones(merged, zone, name)
-    return Times(seconds, merged, len(zones) > 1)
+    return Timestamps(seconds, merged, len(zones) > 1)
 
 
 def _text_zone(text: str, format: str | None) -> str:

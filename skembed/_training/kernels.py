@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._network.layers.backbones import MEMBERS_A_ROW
+from .._head.backbones import MEMBERS_PER_ROW
 from .._utils.ops import NUMPY
 from ..nn._ops import TorchOps
 
@@ -93,9 +93,10 @@ class TrainingOps(TorchOps):
         return x * (self._kept(x, rate, site) / (1 - rate)) if rate else x
 
     def for_members(self, x: Tensor, scales: Tensor) -> Tensor:
-        """Give each row to at most MEMBERS_A_ROW members. The rows are shuffled, and take turns."""
+        """Give each row to at most MEMBERS_PER_ROW members. The rows are shuffled, and take
+        turns."""
         n_rows, k = x.shape[1], scales.shape[1]
-        n_copies = min(k, MEMBERS_A_ROW)
+        n_copies = min(k, MEMBERS_PER_ROW)
         if n_rows not in self._turns:
             turns = torch.arange(n_rows + n_copies - 1, device=x.device).unfold(0, n_rows, 1) % k
             is_turn = turns[..., None] == torch.arange(k, device=x.device)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from .._network.layers.base import Weight
+from .._head.layer import Weight
 from .._utils.tuned import TUNED
 from .schedule import Schedule
 
 # Far under AdamW's epsilon. Between two flushes a moment falls by a factor of about 1,000.
-_NEGLIGIBLE, _STEPS_A_FLUSH = 1e-12, 64
+_NEGLIGIBLE, _FLUSH_EVERY = 1e-12, 64
 
 
 def _norms(matrices: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class Optimiser:
             self._adam.setdefault(settings, {})[name] = state
         self._starts = {k: start[k].clone() for k in self._learned if declared[k].is_penalised}
         self._orthogonalisers = {
-            name: Orthogonaliser(schedule.steps_an_orthogonalisation) for name in self._momenta
+            name: Orthogonaliser(schedule.orthogonalise_every) for name in self._momenta
         }
 
     def state(self) -> list[Tensor]:
@@ -113,7 +113,7 @@ class Optimiser:
             share = max(1 / self._horizon, 9 / (self.n_steps + 8))
             for name, average in self.average.items():
                 average.lerp_(self.current[name], share)
-            if self.n_steps % _STEPS_A_FLUSH == 0:
+            if self.n_steps % _FLUSH_EVERY == 0:
                 self._flush()
 
     def _penalised(self, gradients: Mapping[str, Tensor], penalties: Tensor) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._data.dataset import Rounds
 from .._data.encoded import Encoded
 from .._utils.tuned import TUNED
-from ..nn._settings import isolated_torch_settings
+from ..nn._ops import isolated_torch_settings
 from .kernels import resolve_device
 from .schedule import Schedule
 from .trainer import Trainer

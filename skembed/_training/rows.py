@@ -12,18 +12,16 @@ from operator import attrgetter, itemgetter
 
 import numpy as np
 
+from .._columns.reading import chunk_width, encode_table
 from .._data.chunks import Chunk
-from .._data.dataset import Rounds
-from .._data.encoded import Encoded, concatenate
-from .._data.folds import Folds
-from .._model.pack import Pack
-from .._network.encoder import chunk_width, encode_table
-from .._network.packing import fold_suffix, own_entries
+from .._data.dataset import Folds, Rounds
+from .._data.encoded import Encoded, Rows, concatenate
+from .._head.packing import fold_suffix, own_entries
+from .._model.spec import PackedSpecs
 from .._utils.messages import quietly
 
-Rows = Encoded[np.ndarray]
 # Gives sets of synthetic rows that train beside a chunk. Each set is a chunk for every fold.
-Replay = Callable[[Chunk], list[list[Chunk]]]
+SyntheticRows = Callable[[Chunk], list[list[Chunk]]]
 
 # The linear models are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
@@ -62,7 +60,9 @@ class FitRows:
         return concatenate([p.map(itemgetter(self._drawn(p, share))) for p in self._pieces])
 
 
-def encode_rows(pack: Pack, folds: Folds, seed: int, replay: Replay | None = None) -> FitRows:
+def encode_rows(
+    pack: PackedSpecs, folds: Folds, seed: int, replay: SyntheticRows | None = None
+) -> FitRows:
     weights = [
         some for some in folds.rows.sampled().gather(attrgetter("weights")) if some is not None
     ]
@@ -91,7 +91,7 @@ def encode_rows(pack: Pack, folds: Folds, seed: int, replay: Replay | None = Non
     return FitRows(folds.rows.n_rows, epoch, held, validation, pieces, share, seed)
 
 
-def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Rows:
+def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:
     inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table), quiet=True)
     weights = np.ones((chunk.table.n_rows, len(pack.specs)), np.float32)
     if chunk.weights is not None:
@@ -103,7 +103,7 @@ def _encode(pack: Pack, mean_weight: float, chunk: Chunk) -> Rows:
     return Encoded(inputs, np.stack(targets, axis=1) if targets else None, weights)
 
 
-def _synthetic(pack: Pack, sets: list[list[Chunk]]) -> list[Rows]:
+def _synthetic(pack: PackedSpecs, sets: list[list[Chunk]]) -> list[Rows]:
     table = pack.specs[0].schema.view(sets[0][0].table)
     inputs, encode = encode_table(pack.encodings, table, quiet=True), pack.specs[0].task.encode
     return [
@@ -116,7 +116,9 @@ def _synthetic(pack: Pack, sets: list[list[Chunk]]) -> list[Rows]:
     ]
 
 
-def _for_training(pack: Pack, replay: Replay | None, rows: Rows, chunk: Chunk) -> Rows:
+def _for_training(
+    pack: PackedSpecs, replay: SyntheticRows | None, rows: Rows, chunk: Chunk
+) -> Rows:
     """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out; and add
     any synthetic rows."""
     assert rows.weights is not None

@@ -1,11 +1,14 @@
-"""The settings under which the folds train."""
+"""What training is given beside the rows: its settings, and any weights to start from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from .._data.chunks import Chunk
+from .._model.linear import Blend, LinearModel
 from .._model.model import FittedModel
-from .._network.tasks.base import Task
+from .._tasks.base import Task
 
 # From the validation rows and the task, the function that scores a model on them.
 Scorer = Callable[[list[Chunk], Task], Callable[[FittedModel], float]]
@@ -21,7 +24,7 @@ class Schedule:
     learning_rate: float
     weight_decay: float
     # For how many steps Muon keeps its orthogonalising factor.
-    steps_an_orthogonalisation: int
+    orthogonalise_every: int
     token_dropout: float
     # The precision of the prior on the tokens' vectors, divided by the number of rows.
     token_penalty: float
@@ -38,3 +41,13 @@ class Schedule:
     masks_validation_dates: bool
     # None if early stopping watches the loss.
     scorer: Scorer | None = None
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    # The network starts from these. It draws any others at random.
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # An earlier linear model of the same target, on the new inputs.
+    linear: LinearModel | None = None
+    # The blend of that model and of the network that has these weights.
+    blend: Blend | None = None

@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 
 from .._data.encoded import Encoded, padded
-from .._model.pack import Pack
-from .._model.spec import ModelSpec
-from .._network.layers.backbones import SharedMLP
-from .._network.layers.base import Weight
-from .._network.monotonic import weight_bounds
-from .._network.network import Network
-from .._network.packing import BoundNetwork
-from .._network.tasks.base import Objective, Supervised
+from .._head.backbones import SharedMLP
+from .._head.forward import BoundNetwork
+from .._head.layer import Weight
+from .._head.network import Network
+from .._model.spec import ModelSpec, PackedSpecs
+from .._tasks.base import Objective, Supervised
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
-from ..nn._ops import TorchDraws, TorchOps
+from ..nn._ops import TorchOps, TorchRandomNumbers
 from .kernels import TrainingOps, hidden_dtype
-from .masking import Masker
+from .masking import MaskedCells, Masker, contrastive_loss
+from .monotonic import weight_bounds
 from .optimiser import Optimiser
-from .reconstruction import MaskedCells, contrastive_loss
 from .schedule import Schedule
 
 _PIECE_CELLS = 2**23
@@ -48,7 +46,7 @@ def batch_slices(n_rows: int, batch_size: int) -> list[slice]:
 
 def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], dict[str, int]]:
     """One fold's weights, and a seed for each dropout site."""
-    draws, weights, seeds = TorchDraws(torch.Generator().manual_seed(seed)), {}, {}
+    draws, weights, seeds = TorchRandomNumbers(torch.Generator().manual_seed(seed)), {}, {}
     for name, item in network.declared().items():
         if isinstance(item, Weight):
             weights[name] = item.start(draws)
@@ -63,11 +61,11 @@ def _by_member(outputs: Tensor) -> Tensor:
     return outputs.permute(1, 2, 0, 3).flatten(1, 2)
 
 
-class _Alone:
+class _SingleFold:
     """One fold as a pack of its own, which is how it runs on the rows that it holds out."""
 
     def __init__(self, spec: ModelSpec, n_outputs: int, device: torch.device) -> None:
-        self.pack = Pack((spec,))
+        self.pack = PackedSpecs((spec,))
         self.network = self.pack.network(n_outputs)
         self._constants = _on_device(self.network.constants(), device)
 
@@ -87,7 +85,7 @@ class Trainer:
 
     def __init__(
         self,
-        pack: Pack,
+        pack: PackedSpecs,
         objective: Objective,
         n_rows: int,
         pretrained: Sequence[Mapping[str, np.ndarray]],
@@ -103,12 +101,12 @@ class Trainer:
         for k, (network, constant) in enumerate(zip(packed.networks, constants, strict=True)):
             weights, seeds = _first_weights(network, schedule.seed + k)
             weights |= {
-                "head.weight": weights["head.weight"] * TUNED.head_start,
-                "head.bias": constant,
+                "output.weight": weights["output.weight"] * TUNED.output_init_scale,
+                "output.bias": constant,
             }
             given = {name: x for name, x in pretrained[k].items() if name in weights}
-            if np.shape(given.get("head.bias", constant)) != constant.shape:
-                del given["head.weight"], given["head.bias"]
+            if np.shape(given.get("output.bias", constant)) != constant.shape:
+                del given["output.weight"], given["output.bias"]
             starts.append(weights | given)
         self._ramp_means = {
             k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
@@ -133,11 +131,11 @@ class Trainer:
         self._ops = TrainingOps(seeds, dtype)
         self._generator = torch.Generator().manual_seed(schedule.seed)
         self._masker = Masker(pack, self._generator, device)
-        self._alone = [_Alone(spec, objective.n_outputs, device) for spec in pack.specs]
+        self._single_folds = [_SingleFold(spec, objective.n_outputs, device) for spec in pack.specs]
         self._block_rows = first.block_rows()
-        self._owners = torch.tensor(first.owners, device=device)
+        self._owners = torch.tensor(first.column_of, device=device)
         # For each lookup, the weight of the training rows that have met each of its rows, by fold.
-        self._lookups = [
+        self._tables = [
             (
                 lookup,
                 torch.full(
@@ -145,9 +143,9 @@ class Trainer:
                 ),
             )
             for group in pack.specs[0].active_groups
-            for lookup in group.lookups()
+            for lookup in group.embedding_tables()
         ]
-        tables = {lookup.weight for lookup, _ in self._lookups}
+        tables = {lookup.weight for lookup, _ in self._tables}
         self._pretrained = [
             _on_device({name: own[name] for name in tables & own.keys()}, device)
             for own in pretrained
@@ -178,7 +176,7 @@ class Trainer:
 
     def state(self) -> list[Tensor]:
         """All tensors that the next steps depend on, always in the same order."""
-        return self.optimiser.state() + [seen_weight for _, seen_weight in self._lookups]
+        return self.optimiser.state() + [seen_weight for _, seen_weight in self._tables]
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
         return rows.map(lambda array: torch.as_tensor(padded(array), device=self._device))
@@ -199,7 +197,9 @@ class Trainer:
         return objective.prepare(rows, masker) if isinstance(objective, MaskedCells) else rows
 
     def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Pieces]:
-        maskers = (Masker(alone.pack, self._generator, self._device) for alone in self._alone)
+        maskers = (
+            Masker(alone.pack, self._generator, self._device) for alone in self._single_folds
+        )
         return [
             [
                 self._prepare(self.to_device(piece), masker, is_training=False)
@@ -234,7 +234,7 @@ class Trainer:
 
     def _note_seen(self, rows: Encoded[Tensor]) -> None:
         assert rows.weights is not None
-        for lookup, seen_weight in self._lookups:
+        for lookup, seen_weight in self._tables:
             for tokens in rows.inputs[lookup.input].T:
                 seen_weight.index_add_(0, tokens, rows.weights)
 
@@ -273,7 +273,7 @@ class Trainer:
         folds, average = [], self._recentred(self.optimiser.average, -1)
         for k in range(self.packed.n_folds):
             weights = {name: x.clone() for name, x in self.packed.unpack(average, k).items()}
-            for lookup, seen_weight in self._lookups if self.optimiser.n_steps else ():
+            for lookup, seen_weight in self._tables if self.optimiser.n_steps else ():
                 table = weights[lookup.weight]
                 others = self._pretrained[k].get(lookup.weight, table[lookup.fallback])
                 weights[lookup.weight] = torch.where(seen_weight[:, k, None] > 0, table, others)
@@ -285,7 +285,7 @@ class Trainer:
     ) -> float:
         """The mean loss over each fold's validation rows, under that fold's weights."""
         total = weight = torch.zeros((), dtype=torch.float32, device=self._device)
-        for alone, weights, pieces in zip(self._alone, folds, held, strict=True):
+        for alone, weights, pieces in zip(self._single_folds, folds, held, strict=True):
             network = alone.bind(weights)
             for block in (some for piece in pieces for some in piece.slices(self._block_rows)):
                 assert block.target is not None and block.weights is not None
@@ -300,7 +300,7 @@ class Trainer:
         self, k: int, weights: Mapping[str, Tensor], rows: Encoded[np.ndarray]
     ) -> np.ndarray:
         """The outputs of fold ``k``'s network, of shape (n_members, n_rows, n_outputs)."""
-        network, first = self._alone[k].bind(weights), self.packed.networks[0]
+        network, first = self._single_folds[k].bind(weights), self.packed.networks[0]
         # Filled in place: small results kept between large blocks would fragment the heap.
         outputs = np.empty((first.backbone.n_members, rows.n_rows, first.n_outputs), np.float32)
         size = min(self._block_rows, self._piece_rows(rows))

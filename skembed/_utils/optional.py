@@ -1,6 +1,7 @@
-"""Whether to run the compiled kernels of the ``fast`` extra."""
+"""Libraries that may be missing: Numba, for the ``fast`` extra, and torch on a server."""
 
 import importlib
+import importlib.util
 from functools import cache
 from types import ModuleType
 
@@ -19,3 +20,12 @@ def _load() -> ModuleType | None:
 
 def kernels_for(n_cells: int) -> ModuleType | None:
     return _load() if n_cells >= _MIN_CELLS else None
+
+
+def require_torch(what: str) -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise ModuleNotFoundError(
+            f"{what} needs torch, which is not installed. Run `pip install torch`. A fitted "
+            "estimator transforms and predicts without it.",
+            name="torch",
+        )

@@ -5,23 +5,44 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from .labels import from_plain, holds_pandas_scalars, to_plain
+_KINDS = {kind.__name__: kind for kind in (pd.Interval, pd.Period, pd.Timestamp, pd.Timedelta)}
 
 Class = TypeVar("Class", bound=type)
-Entries = dict[str, Any]
+Record = dict[str, Any]
+# By class, its type name and what gives a value's entries.
+_WRITERS: dict[type, tuple[str, Callable[[Any], Record]]] = {}
+
+
+def holds_pandas_scalars(value: object) -> bool:
+    is_objects = isinstance(value, np.ndarray) and value.dtype == object and value.size > 0
+    return is_objects and isinstance(value.flat[0], tuple(_KINDS.values()))  # type: ignore[attr-defined]
+
+
+def to_plain(scalar: object) -> object:
+    if isinstance(scalar, pd.Interval):
+        return "Interval", to_plain(scalar.left), to_plain(scalar.right), scalar.closed
+    if isinstance(scalar, pd.Period):
+        return "Period", str(scalar.start_time), scalar.freqstr
+    if isinstance(scalar, pd.Timestamp | pd.Timedelta):
+        return type(scalar).__name__, scalar.isoformat()
+    return scalar.item() if isinstance(scalar, np.generic) else scalar
+
+
+def from_plain(plain: Any) -> object:
+    return _KINDS[plain[0]](*map(from_plain, plain[1:])) if isinstance(plain, tuple) else plain
+
 
 # By type name, what builds a value from its record's entries.
 _BUILDERS: dict[str, Callable[..., object]] = {
     "dict": lambda items: dict(items),
     "pandas_scalars": lambda items: np.fromiter(map(from_plain, items), object),
 }
-# By class, its type name and what gives a value's entries.
-_WRITERS: dict[type, tuple[str, Callable[[Any], Entries]]] = {}
 
 
 def register(
-    name: str, cls: type, entries_of: Callable[[Any], Entries], build: Callable[..., object]
+    name: str, cls: type, entries_of: Callable[[Any], Record], build: Callable[..., object]
 ) -> None:
     """Store a value of ``cls`` as ``{"type": name, **entries_of(value)}``, and load it by
     ``build(**entries)``."""
@@ -30,7 +51,7 @@ def register(
     _BUILDERS[name], _WRITERS[cls] = build, (name, entries_of)
 
 
-def _field_values(value: Any) -> Entries:
+def _field_values(value: Any) -> Record:
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
@@ -118,3 +139,25 @@ def to_record(value: object) -> Any:
 
 def from_record(record: object) -> Any:
     return map_tree(_build, record)
+
+
+def map_records(converters: Mapping[str, Callable[[Record], Record]], root: object) -> Any:
+    """Convert each record of a tree by the function that ``converters`` has for its type. The
+    records within it are converted first."""
+
+    def convert(value: Any, recurse: Callable[[Any], Any]) -> Any:
+        value = map_items(recurse, value)
+        is_converted = type(value) is dict and value.get("type") in converters
+        return converters[value["type"]](value) if is_converted else value
+
+    return map_tree(convert, root)
+
+
+def with_keys(record: Record, names: Mapping[str, str | None]) -> Record:
+    """The record with some keys renamed. A key whose new name is None is dropped."""
+    return {new: value for key, value in record.items() if (new := names.get(key, key))}
+
+
+def renaming(name: str, **names: str | None) -> Callable[[Record], Record]:
+    """The converter that gives a record the type ``name``, and its fields new ``names``."""
+    return lambda record: with_keys(record, names) | {"type": name}

@@ -1,9 +1,24 @@
-"""A ridge regression in closed form, which chooses its own penalty."""
+"""The two ridge regressions that scikit-learn has no function for: a dense one that chooses its own
+penalty, and many on one sparse matrix, solved together by conjugate gradients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 # As shares of the rows' total weight.
 _PENALTIES = 10.0 ** np.arange(-5, 3.1, 0.5)
+
+# The path starts at this penalty, and each further stage divides it by this.
+_FIRST_PENALTY, _PENALTY_RATIO = 4, 4
+# A feature's prior variance grows by this share of its squared z-score against the target.
+_ADAPTATION = 0.3
+# So many regressions are solved at a time.
+_BLOCK_COLUMNS = 64
+_TINY = 1e-20
 
 
 def ridge(
@@ -23,3 +38,84 @@ def ridge(
     errors = np.maximum(shares @ np.square(values).sum(axis=1) - explained, 0)
     freedom = np.maximum(len(design) - 1 - slope_cost * inverses @ variances, 1e-6)
     return np.asarray(axes @ (inverses[np.argmin(errors / freedom**2), :, None] * moments))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The columns of the float32 matrix ``dense``, and then those of ``sparse``."""
+
+    dense: np.ndarray
+    sparse: csr_array
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.dense.shape[1], self.sparse.shape[1]
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        first, rest = np.split(coefficients, [self.dense.shape[1]])
+        return self.dense @ first.astype(np.float32, copy=False) + self.sparse @ rest
+
+    def transpose_times(self, values: np.ndarray) -> np.ndarray:
+        first = self.dense.T @ values.astype(np.float32, copy=False)
+        return np.concatenate([first, self._transposed @ values])
+
+    @cached_property
+    def _transposed(self) -> csc_array:
+        return self.sparse.T
+
+
+def _weighted_centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return values - _dots(values, weights) / np.maximum(weights.sum(axis=0), _TINY)
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", a, b)
+
+
+def ridge_path(
+    design: Design, targets: np.ndarray, weights: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Fit each column of ``targets`` under that column of the rows' ``weights``, at ever lower
+    penalties. Both are float32 of shape (n_rows, n_regressions).
+
+    For each stage, it yields the coefficients, the intercepts and the predictions of all rows. A
+    stage takes only a few steps from the one before, which regularises as well.
+    """
+    squares = Design(np.square(design.dense), design.sparse.power(2))
+    starts = range(0, targets.shape[1], _BLOCK_COLUMNS)
+    blocks = (np.s_[:, start : start + _BLOCK_COLUMNS] for start in starts)
+    paths = [_path(design, squares, targets[b].copy(), weights[b].copy()) for b in blocks]
+    for found in zip(*paths, strict=True):
+        coefficients, intercepts, predictions = (
+            np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)
+        )
+        yield coefficients, intercepts, predictions
+
+
+def _path(
+    design: Design, squares: Design, targets: np.ndarray, weights: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    errors = weights * _weighted_centred(targets, weights)
+    gradients = design.transpose_times(errors)
+    # One telling word among thousands would drown under a penalty that is the same for all.
+    z_squared = gradients**2 / np.maximum(squares.transpose_times(errors**2), _TINY)
+    variances = (1 + _ADAPTATION * z_squared) / (1 + _ADAPTATION)
+    coefficients, fitted = np.zeros_like(gradients), np.zeros_like(targets)
+    del errors, z_squared
+    for stage in count():
+        penalty = _FIRST_PENALTY / _PENALTY_RATIO**stage
+        direction, size = 0, np.inf
+        for _ in range(3 + stage * (stage + 1) // 2):
+            downhill = variances * gradients - penalty * coefficients
+            earlier, size = size, _dots(downhill, downhill / variances) + _TINY
+            direction = downhill + size / earlier * direction
+            change = design.times(direction)
+            weighted = weights * (centred := _weighted_centred(change, weights))
+            curvature = _dots(weighted, centred) + penalty * _dots(direction, direction / variances)
+            step = (size - _TINY) / (curvature + _TINY)
+            coefficients += step * direction
+            fitted += step * change
+            gradients -= step * design.transpose_times(weighted)
+        del direction, downhill
+        intercepts = -_dots(fitted, weights) / np.maximum(weights.sum(axis=0), _TINY)
+        yield coefficients, intercepts, fitted + intercepts

@@ -1,15 +1,33 @@
-"""Rules for parameter values, checked at fit."""
+"""The types of the parameters that several estimators share, and the rules that check them."""
 
+import datetime as dt
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
+from narwhals.stable.v2.typing import IntoDataFrame
 
-from .types import RandomState
+Shape: TypeAlias = tuple[int, ...]
+# One row, by column name.
+Row: TypeAlias = Mapping[str, object]
+TableLike: TypeAlias = IntoDataFrame | np.ndarray | Row | Sequence[Row | Iterable[object]]
+TargetLike: TypeAlias = IntoDataFrame | Iterable[object]
+# Columns by name or 0-based position.
+ColumnList: TypeAlias = Iterable[str | int]
+MissingValues: TypeAlias = Iterable[object] | Mapping[str, object] | Mapping[int, object]
+RandomState: TypeAlias = int | np.random.RandomState
+# A number of bins, or their edges.
+ColumnBins: TypeAlias = int | Sequence[float] | np.ndarray
+BinsLike: TypeAlias = (
+    int | Sequence[ColumnBins] | Mapping[str, ColumnBins] | Mapping[int, ColumnBins]
+)
+Periods: TypeAlias = Sequence[float | dt.timedelta | np.timedelta64]
+Orders: TypeAlias = Sequence[int] | int | str
+Zone: TypeAlias = str | dt.tzinfo
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,9 @@ class Tuned:
         (7.2374, -19.6197, 13.7869),
         (2.9143, -2.1424, 0.4568),
     )
-    steps_an_orthogonalisation: int = 8
+    orthogonalise_every: int = 8
     # Without a target, so stale a factor gives vectors that are worse for search.
-    steps_an_orthogonalisation_without_target: int = 4
+    orthogonalise_every_without_target: int = 4
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
     ramp_lr_multiplier: float = 0.6
     # The curve of the date has four times as many ramps.
@@ -55,7 +55,7 @@ class Tuned:
     # The penalty on the vectors of categories and tags, as the precision of a normal prior.
     token_precision: float = 10
     # The output layer starts at this share of its usual size.
-    head_start: float = 0.1
+    output_init_scale: float = 0.1
     # The running average of the weights spans about this many epochs, within these steps.
     averaged_epochs: float = 4
     averaged_steps: tuple[int, int] = (33, 2000)
@@ -71,14 +71,14 @@ class Tuned:
     max_batches_per_epoch: int = 128
     largest_batch: int = 512
     # A batch has at least one row for this many categories.
-    categories_a_row: int = 64
+    categories_per_batch_row: int = 64
     # The rows of an aggregated table cancel in pairs, so it takes more of them to steady a step.
     aggregated_batch_size: tuple[int, int] = (16, 2048)
     max_epochs: tuple[int, int] = (8, 120)
     # Within those epochs, the network sees about this many rows at most.
     row_budget: int = 1_400_000
     # Without a target the loss keeps falling, so such a fit takes at most these epochs and twice
-    # the patience. It makes up for that with a higher learning rate. A further fit divides the rate
+    # the patience. It makes up for that with a higher learning rate. A refit divides the rate
     # by as much instead, to keep its vectors in place.
     epochs_without_target: int = 16
     lr_multiplier_without_target: float = 3

@@ -1,15 +1,16 @@
 """Small objects that describe the embeddings and the backbone, without importing torch."""
 
-from ._backbones import MLPBackbone, TransformerBackbone
-from ._embeddings import (
+from ._configs import (
     BatchNormEmbeddings,
     IdentityEmbedding,
     LayerNormEmbeddings,
     LinearEmbeddings,
+    MLPBackbone,
     PeriodicEmbeddings,
     PiecewiseLinearEmbeddings,
     SinusoidalEmbeddings,
     TemporalEmbeddings,
+    TransformerBackbone,
 )
 from ._resolve import EmbeddingLayer
 

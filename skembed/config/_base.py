@@ -1,7 +1,8 @@
 """What all configs share."""
 
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,6 +11,7 @@ from .._persistence.state import Stored
 from .._utils import rules
 from .._utils.limits import MAX_WIDTH, check_width
 
+Built = TypeVar("Built")
 SIZE = rules.integer(1)
 
 
@@ -41,3 +43,15 @@ def check_config(config: Config) -> None:
         rule.check(getattr(config, name), name, type(config).__name__)
         if rule is SIZE:
             check_width(name, getattr(config, name), MAX_WIDTH)
+
+
+def built_from(config: Config, layers: Mapping[type, type[Built]], **more: object) -> Built:
+    """Build the layer that ``layers`` gives for a config's class. Its fields are filled from the
+    config's parameters and from ``more``."""
+    cls = next(layers[base] for base in type(config).__mro__ if base in layers)
+    values = {
+        k: v.item() if isinstance(v, np.generic) else v for k, v in config.get_params().items()
+    }
+    values |= more
+    names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
+    return cls(**{name: values[name] for name in names if name in values})

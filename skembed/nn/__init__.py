@@ -2,12 +2,11 @@
 
 # ruff: noqa: E402
 
-from .._utils.torch_needed import require_torch
+from .._utils.optional import require_torch
 
 require_torch("skembed.nn")
 
-from ._layer import CategoryEmbedder, EmbedderLayer, TemporalEmbedder
-from ._numerical import (
+from ._embedders import (
     BatchNormEmbedder,
     IdentityEmbedder,
     LayerNormEmbedder,
@@ -16,6 +15,7 @@ from ._numerical import (
     PiecewiseLinearEmbedder,
     SinusoidalEmbedder,
 )
+from ._layer import CategoryEmbedder, EmbedderLayer, TemporalEmbedder
 
 __all__ = [
     "BatchNormEmbedder",

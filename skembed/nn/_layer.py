@@ -8,21 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._columns.categories import categorical_branch
+from .._columns.numbers import numerical_branch
+from .._columns.times import temporal_branches
 from .._data.encoded import padded
-from .._network.embedding import BoundEmbedding, Branch, Embedding
-from .._network.groups.categories import categorical_branch
-from .._network.groups.numbers import numerical_branch
-from .._network.groups.times import temporal_branches
-from .._network.layers.addends import WithAddends
-from .._network.layers.base import Layer
-from .._network.layers.categorical import TextTokens, TokenVectors
-from .._network.layers.fold_mean import FoldMean
-from .._network.layers.temporal import DatedTemporal, Temporal
+from .._head.categorical import TextTokens, TokenVectors, WithAddends
+from .._head.embedding import BoundEmbedding, Branch, Embedding
+from .._head.layer import Layer
+from .._head.temporal import DatedTemporal, Temporal
+from .._model.outputs import FoldMean
 from .._utils.reference import with_shared_text
-from ._module import ConstantsModule, LayerModule
-from ._numerical import NUMERICAL_MODULES, NumericalEmbedder
-from ._ops import TorchOps
-from ._settings import isolated_torch_settings
+from ._embedders import NUMERICAL_MODULES, LayerModule, NumericalEmbedder
+from ._ops import TorchOps, isolated_torch_settings
 
 
 @with_shared_text
@@ -129,7 +126,7 @@ def _argument_names(embedding: Embedding) -> list[str]:
 
 
 @with_shared_text
-class EmbedderLayer(ConstantsModule):
+class EmbedderLayer(nn.Module):
     """The embeddings of a whole table, side by side as (n_rows, width), with time columns last.
 
     Parameters
@@ -181,7 +178,7 @@ class EmbedderLayer(ConstantsModule):
 
     def _arrange(self, embedding: Embedding) -> None:
         self._embedding, self._arguments = embedding, _argument_names(embedding)
-        self._add_constant("order", embedding.order)
+        self.register_buffer("order", torch.tensor(embedding.order))
         # Settled here, since a traced graph cannot ask a tensor.
         self._is_in_order = embedding.is_in_order
 
@@ -195,7 +192,7 @@ class EmbedderLayer(ConstantsModule):
     def _of(cls, embedding: Embedding) -> "EmbedderLayer":
         """Build the layer for a fitted embedding, with a new module for each of its branches."""
         module = cls.__new__(cls)
-        ConstantsModule.__init__(module)
+        nn.Module.__init__(module)
         module._add_branches(embedding.all_branches)
         module._arrange(embedding)
         return module

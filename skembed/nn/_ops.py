@@ -1,6 +1,7 @@
 """torch as a back end for the layers' arithmetic, and as the source of their first weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from .._utils.ops import NORM_EPSILON, Ops
-from .._utils.types import Shape
+from .._utils.rules import Shape
 
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     "identity": nn.Identity,
@@ -24,8 +25,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class TorchDraws:
-    """Draws first weights from a generator, or from torch's global one."""
+class TorchRandomNumbers:
+    """RandomNumbers first weights from a generator, or from torch's global one."""
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
         self._generator = generator
@@ -140,3 +141,22 @@ class TorchOps(Ops[Tensor]):
 
 def _is_eager() -> bool:
     return not (torch.jit.is_tracing() or torch.compiler.is_compiling())  # type: ignore[attr-defined, no-untyped-call]
+
+
+@contextmanager
+def isolated_torch_settings(n_threads: int) -> Iterator[None]:
+    """Give torch ``n_threads`` threads, turn gradients on and autocast off, and make new tensors
+    on the CPU."""
+    before = torch.get_num_threads()
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for device in ("cpu", "cuda"):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        # Only if need be, since this mode slows every call.
+        if not torch.empty(0).is_cpu:
+            stack.enter_context(torch.device("cpu"))
+        if n_threads != before:
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(n_threads)
+        yield

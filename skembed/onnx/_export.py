@@ -6,9 +6,9 @@ import ndonnx
 import onnx
 from sklearn.base import BaseEstimator, is_classifier
 
+from .._columns.reading import Encoder
 from .._estimator import fitted_state
-from .._fit.estimator import Learner
-from .._network.encoder import Encoder
+from .._learner import Learner
 from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
 from ..pipeline import TabEmbedPipeline, checked_output
 from ..preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer
@@ -54,8 +54,10 @@ def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
 def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     model = fitted_state(learner)
     is_pipeline = isinstance(learner, TabEmbedPipeline)
-    program = model.program(reader.ops, checked_output(learner) if is_pipeline else "predictions")
-    values = program.function(Encoder.of(program.encodings, reader).each())
+    forward_pass = model.forward_pass(
+        reader.ops, checked_output(learner) if is_pipeline else "predictions"
+    )
+    values = forward_pass.function(Encoder.of(forward_pass.encodings, reader).each())
     if is_pipeline:
         return {"features": values}
     decided = model.supervised.decide(reader.ops, values)

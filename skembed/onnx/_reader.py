@@ -3,25 +3,69 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 import ndonnx
 import numpy as np
 
-from .._table import UNITS_PER_SECOND, Key, Markers, Schema, TimeFormat, read_table
-from .._table.layouts import DIGIT_LAYOUTS, PLAUSIBLE_YEARS
+from .._table import (
+    NAIVE,
+    UNITS_PER_SECOND,
+    Key,
+    Markers,
+    Schema,
+    TimeFormat,
+    Timestamps,
+    read_table,
+)
+from .._table.dates import DIGIT_LAYOUTS, PLAUSIBLE_YEARS
 from .._table.lists import TAG_PADDING
 from .._utils.limits import MAX_TAGS
 from ..preprocessing.scaling._scalers import Scaler
+from ..preprocessing.temporal._calendar import DAY
 from ..preprocessing.temporal._fourier import FourierFeatures
 from ..preprocessing.text._features import TextFeatures, TextProjection
-from ..preprocessing.vocabulary._lookalikes import cleaned
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary
-from ..preprocessing.vocabulary._tokens import Vocabulary
+from ..preprocessing.vocabulary._tokens import Vocabulary, cleaned
 from ._ops import OnnxOps
 from ._text import GraphDesign, tokenised
-from ._zones import wall_clock
+
+# No zone changed its clock before 1800. After 2100 there are only yearly rules, and the calendar
+# that they follow repeats every 400 years.
+_START, _REPEATS_FROM = (
+    float(np.datetime64(year, "s").astype(np.int64)) for year in ("1800", "2100")
+)
+_CYCLE = 146_097.0 * DAY
 
 _EXACT_IN_FLOAT64 = 2**53
+
+
+@cache
+def _clock_changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The instants at which the offset from UTC changes, and the offsets around them."""
+
+    def offsets(seconds: np.ndarray) -> np.ndarray:
+        return Timestamps(seconds, "UTC").wall_clock(zone) - seconds
+
+    days = np.arange(_START, _REPEATS_FROM + _CYCLE + 2 * DAY, DAY)
+    daily = offsets(days)
+    changed = np.flatnonzero(np.diff(daily))
+    before, after = days[changed], days[changed + 1]
+    for _ in range(DAY.bit_length()):
+        middle = np.floor((before + after) / 2)
+        is_before = offsets(middle) == daily[changed]
+        before, after = np.where(is_before, middle, before), np.where(is_before, after, middle)
+    return np.append(after, np.inf), np.append(daily[0], daily[changed + 1])
+
+
+def wall_clock(ops: OnnxOps, seconds: ndonnx.Array, zone: str | None) -> ndonnx.Array:
+    """For POSIX seconds, the seconds that a clock in ``zone`` shows."""
+    if zone is None or zone in (NAIVE, "UTC"):
+        return seconds
+    changes, offsets = _clock_changes(zone)
+    cycles = ops.clip(ndonnx.floor((seconds - _REPEATS_FROM) / _CYCLE), 0, np.inf)
+    passed = ops.count_at_most(ops.constant(changes[None]), (seconds - cycles * _CYCLE)[None, :])
+    return seconds + ops.take(ops.constant(offsets), passed[0, :])
 
 
 class GraphReader:

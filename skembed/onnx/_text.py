@@ -11,7 +11,7 @@ import spox.opset.ai.onnx.v21 as opset
 from onnx import helper
 
 from ..preprocessing.text._features import TextFeatures, TextProjection
-from ..preprocessing.text._hashing import SPACE, hash_terms
+from ..preprocessing.text._terms import SPACE, hash_terms
 from ._ops import OnnxOps
 
 

@@ -6,15 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from .._data.chunks import Chunk, Selection, Source
-from .._data.dataset import Dataset
-from .._data.memory import LoadedData
-from .._data.number_formats import infer_number_formats
+from .._data.chunks import Chunk, ChunkSource, ColumnSubset
+from .._data.dataset import Dataset, LoadedData
+from .._data.formats import infer_number_formats
 from .._estimator import Fitted, TableEstimator, fitted_state, with_fit
 from .._persistence.state import parameter_defaults
 from .._table import NUMERICAL, Schema, Table, read_table, warn_of_file_faults
 from .._utils.records import Class, register
-from .._utils.types import MissingValues, TableLike, TargetLike
+from .._utils.rules import MissingValues, TableLike, TargetLike
 
 
 class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
@@ -22,7 +21,7 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
 
     missing_values: MissingValues | None
 
-    def _update(self, source: Source, schema: Schema, earlier: Fitted | None) -> Fitted:
+    def _update(self, source: ChunkSource, schema: Schema, earlier: Fitted | None) -> Fitted:
         """Summarise ``source``, merge that with the ``earlier`` summary, and finish."""
         raise NotImplementedError
 
@@ -37,11 +36,11 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return [NUMERICAL] * len(schema)
 
-    def _schema_of(self, header: Table, source: Source) -> Schema:
+    def _schema_of(self, header: Table, source: ChunkSource) -> Schema:
         schema = Schema.of(header, self.missing_values)
         return infer_number_formats(schema, source, self._declared_roles(schema))
 
-    def _with_layouts(self, schema: Schema, source: Source, earlier: Fitted | None) -> Schema:
+    def _with_layouts(self, schema: Schema, source: ChunkSource, earlier: Fitted | None) -> Schema:
         """The schema with the layout of each column of text that is read as times."""
         return schema
 
@@ -83,7 +82,10 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
 
 
 def fit_on_columns(
-    preprocessor: Preprocessor[Fitted], source: Source, schema: Schema, positions: Sequence[int]
+    preprocessor: Preprocessor[Fitted],
+    source: ChunkSource,
+    schema: Schema,
+    positions: Sequence[int],
 ) -> Fitted:
     """Fit a preprocessor in place, on some columns of a table whose formats ``schema`` knows.
 
@@ -92,7 +94,7 @@ def fit_on_columns(
     """
     own = schema.select(positions)
     preprocessor.set_params(missing_values=own.missing_values)
-    fitted = preprocessor._update(Selection(source, schema, positions), own, None)
+    fitted = preprocessor._update(ColumnSubset(source, schema, positions), own, None)
     preprocessor._adopt(preprocessor._condense(fitted))
     return fitted
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import mean_absolute_error
 
 from skembed import InputWarning, TabEmbedRegressor
-from skembed._data.outliers import find_outliers, fit_tail_compression
+from skembed._tasks.outliers import find_outliers, fit_tail_compression
 from skembed._utils.ops import NUMPY
 
 RNG = np.random.default_rng(0)

@@ -199,7 +199,7 @@ def test_every_fold_starts_from_its_own_fold_of_the_source():
     model = TabEmbedRegressor(pretrained=source, max_epochs=1, learning_rate=1e-12)
     pairs = zip(source._fitted.folds, model.fit(X[NUMBERS], Y)._fitted.folds, strict=True)
     for old, new in pairs:
-        assert_same(new.weights["head.weight"], old.weights["head.weight"])
+        assert_same(new.weights["output.weight"], old.weights["output.weight"])
 
 
 @pytest.mark.parametrize("validation", ["auto", "last"])

@@ -23,8 +23,8 @@ from skembed import (
     TemporalFeaturizer,
 )
 from skembed._table import cached, table
-from skembed.preprocessing.binning._locator import BinLocator
-from skembed.preprocessing.scaling._scores import ZScore
+from skembed.preprocessing.binning._bins import BinLocator
+from skembed.preprocessing.scaling._zscore import ZScore
 from skembed.preprocessing.temporal._fourier import FourierFeatures
 from skembed.preprocessing.vocabulary._tokens import Vocabulary
 

@@ -1,4 +1,4 @@
-"""A further fit keeps its source's coordinates and knowledge, and does not leak seen rows."""
+"""A refit keeps its source's coordinates and knowledge, and does not leak seen rows."""
 
 import pickle
 from dataclasses import replace
@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 import skembed.dask
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state, with_fit
-from skembed._model.coordinates import affine_map
+from skembed._refit.coordinates import affine_map
 
 EFFECTS = np.random.default_rng(0).normal(0, 3, 80)
 
@@ -37,12 +37,12 @@ def refit(source, X, y=None, **params):
 
 
 def as_if_older(source):
-    """The model as formats 1 to 3 would load, which do not say how their rows were dealt."""
-    return with_fit(source, replace(fitted_state(source), dealing=None))
+    """The model as formats 1 to 3 would load, which do not say how their rows were assigned."""
+    return with_fit(source, replace(fitted_state(source), fold_assignment=None))
 
 
 def drift(source, model, X, output):
-    """The share of the variance of the source's output that the further fit has changed."""
+    """The share of the variance of the source's output that the refit has changed."""
     old, new = (m.set_params(output=output).transform(X) for m in (source, model))
     assert source.get_feature_names_out().tolist() == model.get_feature_names_out().tolist()
     return np.square(new - old).mean(axis=0).sum() / old.var(axis=0).sum()
@@ -156,7 +156,7 @@ def test_a_source_of_any_format_keeps_its_coordinates(path):
 @pytest.mark.filterwarnings("ignore::skembed.InputWarning")
 @pytest.mark.parametrize("name", ["default_row", "columns"])
 def test_networks_that_start_anew_keep_an_older_sources_widths(name, monkeypatch):
-    monkeypatch.setattr("skembed._fit.retrain._MIN_GAIN", 1)
+    monkeypatch.setattr("skembed._refit.refit._MIN_GAIN", 1)
     [path] = [p for p, _ in stored_models.fixtures() if p.stem == name and "_3" in p.parent.name]
     source, (X, y) = stored_models.load(path), mixed_table()
     model = refit(source, X, y > 1, max_epochs=1)

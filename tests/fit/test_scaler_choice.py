@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
-from skembed._fit.glm import BINOMIAL, NORMAL, POISSON, Halves
+from skembed._stages.chooser import BINOMIAL, NORMAL, POISSON, Halves
 
 RNG = np.random.default_rng(0)
 X = RNG.lognormal(5, 1, (600, 2))

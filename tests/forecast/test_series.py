@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skembed._forecast.series import propose_keys
+from skembed._forecast.panel import propose_keys
 
 
 @pytest.mark.parametrize("share", [1, 0.2])

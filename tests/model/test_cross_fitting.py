@@ -14,11 +14,11 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 from skembed import PiecewiseBinner, TabEmbedPipeline, TabEmbedRegressor
+from skembed._columns import Categories, Numbers
 from skembed._estimator import fitted_state
-from skembed._model.alignment import align
 from skembed._model.model import FittedModel
 from skembed._model.outputs import ColumnVectors
-from skembed._network.groups import Categories, Numbers
+from skembed._vectors.columns import align
 
 X, Y = mixed_table(200)
 TREE = {"embedding_type": "piecewise", "bins": 6, "strategy": "tree"}
@@ -225,7 +225,7 @@ def test_a_rows_own_target_is_not_in_the_level_of_its_series():
 def test_merged_weights_give_what_all_folds_side_by_side_give(monkeypatch):
     table, y = job_titles(100)
     # The texts' effects are added after the merging, to merged weights only.
-    monkeypatch.setattr("skembed._model.text_effects._effects", lambda *_: {})
+    monkeypatch.setattr("skembed._vectors.effects._of_texts", lambda *_: {})
     merged = small().fit(table, y)
     for group in (Numbers, Categories):
         monkeypatch.setattr(group, "linear_weights", lambda *_: {})

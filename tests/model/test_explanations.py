@@ -15,10 +15,10 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.inspection import permutation_importance
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
+from skembed._columns.reading import encode_table
 from skembed._estimator import fitted_state, with_fit
+from skembed._model.explaining import coalitions
 from skembed._model.fold import BoundFolds
-from skembed._model.shapley import coalitions
-from skembed._network.encoder import encode_table
 from skembed._utils.ops import NUMPY
 
 pytestmark = pytest.mark.filterwarnings("ignore::skembed.InputWarning")
@@ -90,10 +90,10 @@ def test_contributions_match_all_coalitions_of_the_whole_network(backbone):
     network = BoundFolds(NUMPY, [fold], None).network
     embedded = network.embed(encode_table(fold.spec.encodings, fold.spec.schema.read(X, "")))
     # The table's columns, in the order and at the widths that the backbone takes them.
-    owners = np.repeat([1, 3, 5, 0, 4, 2], [1, 1, 1, 16, 16, 16])
+    column_of = np.repeat([1, 3, 5, 0, 4, 2], [1, 1, 1, 16, 16, 16])
 
     def value(mask):
-        network.embed = lambda _: np.where(mask[owners], embedded[:, :9], embedded.mean(axis=1))
+        network.embed = lambda _: np.where(mask[column_of], embedded[:, :9], embedded.mean(axis=1))
         return fold.task.link(NUMPY, network.outputs({})[0])[:, 0]
 
     assert_same(model.explain(X[:9])[:, :-1], by_all_orders(value, 6), 1e-4)

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 
 from skembed import PiecewiseBinner, TabEmbedClassifier, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._training import folds
+from skembed._fit import train as folds
 
 X, Y = mixed_table(200)
 Split = namedtuple("Split", "training held")
@@ -88,7 +88,7 @@ def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     config, backbone, table, loss, trained, monkeypatch
 ):
     # Whether there is a level, and which scaler, is decided once for all folds.
-    monkeypatch.setattr("skembed._fit.target.fit_levels", lambda *_: None)
+    monkeypatch.setattr("skembed._stages.levels.fit_levels", lambda *_: None)
     rows, y = table()
     y, groups = y - y.min() + 1, np.arange(len(y)) % 29
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
@@ -100,7 +100,7 @@ def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     (_, first), (_, second), _, (_, first_again), (_, second_again), _ = trained
     for name, weight in first.weights.items():
         assert_same(first_again.weights[name], weight, 0)
-    assert not np.allclose(second_again.weights["head.weight"], second.weights["head.weight"])
+    assert not np.allclose(second_again.weights["output.weight"], second.weights["output.weight"])
 
 
 def test_each_fold_finds_its_own_exact_values(trained):

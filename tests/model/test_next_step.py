@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from skembed import PiecewiseBinner, TabEmbedPipeline, TabEmbedRegressor
-from skembed._training.cross_fitting import _half_whitening
+from skembed._vectors.cross_fitting import _half_whitening
 
 
 def error(model, X, y, n_training):
@@ -76,7 +76,7 @@ def test_the_contrastive_term_helps_a_changed_row_to_find_its_original(monkeypat
 
     pipe = TabEmbedPipeline(output="row", max_epochs=60, patience=60, random_state=0)
     learned = share_found(pipe.fit(X).transform)
-    monkeypatch.setattr("skembed._training.reconstruction._CONTRASTIVE_WEIGHT", 0)
+    monkeypatch.setattr("skembed._training.masking._CONTRASTIVE_WEIGHT", 0)
     assert learned > max(share_found(np.asarray), share_found(pipe.fit(X).transform))
 
 

@@ -6,7 +6,7 @@ from helpers import NUMBERS, TYPES, assert_same, mixed_table, small
 
 from skembed import MLPBackbone, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed.config._embeddings import NUMERICAL_TYPES
+from skembed.config._configs import NUMERICAL_TYPES
 
 X, Y = mixed_table()
 

@@ -9,17 +9,17 @@ import pytest
 from helpers import assert_same, small
 
 from skembed import TabEmbedRegressor
-from skembed._network import groups
-from skembed._network.embedding import Branch
-from skembed._network.groups.base import Cells, ClaimingGroup
-from skembed._network.layers.numerical import Linear
-from skembed._network.tasks.regression import LOSSES, SquaredError
+from skembed import _columns as groups
+from skembed._columns.base import ColumnGroup, ReconstructionTargets
+from skembed._head.embedding import Branch
+from skembed._head.numerical import Linear
+from skembed._tasks.regression import LOSSES, SquaredError
 from skembed._utils.records import stored_as
 
 
 @stored_as("angles")
 @dataclass(frozen=True)
-class Angles(ClaimingGroup):
+class Angles(ColumnGroup):
     """Degrees, seen through their cosine."""
 
     positions: tuple[int, ...]
@@ -47,7 +47,9 @@ class Angles(ClaimingGroup):
         return {"cosines": inputs["cosines"].masked_fill(is_masked, np.nan)}
 
     def cells(self):
-        return Cells(np.arange(len(self.positions)), lambda inputs: inputs["cosines"])
+        return ReconstructionTargets(
+            np.arange(len(self.positions)), lambda inputs: inputs["cosines"]
+        )
 
 
 @pytest.mark.parametrize("has_target", [True, False])

@@ -9,10 +9,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, job_titles, sentences, small, spelling
+from helpers import WORDS, assert_same, job_titles, sentences, small, spelling
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import FunctionTransformer
+from stored_models import FIXTURES, load
 
 import skembed.dask
 from skembed import InputWarning, TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
@@ -185,3 +186,13 @@ def test_a_real_model_searches_by_meaning():
     pipe = TabEmbedPipeline(text_encoder=MODEL, output="row", random_state=0).fit(jobs)
     found = pipe.transform(jobs) @ pipe.transform([{"title": "lawyer"}, {"title": "physician"}]).T
     assert jobs["title"][found.argmax(axis=0)].tolist() == ["Attorney", "Doctor"]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("sentence model")
+@pytest.mark.filterwarnings("ignore")
+def test_a_stored_model_with_a_real_encoder_gives_its_answers():
+    pytest.importorskip("sentence_transformers")
+    stored = FIXTURES / "sentence_model" / "format_4.joblib"
+    predicted = load(stored).predict(sentences(12, WORDS[:14], seed=1)[0])
+    assert_same(predicted, np.load(stored.with_suffix(".npy")), 1e-4)

@@ -50,14 +50,13 @@ def test_a_state_dict_carries_edges_frequencies_and_order():
 
 
 @pytest.mark.parametrize("name", ["piecewise", "sinusoidal"])
-def test_a_state_dict_of_parameters_alone_still_loads(name):
+def test_a_state_dict_of_parameters_alone_loads_unless_it_must_be_strict(name):
     trained = small(config=name, n_folds=1).fit(X, Y)
     module = small(config=name, max_epochs=0).fit(X).module_
     state = trained.module_.state_dict()
     constants = ("order", "edges", "last_bin", "first_row", "frequencies", "ends", "is_active")
     parameters = {name: value for name, value in state.items() if not name.endswith(constants)}
-    module.load_state_dict(parameters)
-    assert_same(module(*trained.to_tensors(X)).detach(), trained.transform(X))
-    del parameters["numerical.unknown"]
-    with pytest.raises(RuntimeError, match=r"numerical\.unknown"):
+    with pytest.raises(RuntimeError, match=r"Missing key.*order"):
         module.load_state_dict(parameters)
+    module.load_state_dict(parameters, strict=False)
+    assert_same(module(*trained.to_tensors(X)).detach(), trained.transform(X))

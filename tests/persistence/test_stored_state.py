@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -144,12 +145,14 @@ def test_every_weight_must_be_there_in_its_shape(version, monkeypatch):
     state, weights = written_state(version, monkeypatch)
     for name in list(weights):
         weight = weights.pop(name)
+        # A migration may have changed the first part of its name.
+        named = f"'(backbone.|output.|auxiliary.)?{re.sub(r'^(head|context).', '', name)}'|'{name}'"
         with pytest.raises(
-            ValueError, match=f"TabEmbedRegressor cannot be loaded.*lacks.*'(backbone.)?{name}'"
+            ValueError, match=f"TabEmbedRegressor cannot be loaded.*lacks.*({named})"
         ):
             restored(TabEmbedRegressor, state)
         weights[name] = weight[None]
-        with pytest.raises(ValueError, match=f"'(backbone.)?{name}' has shape"):
+        with pytest.raises(ValueError, match=f"({named}) has shape"):
             restored(TabEmbedRegressor, state)
         weights[name] = weight
     weights["stray"] = weight

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
-from skembed._utils import sparse_ridge
-from skembed._utils.design import Design
+from skembed._utils import ridge as sparse_ridge
+from skembed._utils.ridge import Design
 from skembed.preprocessing.text import _terms
 from skembed.preprocessing.text._features import TextFeatures, principal_components
-from skembed.preprocessing.text._hashing import Alphabet
-from skembed.preprocessing.text._terms import Terms
+from skembed.preprocessing.text._terms import Alphabet, Terms
 
 TITLES = job_titles()[0]["title"].unique().tolist()
 

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._network.layers.base import Weights, filled, hidden_matrix, token_table
+from skembed._head.layer import Weights, filled, hidden_matrix, token_table
 from skembed._training import trainer
 from skembed._training.kernels import TrainingOps, hidden_dtype
 from skembed._training.optimiser import Optimiser, Orthogonaliser
@@ -35,7 +35,7 @@ def test_bfloat16_learns_as_well_and_stores_float32(monkeypatch):
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.1)
 
 
-SCHEDULE = SimpleNamespace(learning_rate=0.1, weight_decay=0.5, steps_an_orthogonalisation=8)
+SCHEDULE = SimpleNamespace(learning_rate=0.1, weight_decay=0.5, orthogonalise_every=8)
 
 
 def test_the_optimiser_is_adamw():
@@ -100,7 +100,7 @@ def test_muon_moves_each_fold_equally_far_in_every_direction_of_its_gradient(d_i
 def test_what_gets_no_gradient_never_decays_to_subnormal_numbers():
     start = {"matrix": torch.ones(1, 2, 2), "vector": torch.ones(2)}
     declared = {"matrix": hidden_matrix(2, 2), "vector": filled(2, value=1)}
-    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=1, steps_an_orthogonalisation=8)
+    schedule = SimpleNamespace(learning_rate=0.1, weight_decay=1, orthogonalise_every=8)
     ours = Optimiser(start, declared, schedule, 2, torch.float32)
     for step in range(900):
         ours.step(sum(weight.sum() for weight in ours.current.values()) * (step == 0))

@@ -7,7 +7,7 @@ from helpers import assert_same, mixed_table, small
 from sklearn.exceptions import ConvergenceWarning
 
 from skembed import TabEmbedPipeline, TabEmbedRegressor
-from skembed._training import folds
+from skembed._fit import train as folds
 from skembed._training.trainer import Trainer
 
 X, Y = mixed_table(400)

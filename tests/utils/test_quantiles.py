@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skembed._utils.quantiles import draw_sample, quantiles, thin
+from skembed._utils.summaries import draw_sample, quantiles, thin
 
 
 @given(st.integers(1, 700), st.integers(4, 300))

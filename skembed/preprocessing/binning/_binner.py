@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils import Tags
 
-from ..._data.chunks import Selection, Source
+from ..._data.chunks import ChunkSource, ColumnSubset
 from ..._data.target import fit_coding
 from ..._estimator import fitted_state, with_fit
 from ..._persistence.state import public
@@ -17,7 +17,7 @@ from ..._table import Schema
 from ..._utils import rules
 from ..._utils.limits import allocate
 from ..._utils.records import stored_as
-from ..._utils.types import BinsLike, MissingValues, RandomState, TableLike
+from ..._utils.rules import BinsLike, MissingValues, RandomState, TableLike
 from .._base import Preprocessor, read_output, stored_in_models_as
 from ._bins import BINS, STRATEGY, SUBSAMPLE, BinPlan, Bins, ColumnSample, bins_by_column
 from ._ramps import RampLayout
@@ -128,7 +128,9 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
     def _uses_target(self) -> bool:
         return self.strategy == "tree"
 
-    def _update(self, source: Source, schema: Schema, earlier: FittedBinner | None) -> FittedBinner:
+    def _update(
+        self, source: ChunkSource, schema: Schema, earlier: FittedBinner | None
+    ) -> FittedBinner:
         if earlier is None:
             bins = bins_by_column(self.bins, schema, range(len(schema)))
             seed = rules.draw_seed(self.random_state)
@@ -137,7 +139,7 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
             bins, seed, coding = earlier.plan.bins, earlier.plan.seed, earlier.plan.coding
             coding = coding.extended(source) if coding and self._uses_target() else None
         plan = BinPlan(bins, self.strategy, self.subsample, seed, coding)
-        summary = plan.summarise(Selection(source, schema))
+        summary = plan.summarise(ColumnSubset(source, schema))
         summary = summary if earlier is None else plan.merge(earlier.summary, summary)
         empty = [j for j, column in enumerate(summary) if not len(column["sample"]["values"])]
         return FittedBinner(schema.with_blank(empty), plan, summary, plan.finish(summary))

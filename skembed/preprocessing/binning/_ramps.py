@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.parallel import map_blocks
-from ..._utils.quantiles import between
+from ..._utils.summaries import between
 from ._bins import Bins
 
 # Copying ready-made rows beats comparing, while their table is small.
@@ -68,16 +68,16 @@ class RampLayout:
 
     def encode(self, ops: Ops[Array], numbers: Array, extrapolate: bool, dtype: DTypeLike) -> Array:
         """The outputs for a block of numbers."""
-        owners = np.repeat(np.arange(len(self.widths)), self._with_flags)
+        column_of = np.repeat(np.arange(len(self.widths)), self._with_flags)
 
         def by_output(by_column: Array) -> Array:
-            return ops.take(ops.cast(by_column, dtype), ops.constant(owners), axis=1)
+            return ops.take(ops.cast(by_column, dtype), ops.constant(column_of), axis=1)
 
         bins, fractions = map(by_output, self.bins.locate(ops, numbers, extrapolate))
         missing = by_output(ops.xp.isnan(numbers))
         values = bins
         if not self.is_ordinal:
-            steps = ops.constant((np.arange(self.width) - self.starts[owners]).astype(dtype))
+            steps = ops.constant((np.arange(self.width) - self.starts[column_of]).astype(dtype))
             values = ops.xp.where(bins == steps, fractions, ops.cast(bins > steps, dtype))
         is_flag = np.isin(np.arange(self.width), self._flags)
         return ops.xp.where(ops.constant(is_flag), missing, values)

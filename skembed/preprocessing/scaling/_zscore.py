@@ -1,26 +1,179 @@
-"""A signed logarithm, then a z-score."""
+"""``PowerZScore``: a signed logarithm, then a plain or a robust z-score.
+
+Each kind of z-score is fitted from a summary of the rows, which can be merged with that of further
+rows.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._data.chunks import Chunk, Selection, Source
+from ..._data.chunks import Chunk, ChunkSource, ColumnSubset
 from ..._estimator import fitted_state, with_fit
 from ..._persistence.state import public
 from ..._table import NUMERICAL, Schema, Table, declared_roles, read_table
 from ..._utils import rules
 from ..._utils.limits import allocate
-from ..._utils.moments import Moments, block_moments, merge_moments
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.parallel import Result, map_blocks
 from ..._utils.records import stored_as
-from ..._utils.types import ColumnList, MissingValues, TableLike, TargetLike
+from ..._utils.rules import ColumnList, MissingValues, TableLike, TargetLike
+from ..._utils.summaries import (
+    Moments,
+    Sample,
+    block_moments,
+    draw_sample,
+    mean_and_scale,
+    merge_moments,
+    merge_samples,
+    quantiles,
+    standardise,
+    thin,
+    unstandardise,
+)
 from .._base import Preprocessor, read_output, stored_in_models_as
-from ._scores import RobustZScore, Summary, ZScore
+
+# A network's inputs stop here, so that their squares stay finite in float32.
+LIMIT = 1e15
+# The quartiles come from a sample of this many values, of which a fitted scaler keeps a few.
+_SAMPLE_SIZE, _KEPT_SIZE = 100_000, 128
+
+# The ``Moments`` of all columns for plain z-scores, and each column's ``Sample`` for robust ones.
+ScoreSummary = Any
+
+
+@stored_as("zscore")
+@dataclass(frozen=True)
+class ZScore:
+    """The z-score of each column's values x, or with ``is_power``, of sign(x) * log1p(|x|)."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+    is_power: bool
+
+    # If the last step is the soft clip x / sqrt(1 + b * x**2), that b.
+    soft_clip: ClassVar[float] = 0.0
+
+    @staticmethod
+    def summarise(source: ChunkSource, is_power: bool) -> ScoreSummary:
+        def of_block(numbers: np.ndarray) -> ScoreSummary:
+            return block_moments(NUMPY.signed_log1p(numbers) if is_power else numbers)
+
+        def of_part(numbers: np.ndarray) -> list[ScoreSummary]:
+            return map_blocks(lambda rows: of_block(numbers[rows]), *numbers.shape)
+
+        def of_chunk(chunk: Chunk) -> ScoreSummary:
+            blocks = (m for _, part in chunk.table.chunks() for m in of_part(part.numbers()))
+            return reduce(merge_moments, blocks)
+
+        return source.reduce(of_chunk, merge_moments)
+
+    @staticmethod
+    def merge(first: ScoreSummary, second: ScoreSummary) -> ScoreSummary:
+        return merge_moments(first, second)
+
+    @staticmethod
+    def choose(is_first: np.ndarray, first: ScoreSummary, second: ScoreSummary) -> ScoreSummary:
+        """A summary that takes each column from one of two."""
+        return {name: np.where(is_first, first[name], second[name]) for name in first}
+
+    @staticmethod
+    def condense(summary: ScoreSummary) -> ScoreSummary:
+        """The summary, cut down to what a fitted scaler keeps."""
+        return summary
+
+    @staticmethod
+    def is_empty(summary: ScoreSummary) -> np.ndarray:
+        """A mask of the columns that have no value."""
+        return np.asarray(summary["count"] == 0)
+
+    @classmethod
+    def of(cls, summary: ScoreSummary, is_power: bool) -> Self:
+        return cls(*mean_and_scale(summary), is_power)
+
+    def _standardised(self, ops: Ops[Array], numbers: Array, *limit: float) -> Array:
+        tamed = ops.signed_log1p(numbers) if self.is_power else numbers
+        return standardise(ops, tamed, self.mean, self.deviation, *limit)
+
+    def scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        return self._standardised(ops, numbers)
+
+    def network_scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        """The scores as a network takes them: float32, and within ±LIMIT."""
+        return ops.cast(self._standardised(ops, numbers, LIMIT), np.float32)
+
+    def invert(self, scores: np.ndarray) -> np.ndarray:
+        values = unstandardise(NUMPY, scores, self.mean, self.deviation)
+        return np.copysign(np.expm1(np.abs(values)), values) if self.is_power else values
+
+
+@stored_as("robust_zscore")
+@dataclass(frozen=True)
+class RobustZScore(ZScore):
+    """Robust scaling with a soft clip at ±3, as in RealMLP (Holzmüller et al., 2024).
+
+    ``mean`` holds the medians, and ``deviation`` the interquartile ranges; or half the range, where
+    the quartiles are equal.
+    """
+
+    soft_clip = 1 / 3**2
+
+    @staticmethod
+    def summarise(source: ChunkSource, is_power: bool) -> list[Sample]:
+        def of_chunk(chunk: Chunk) -> list[Sample]:
+            columns = (chunk.table.numbers([j])[:, 0] for j in range(chunk.table.n_columns))
+            tamed = map(NUMPY.signed_log1p, columns) if is_power else columns
+            return [draw_sample(column, _SAMPLE_SIZE, seed=0) for column in tamed]
+
+        return source.reduce(of_chunk, RobustZScore.merge)
+
+    @staticmethod
+    def merge(first: list[Sample], second: list[Sample]) -> list[Sample]:
+        return [merge_samples(a, b, _SAMPLE_SIZE) for a, b in zip(first, second, strict=True)]
+
+    @staticmethod
+    def choose(is_first: np.ndarray, first: list[Sample], second: list[Sample]) -> list[Sample]:
+        return [a if own else b for own, a, b in zip(is_first, first, second, strict=True)]
+
+    @staticmethod
+    def condense(summary: list[Sample]) -> list[Sample]:
+        return [thin(sample, _KEPT_SIZE) for sample in summary]
+
+    @staticmethod
+    def is_empty(summary: list[Sample]) -> np.ndarray:
+        return np.array([not len(sample["values"]) for sample in summary])
+
+    @classmethod
+    def of(cls, summary: list[Sample], is_power: bool) -> Self:
+        levels = np.linspace(0, 1, 5)
+        low, lower, middle, upper, high = np.transpose([
+            quantiles(s["values"], s["weights"], levels) if len(s["values"]) else np.zeros(5)
+            for s in summary
+        ])  # fmt: skip
+        with np.errstate(over="ignore"):
+            spread = np.where(upper > lower, np.nan_to_num(upper - lower), high / 2 - low / 2)
+        return cls(middle, np.where(spread > 0, spread, 1.0), is_power)
+
+    def _clipped(self, ops: Ops[Array], scores: Array) -> Array:
+        stretch = scores * scores
+        stretch *= self.soft_clip
+        stretch += 1
+        scores /= ops.xp.sqrt(stretch)
+        return scores
+
+    def scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        return self._clipped(ops, self._standardised(ops, numbers, LIMIT))
+
+    def network_scores(self, ops: Ops[Array], numbers: Array) -> Array:
+        return self._clipped(ops, super().network_scores(ops, numbers))
+
+    def invert(self, scores: np.ndarray) -> np.ndarray:
+        room = np.maximum(1 - self.soft_clip * scores**2, np.finfo(np.float64).eps)
+        return super().invert(scores / np.sqrt(room))
 
 
 @stored_as("fitted_zscore")
@@ -29,7 +182,7 @@ class FittedZScore:
     schema: Schema
     # These columns are blank in the schema, so their cells are never read.
     categorical: list[int]
-    summary: Summary
+    summary: ScoreSummary
     scaler: ZScore
 
     @classmethod
@@ -37,7 +190,7 @@ class FittedZScore:
         cls,
         schema: Schema,
         categorical: list[int],
-        summary: Summary,
+        summary: ScoreSummary,
         kind: type[ZScore],
         is_power: bool,
     ) -> "FittedZScore":
@@ -145,11 +298,13 @@ class PowerZScore(Preprocessor[FittedZScore]):
             role or NUMERICAL for role in declared_roles(schema.names, categorical=self.categorical)
         ]
 
-    def _update(self, source: Source, schema: Schema, earlier: FittedZScore | None) -> FittedZScore:
+    def _update(
+        self, source: ChunkSource, schema: Schema, earlier: FittedZScore | None
+    ) -> FittedZScore:
         categorical = earlier.categorical if earlier else self._categorical_positions(schema)
         is_power = earlier.scaler.is_power if earlier else bool(self.apply_power_transform)
         kind = type(earlier.scaler) if earlier else RobustZScore if self.robust else ZScore
-        summary = kind.summarise(Selection(source, schema.with_blank(categorical)), is_power)
+        summary = kind.summarise(ColumnSubset(source, schema.with_blank(categorical)), is_power)
         summary = kind.merge(earlier.summary, summary) if earlier else summary
         return FittedZScore.of(schema, categorical, summary, kind, is_power)
 

@@ -1,13 +1,17 @@
-"""The calendar as arithmetic on wall-clock seconds, and the resolution that a column has."""
+"""The calendar as arithmetic on seconds, the resolution of a column of times, and its far dates,
+such as 9999-12-31 standing in for a gap."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from ._harmonics import DAY, MONTH
+
+YEAR, MONTH, WEEK, DAY = PERIODS = (31_557_600, 2_629_800, 604_800, 86_400)
 
 # Counted from 1 March, a year has its leap day last. These are the days from 1 March 0000.
 _EPOCH_DAY, _DAYS_IN_400_YEARS = 719_468, 146_097
@@ -15,6 +19,10 @@ _EPOCH_DAY, _DAYS_IN_400_YEARS = 719_468, 146_097
 MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30]).astype(np.float64)
 # Fewer distinct times than this can fall on a grid by chance.
 _MIN_TIMES = 4
+
+NO_FENCES = (-math.inf, math.inf)
+# A time is far if it lies this many times the range of the others beyond them.
+_FAR = 5
 
 
 def first_day(ops: Ops[Array], months: Array) -> Array:
@@ -88,3 +96,30 @@ class Resolution:
             months = _round_down(ops, month_and_day(ops, wall)[0], self.step, self.origin)
             days = first_day(ops, months) + self.day
         return days * DAY + self.time_of_day
+
+
+def find_fences(elapsed: np.ndarray) -> tuple[float, float]:
+    """The lowest and highest seconds that count as ordinary. They are infinite if the column has
+    too few distinct times to tell."""
+    present = elapsed[~np.isnan(elapsed)]
+    # Stand-ins may be many, but they are few distinct times.
+    distinct = np.unique(present[:: len(present) // 10_000 + 1])
+    if len(distinct) < 10:
+        return NO_FENCES
+    n_outer = max(len(distinct) // 20, 2)
+    low, high = float(distinct[n_outer]), float(distinct[-1 - n_outer])
+    reach = max(_FAR * (high - low), 5 * YEAR)
+    return low - reach, high + reach
+
+
+def far_times(elapsed: np.ndarray, fences: tuple[float, float]) -> np.ndarray:
+    return (elapsed < fences[0]) | (elapsed > fences[1])
+
+
+def warn_of_far_times(name: str, far: np.ndarray, is_dropped: bool) -> None:
+    date = np.datetime_as_string(np.datetime64(int(far[0].clip(-1e17, 1e17)), "s"), "D")
+    effect = "Such times count as missing" if is_dropped else "They flatten the trend of the rest"
+    warn(
+        f"Column {name!r} holds {len(far)} time(s) far from all others, such as {date}. {effect}. "
+        "Correct it, or if it stands for a gap, replace it with NaT or list it in missing_values."
+    )

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils import Tags
 
-from ..._data.chunks import Selection, Source
-from ..._data.date_layouts import infer_layouts
+from ..._data.chunks import ChunkSource, ColumnSubset
+from ..._data.formats import infer_layouts
 from ..._estimator import fitted_state, with_fit
 from ..._persistence.state import public
 from ..._table import TIME, Schema
@@ -19,10 +19,10 @@ from ..._utils.limits import allocate
 from ..._utils.ops import NUMPY
 from ..._utils.parallel import map_blocks
 from ..._utils.records import stored_as
-from ..._utils.types import MissingValues, Orders, Periods, TableLike, Zone
+from ..._utils.rules import MissingValues, Orders, Periods, TableLike, Zone
 from .._base import Preprocessor, stored_in_models_as
+from ._calendar import PERIODS
 from ._fourier import TEMPORAL_RULES, FourierFeatures, FourierPlan, TemporalSettings, merge_times
-from ._harmonics import PERIODS
 
 Fourier = TypeVar("Fourier", FourierFeatures, FourierPlan)
 
@@ -139,7 +139,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         return [TIME] * len(schema)
 
     def _with_layouts(
-        self, schema: Schema, source: Source, earlier: FittedFeaturizer | None
+        self, schema: Schema, source: ChunkSource, earlier: FittedFeaturizer | None
     ) -> Schema:
         if self.format is not None:
             return schema
@@ -147,10 +147,10 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         return infer_layouts(schema, source, unseen, required=unseen)
 
     def _update(
-        self, source: Source, schema: Schema, earlier: FittedFeaturizer | None
+        self, source: ChunkSource, schema: Schema, earlier: FittedFeaturizer | None
     ) -> FittedFeaturizer:
         plan = _with_current_parameters(self, earlier.plan) if earlier else FourierPlan.of(self)
-        summary = plan.summarise(Selection(source, schema), schema.names)
+        summary = plan.summarise(ColumnSubset(source, schema), schema.names)
         if earlier:
             summary = list(
                 map(merge_times, [c.summary for c in earlier.columns], summary, schema.names)
@@ -191,7 +191,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         return tags
 
 
-def widened_featurizer(featurizer: TemporalFeaturizer, source: Source) -> TemporalFeaturizer:
+def widened_featurizer(featurizer: TemporalFeaturizer, source: ChunkSource) -> TemporalFeaturizer:
     """A copy of a fitted featurizer whose range also covers ``source``. The harmonics stay."""
     fitted = fitted_state(featurizer)
     names = fitted.schema.names

@@ -1,32 +1,102 @@
 """The Fourier features of a time column: their parameters, summaries and arithmetic."""
 
-from collections.abc import Iterator
+import datetime as dt
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self, TypedDict
 
 import numpy as np
+import pandas as pd
 from numpy.typing import DTypeLike
 
-from ..._data.chunks import Chunk, Source
+from ..._data.chunks import Chunk, ChunkSource
 from ..._table import NAIVE, UNITS_PER_SECOND, Table, TimeFormat, merge_zones, zone_name
 from ..._utils import rules
+from ..._utils.limits import MAX_HARMONICS, check_width
 from ..._utils.messages import warn
-from ..._utils.moments import Moments, mean_and_scale, merge_moments, moments_of, standardise
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from ..._utils.types import Orders, Periods, Zone
-from ._far_dates import far_times, find_fences, warn_of_far_times
-from ._harmonics import (
-    DAY,
-    ORDER_RULE,
-    PERIODS_RULE,
-    auto_order,
-    covers,
-    explicit_orders,
-    harmonic_angles,
-    in_seconds,
+from ..._utils.rules import Orders, Periods, Zone
+from ..._utils.summaries import Moments, mean_and_scale, merge_moments, moments_of, standardise
+from ._calendar import DAY, MONTH, WEEK, YEAR, far_times, find_fences, warn_of_far_times
+
+_AUTO_ORDER: dict[float, int] = {YEAR: 4, MONTH: 0, WEEK: 7, DAY: 12}
+_AUTO_ORDER_OTHER = 4
+_AUTO_CYCLES = 1.5
+_TREND_LIMIT = 1e15
+_EARLY_1970 = 1e7
+# 1970 and 2100, as spreadsheets number their days.
+_SPREADSHEET_DAYS = 25_569, 73_051
+
+
+def in_seconds(period: float | dt.timedelta | np.timedelta64) -> float:
+    if isinstance(period, dt.timedelta | np.timedelta64):
+        return pd.Timedelta(period) / pd.Timedelta(seconds=1)
+    return period
+
+
+PERIODS_RULE = rules.list_of(
+    "a list of positive seconds or timedeltas",
+    rules.parses("", lambda v: rules.number(0).accepts(in_seconds(v))),
 )
+ORDER_RULE = (
+    rules.one_of("auto")
+    | rules.integer(0)
+    | rules.list_of("a list of them, one a period", rules.integer(0))
+)
+
+
+def explicit_orders(order: Orders, n_periods: int) -> list[int] | None:
+    """One order a period, or None for "auto"."""
+    if isinstance(order, str):
+        return None
+    orders = np.ravel(order).tolist() if np.ndim(order) else np.full(n_periods, order).tolist()
+    if len(orders) != n_periods:
+        raise ValueError(
+            f"order has {len(orders)} entries but periods has {n_periods}. Give one order for "
+            "each period, or order='auto'."
+        )
+    check_width("order", sum(orders), MAX_HARMONICS)
+    return orders
+
+
+def covers(span: float, period: float) -> bool:
+    # A calendar year of daily rows spans a little less than a mean year.
+    return span >= 0.99 * period
+
+
+def auto_order(period: float, span: float, step: float) -> int:
+    """The harmonics that times ``step`` apart resolve, if they ``span`` the period."""
+    # With less overlap between cycles, a season cannot be told from a trend.
+    if span < _AUTO_CYCLES * period:
+        return 0
+    wanted = _AUTO_ORDER.get(period, _AUTO_ORDER_OTHER)
+    return int(min(wanted, period / step / 2) if step else wanted)
+
+
+def harmonic_angles(
+    ops: Ops[Array],
+    seconds: Array,
+    periods: Sequence[float],
+    orders: Sequence[int],
+    dtype: DTypeLike,
+) -> Array:
+    """Each harmonic's angle in [-π, π], of shape (sum(orders), n_rows)."""
+    used = np.flatnonzero(orders)
+    period = ops.constant(np.array(periods)[used, None])
+    # Whole periods come off in float64, which is exact for whole seconds.
+    phases = (seconds - ops.xp.floor(seconds / period) * period) / period
+    # A row for each harmonic, with its multiple in its period's column.
+    multiples = np.repeat(np.eye(len(orders))[:, used], orders, axis=0)
+    multiples *= np.concatenate([np.arange(1.0, k + 1) for k in orders])[:, None]
+    turns = ops.matmul(ops.constant(multiples), phases)
+    turns -= ops.xp.round(turns)
+    angles = ops.cast(turns, dtype)
+    angles *= math.tau
+    return angles
+
 
 TEMPORAL_RULES = {
     "periods": PERIODS_RULE,
@@ -38,10 +108,6 @@ TEMPORAL_RULES = {
     | rules.NONE,
     "timezone": rules.NONE | rules.parses("a time zone such as 'Europe/Berlin'", zone_name),
 }
-_TREND_LIMIT = 1e15
-_EARLY_1970 = 1e7
-# 1970 and 2100, as spreadsheets number their days.
-_SPREADSHEET_DAYS = 25_569, 73_051
 
 
 class TemporalSettings(Protocol):
@@ -181,7 +247,7 @@ class FourierPlan:
         time_format = TimeFormat(settings.unit, settings.format, zone)
         return cls(time_format, periods, orders, bool(settings.trend), bool(settings.trend_clip))
 
-    def summarise(self, source: Source, names: list[str]) -> list[ColumnTimes]:
+    def summarise(self, source: ChunkSource, names: list[str]) -> list[ColumnTimes]:
         def summarise(chunk: Chunk) -> list[ColumnTimes]:
             return [self._summarise_column(chunk.table, j) for j in range(len(names))]
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.chunks import ChunkList, Selection
+from ..._data.chunks import ChunkList, ColumnSubset
 from ..._data.dataset import Dataset
 from ..._estimator import fitted_state
 from ..._table import Schema, Table, TimeFormat
@@ -15,11 +15,19 @@ from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
 from .._base import fit_on_columns
-from ._calendar import Resolution
-from ._far_dates import NO_FENCES, far_times, find_fences, warn_of_far_times
+from ._calendar import (
+    DAY,
+    MONTH,
+    NO_FENCES,
+    WEEK,
+    YEAR,
+    Resolution,
+    far_times,
+    find_fences,
+    warn_of_far_times,
+)
 from ._featurizer import TemporalFeaturizer, widened_featurizer
 from ._fourier import FourierFeatures, FourierPlan
-from ._harmonics import DAY, MONTH, WEEK, YEAR
 
 _N_DATE_BINS = 200
 
@@ -68,7 +76,9 @@ class Timeline:
             near = [np.flatnonzero(~far_times(some[0], fences)) for some in seconds]
             chunks = [c.rows(rows) for c, rows in zip(chunks, near, strict=True) if len(rows)]
         if is_fitted:
-            featurizer = widened_featurizer(featurizer, Selection(ChunkList(chunks), schema, [j]))
+            featurizer = widened_featurizer(
+                featurizer, ColumnSubset(ChunkList(chunks), schema, [j])
+            )
         else:
             fit_on_columns(featurizer, ChunkList(chunks), schema, [j])
         is_kept = ~np.isnan(elapsed) & ~is_far

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from ._hashing import WORD, Alphabet
+from ._terms import WORD, Alphabet
 
 # A column needs this many distinct strings, or the lesser number if most cells differ.
 _MANY, _SEVERAL = 50, 20

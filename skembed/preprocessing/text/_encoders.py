@@ -22,9 +22,9 @@ from sklearn.base import clone
 from ..._utils import rules
 from ..._utils.limits import MAX_VECTOR_LENGTH, allocate
 from ..._utils.records import stored_as
-from ..scaling._scalers import Transformer
+from ..scaling._scalers import SklearnTransformer
 
-TextEncoderLike = str | os.PathLike[str] | Transformer | None
+TextEncoderLike = str | os.PathLike[str] | SklearnTransformer | None
 TEXT_ENCODER = (
     rules.instance("the name or folder of a sentence-transformers model", str, os.PathLike)
     | rules.Rule(
@@ -170,7 +170,7 @@ class _IdentityPickler(pickle.Pickler):
 class TextTransformer(TextEncoder):
     """A fitted scikit-learn transformer, which takes a Series of strings."""
 
-    transformer: Transformer
+    transformer: SklearnTransformer
 
     def _encode_batch(self, texts: list[str]) -> np.ndarray:
         output: Any = self.transformer.transform(pd.Series(texts, name="text"))
@@ -198,7 +198,7 @@ class TextTransformer(TextEncoder):
 
 
 def fit_text_encoder(
-    given: str | os.PathLike[str] | Transformer, texts: Sequence[str], device: str
+    given: str | os.PathLike[str] | SklearnTransformer, texts: Sequence[str], device: str
 ) -> TextEncoder:
     """The encoder for a column's distinct ``texts``. ``device`` is the estimator's parameter."""
     if isinstance(given, str | os.PathLike):

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol, Self, TypeVar
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from ..._table import Key
-from ..._utils.design import Design
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
+from ..._utils.ridge import Design
 from ._encoders import TextEncoder
 from ._terms import N_COMMON_TERMS, Terms
 
@@ -65,7 +65,7 @@ class TextFeatures:
     def extended(
         self, texts: Sequence[str], counts: np.ndarray, min_rows: float, verbose: bool
     ) -> Self:
-        """The features for a further fit, which also have the terms of its ``texts``."""
+        """The features for a refit, which also have the terms of its ``texts``."""
         if self.encoder is not None and texts:
             self.encoder.encode(texts, is_fit=True, verbose=verbose)
         return replace(self, terms=self.terms.extended(texts, counts, min_rows))
@@ -84,13 +84,6 @@ class TextFeatures:
             if present := [i for i, key in enumerate(keys) if key is not None]:
                 vectors[present] = self.encoder.encode([texts[i] for i in present])
         return Design(self.dense(NUMPY, lengths, vectors), tf_idf)
-
-
-Result = TypeVar("Result", covariant=True)
-
-
-class TextReader(Protocol[Result]):
-    def text(self, position: int, projection: "TextProjection") -> Result: ...
 
 
 @stored_as("text_projection")
@@ -134,9 +127,6 @@ class TextProjection:
     @cached_property
     def lookup(self) -> dict[Key, int]:
         return {key: i for i, key in enumerate(self.listed)}
-
-    def read(self, reader: TextReader[Array], position: int) -> Array:
-        return reader.text(position, self)
 
     def _linear(self, keys: Sequence[Key], design: Design) -> np.ndarray:
         n_dense = design.dense.shape[1]

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from ..._data.chunks import Chunk, Selection, Source
+from ..._data.chunks import Chunk, ChunkSource, ColumnSubset
 from ..._table import (
     CATEGORICAL,
     NUMERICAL,
@@ -23,8 +23,14 @@ from ..._table import (
 )
 from ..._utils import rules
 from ..._utils.messages import warn
-from ._lookalikes import main_spellings, normalise, warn_of_letter_case
-from ._tokens import ColumnTokens, Vocabulary, counted
+from ._tokens import (
+    ColumnTokens,
+    Vocabulary,
+    counted,
+    main_spellings,
+    normalise,
+    warn_of_letter_case,
+)
 
 VOCABULARY_RULES = {
     "numerical": rules.COLUMNS,
@@ -130,8 +136,8 @@ class CategoryCounter:
     min_frequency: float
     max_categories: int | None
 
-    def summarise(self, source: Source, blank: Iterable[int] = ()) -> list[ColumnCounts]:
-        everything = Selection(source, self.schema.with_blank(blank))
+    def summarise(self, source: ChunkSource, blank: Iterable[int] = ()) -> list[ColumnCounts]:
+        everything = ColumnSubset(source, self.schema.with_blank(blank))
         return everything.reduce(self._summarise_chunk, self.merge)
 
     def _summarise_chunk(self, chunk: Chunk) -> list[ColumnCounts]:

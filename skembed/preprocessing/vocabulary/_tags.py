@@ -13,8 +13,7 @@ from scipy import sparse
 from ..._table import Key, Table
 from ..._table.lists import split_tags
 from ..._utils.records import stored_as
-from ._lookalikes import warn_of_unseen
-from ._tokens import ColumnTokens
+from ._tokens import ColumnTokens, warn_of_unseen
 
 # Token 0 pads a short list. The known tags follow this one.
 UNKNOWN_TAG = 1
@@ -76,11 +75,10 @@ class TagVocabulary:
     def n_tokens(self) -> int:
         return UNKNOWN_TAG + 1 + len(self.known.categories)
 
-    @property
-    def _has_words(self) -> bool:
-        """Whether it is of an older model, which took words for tags. New words and spellings are
-        nothing unusual there."""
-        return self.separator == " "
+    def _respelt(self, tags: list[Key]) -> list[Key]:
+        """The tags, with each one that is another spelling of a known tag replaced by that tag."""
+        respelt = {tag: self.known.respelt(tag) for tag in set(tags) - self.lookup.keys()}
+        return list(map(respelt.get, tags, tags)) if respelt else tags
 
     @cached_property
     def lookup(self) -> dict[Key, int]:
@@ -93,10 +91,7 @@ class TagVocabulary:
 
     def encode(self, cells: Sequence[list[Key] | None]) -> sparse.csr_array:
         """How often each cell has each token."""
-        tags = list(chain.from_iterable(filter(None, cells)))
-        if not self._has_words and (unseen := set(tags) - self.lookup.keys()):
-            respelt = {tag: self.known.respelt(tag) for tag in unseen}
-            tags = list(map(respelt.get, tags, tags))
+        tags = self._respelt(list(chain.from_iterable(filter(None, cells))))
         tokens = np.fromiter(map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32)
         starts = np.cumsum([0, *(len(cell or ()) for cell in cells)])
         counts = sparse.csr_array(
@@ -110,7 +105,7 @@ class TagVocabulary:
         """``encode`` of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
         codes, cells = read_tags(table, j, self.separator)
         counts = self.encode(cells)[codes]
-        if not (quiet or self._has_words) and UNKNOWN_TAG in counts.indices:
+        if not quiet and UNKNOWN_TAG in counts.indices:
             rows = counts[:, [UNKNOWN_TAG]].nonzero()[0]
             tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
             unseen = Counter(tag for tag in tags if self.known.respelt(tag) not in self.lookup)

@@ -9,15 +9,15 @@ import pandas as pd
 from numpy.typing import DTypeLike
 from sklearn.utils import Tags
 
-from ..._data.chunks import Source
-from ..._data.date_layouts import infer_layouts
+from ..._data.chunks import ChunkSource
+from ..._data.formats import infer_layouts
 from ..._estimator import fitted_state, with_fit
 from ..._persistence.state import public
 from ..._table import CATEGORICAL, Schema, declared_roles
 from ..._utils import rules
 from ..._utils.limits import allocate
 from ..._utils.records import stored_as
-from ..._utils.types import ColumnList, MissingValues, TableLike
+from ..._utils.rules import ColumnList, MissingValues, TableLike
 from .._base import Preprocessor, read_output, stored_in_models_as
 from ._counts import VOCABULARY_RULES, CategoryCounter, ColumnCounts, present_cells
 from ._tokens import Vocabulary
@@ -36,7 +36,7 @@ class FittedVocabulary:
 
     def values(self, unknown: object) -> np.ndarray:
         """What each token stands for."""
-        values = np.full(len(self.vocabulary.owners), _NUMBER, dtype=object)
+        values = np.full(len(self.vocabulary.column_of), _NUMBER, dtype=object)
         values[: len(self.schema)] = unknown
         for start, column in zip(self.vocabulary.offsets, self.vocabulary.columns, strict=False):
             values[start : start + len(column.categories)] = column.categories
@@ -101,14 +101,14 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
         )
 
     def _with_layouts(
-        self, schema: Schema, source: Source, earlier: FittedVocabulary | None
+        self, schema: Schema, source: ChunkSource, earlier: FittedVocabulary | None
     ) -> Schema:
         declared = earlier.declared if earlier else self._declared_roles(schema)
         unknown = [c.position for c in schema.columns if not (c.role or declared[c.position])]
         return infer_layouts(schema, source, unknown)
 
     def _update(
-        self, source: Source, schema: Schema, earlier: FittedVocabulary | None
+        self, source: ChunkSource, schema: Schema, earlier: FittedVocabulary | None
     ) -> FittedVocabulary:
         declared = earlier.declared if earlier else self._declared_roles(schema)
         counter = CategoryCounter(schema, declared, self.min_frequency, self.max_categories)
@@ -146,20 +146,20 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
     def vocabulary_(self) -> pd.DataFrame:
         """A frame with the ``column``, ``value`` and ``token`` of every entry."""
         fitted = fitted_state(self)
-        owners = fitted.vocabulary.owners
+        column_of = fitted.vocabulary.column_of
         return pd.DataFrame({
-            "column": [fitted.schema.names[j] for j in owners],
+            "column": [fitted.schema.names[j] for j in column_of],
             "value": pd.Series(fitted.values(_UNKNOWN), dtype=object),
-            "token": np.arange(len(owners)),
+            "token": np.arange(len(column_of)),
         })  # fmt: skip
 
     def inverse_transform(self, X: TableLike) -> np.ndarray:
         """An object array of categories, with NaN for ``[UNK]`` and ``"[num]"`` for numbers."""
         fitted = fitted_state(self)
-        owners, names = fitted.vocabulary.owners, fitted.schema.names
+        column_of, names = fitted.vocabulary.column_of, fitted.schema.names
         numbers = read_output(X, len(names))
-        tokens = np.nan_to_num(numbers).clip(0, len(owners) - 1).astype(np.intp)
-        foreign = (tokens != numbers) | (owners[tokens] != np.arange(len(names)))
+        tokens = np.nan_to_num(numbers).clip(0, len(column_of) - 1).astype(np.intp)
+        foreign = (tokens != numbers) | (column_of[tokens] != np.arange(len(names)))
         if foreign.any():
             row, j = np.argwhere(foreign)[0]
             raise ValueError(
@@ -178,7 +178,7 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
 
 
 def extended_vocabulary(
-    estimator: FeatureVocabulary, source: Source, schema: Schema
+    estimator: FeatureVocabulary, source: ChunkSource, schema: Schema
 ) -> tuple[FeatureVocabulary, list[ColumnCounts]]:
     """A copy of a fitted vocabulary that also has the new categories of ``source``, and the
     counts of that source. ``schema`` gives every column's role."""

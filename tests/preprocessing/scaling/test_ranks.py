@@ -11,7 +11,7 @@ from scipy.stats import rankdata, zscore
 
 from skembed import TabEmbedRegressor
 from skembed._utils.ops import NUMPY
-from skembed.preprocessing.scaling._ranks import Ranks
+from skembed.preprocessing.scaling._scalers import Ranks
 
 RNG = np.random.default_rng(0)
 

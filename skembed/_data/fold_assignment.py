@@ -1,0 +1,223 @@
+"""Assigns rows to folds. Each fold's network trains on all rows but those assigned to it.
+
+A row's fold follows from a hash of its cells. So every partition of a Dask table can be assigned by
+itself, and a later fit can hold a row out of the network that never saw it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from .._utils.records import stored_as
+from .chunks import NO_FOLD, Chunk
+from .copies import GOLDEN_STEP, CopyFinder, hash_columns, mix
+
+# In an aggregated table, cells that stand for this many observations are shared out among the
+# folds. Their mean then owes too little to any one observation to give its target away.
+_MIN_SHARED_COUNT = 20
+
+
+class TimeBlocks(NamedTuple):
+    """Every other block of time is assigned whole. Rows that are hours apart share conditions, so
+    random rows alone would reward memorising particular days."""
+
+    # Gives each row's time in seconds.
+    seconds_of: Callable[[Chunk], np.ndarray]
+    length: float
+
+    def numbers(self, chunk: Chunk) -> np.ndarray:
+        """The number of each row's block, with NaN for a row that is assigned by itself."""
+        blocks = np.floor(self.seconds_of(chunk) / self.length)
+        return np.where(blocks % 2 == 0, blocks / 2, np.nan)
+
+
+@stored_as("fold_thresholds")
+@dataclass(frozen=True)
+class FoldThresholds:
+    """Where the range of the rows' random numbers is cut into folds."""
+
+    # The classes that have thresholds of their own, rarest first.
+    labels: np.ndarray
+    # For each of those and then for all other rows, the greatest number that each fold takes.
+    limits: np.ndarray
+
+
+@stored_as("fold_assignment")
+@dataclass(frozen=True)
+class FoldAssignment:
+    """What a later fit needs in order to assign the same rows to the same folds."""
+
+    seed: int
+    is_aggregated: bool
+    block_seconds: float | None
+    thresholds: FoldThresholds
+    has_groups: bool = False
+
+
+@dataclass(frozen=True)
+class FoldAssigner:
+    """The rule that gives each row its fold."""
+
+    n_folds: int
+    seed: int
+    copies: CopyFinder
+    # The share of the rows that the folds hold out between them. A single fold cannot take all.
+    held_share: float = 1.0
+    # Gives the class of each row, or None if the target has no classes.
+    classes_of: Callable[[Chunk], np.ndarray | None] = lambda chunk: None
+    # Whether all rows with the same cells stay together, and not just copies.
+    is_aggregated: bool = False
+    time_blocks: TimeBlocks | None = None
+    # None until a table has been assigned, unless they are those of an earlier fit.
+    thresholds: FoldThresholds | None = None
+    # Whether the rows come with ``groups``.
+    has_groups: bool = False
+
+    @property
+    def fold_assignment(self) -> FoldAssignment | None:
+        if self.thresholds is None:
+            return None
+        seconds = self.time_blocks.length if self.time_blocks else None
+        return FoldAssignment(
+            self.seed, self.is_aggregated, seconds, self.thresholds, self.has_groups
+        )
+
+    def like(self, earlier: FoldAssignment | None) -> Self:
+        """The assigner that assigns as an ``earlier`` fit did, if that had as many folds."""
+        if earlier is None or earlier.thresholds.limits.shape[1] != self.n_folds:
+            return self
+        blocks, seconds = self.time_blocks, earlier.block_seconds
+        if (seconds and not blocks) or earlier.has_groups != self.has_groups:
+            return self
+        return replace(
+            self,
+            seed=earlier.seed,
+            is_aggregated=earlier.is_aggregated,
+            time_blocks=blocks._replace(length=seconds) if blocks and seconds else None,
+            thresholds=earlier.thresholds,
+        )
+
+    def _draws(self, chunk: Chunk, first_position: int = 0) -> np.ndarray:
+        """A random number in [0, 1) for each row. Rows that must stay together get the same."""
+        if chunk.groups is not None:
+            hashes = hash_columns([chunk.groups], len(chunk.groups)).hashes
+            hashes += (pd.isna(chunk.groups) * np.arange(len(hashes))).astype(np.uint64)
+        elif self.is_aggregated:
+            hashes = self.copies.hash_cells(chunk).hashes
+        else:
+            hashes = self.copies.hash_copies(chunk, first_position)
+        hashes = mix(hashes, self.seed)
+        if self.time_blocks:
+            blocks = self.time_blocks.numbers(chunk)
+            # Neighbouring blocks get far-apart numbers, so that every fold covers every period.
+            steps = (np.nan_to_num(blocks).astype(np.int64) + self.seed).astype(np.uint64)
+            hashes = np.where(np.isnan(blocks), hashes, steps * GOLDEN_STEP)
+        return (hashes >> np.uint64(11)) / 2**53
+
+    def _folds_at(self, places: np.ndarray) -> np.ndarray:
+        """Cut the range from 0 to ``held_share`` into one equal part for each fold."""
+        folds = (places * self.n_folds).astype(np.intp)
+        return np.where(places < self.held_share, folds, NO_FOLD)
+
+    @property
+    def _even_limits(self) -> np.ndarray:
+        return np.arange(1, self.n_folds + 1) * self.held_share / self.n_folds
+
+    def for_partitions(self) -> Self:
+        """The assigner for a table that is never seen whole. Its folds get about equal shares."""
+        return replace(
+            self, thresholds=self.thresholds or FoldThresholds(np.empty(0), self._even_limits[None])
+        )
+
+    def _folds_by_thresholds(self, draws: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        assert self.thresholds is not None
+        strata = np.full(len(draws), len(self.thresholds.labels))
+        if labels is not None and len(self.thresholds.labels):
+            found = pd.Index(self.thresholds.labels.astype(object)).get_indexer(
+                labels.astype(object)
+            )
+            # Rows that stay together go by the rarest class among them.
+            own = pd.Series(np.where(found < 0, strata, found))
+            strata = own.groupby(draws).transform("min").to_numpy()
+        folds = (draws[:, None] > self.thresholds.limits[strata]).sum(axis=1)
+        return np.where(folds < self.n_folds, folds, NO_FOLD)
+
+    def assign_partition(self, chunk: Chunk) -> Chunk:
+        draws = self._draws(chunk, chunk.positions[0])
+        return self._with_folds(chunk, self._folds_by_thresholds(draws, self.classes_of(chunk)))
+
+    def _balanced(
+        self, draws: np.ndarray, classes: np.ndarray, labels: np.ndarray | None
+    ) -> tuple[np.ndarray, FoldThresholds]:
+        """Folds that get equal shares of each class, and their thresholds."""
+        # A unit is a set of rows that stay together. They are numbered in the order of their draws.
+        units, numbers = pd.factorize(draws, sort=True)
+        by_rarity = np.argsort(np.bincount(classes), kind="stable")
+        strata = np.full(len(numbers), len(by_rarity))
+        np.minimum.at(strata, units, np.argsort(by_rarity)[classes])
+        order, places = self._line_up(strata, np.bincount(units))
+        folds = self._folds_at(places)
+        if self.n_folds > 1 and len(np.unique(folds)) < self.n_folds:
+            folds = np.arange(len(folds)) % self.n_folds
+        folds = folds[np.argsort(order)]
+        limits, is_held = np.zeros((len(by_rarity), self.n_folds)), folds != NO_FOLD
+        np.maximum.at(limits, (strata[is_held], folds[is_held]), numbers[is_held])
+        limits = np.maximum.accumulate(limits, axis=1)
+        limits[:, -1] = 1 if self.held_share == 1 else limits[:, -1]
+        if labels is None:
+            return folds[units], FoldThresholds(np.empty(0), limits)
+        return folds[units], FoldThresholds(
+            labels[by_rarity], np.vstack([limits, self._even_limits])
+        )
+
+    def assign_table(self, chunk: Chunk) -> tuple[Chunk, Self]:
+        """Assign a whole table. Returns it, and the assigner with the thresholds that were used."""
+        labels, draws = self.classes_of(chunk), self._draws(chunk)
+        classes, distinct = (0 * chunk.folds, None) if labels is None else pd.factorize(labels)
+        if (thresholds := self.thresholds) is None:
+            folds, thresholds = self._balanced(draws, classes, distinct)
+        else:
+            folds = self._folds_by_thresholds(draws, labels)
+        # A class that one fold held out whole could not be learned there, so it always trains.
+        is_confined = pd.Series(folds).groupby(classes).nunique().to_numpy()[classes] == 1
+        folds = np.where(np.isin(draws, draws[is_confined]), NO_FOLD, folds)
+        return self._with_folds(chunk, folds), replace(self, thresholds=thresholds)
+
+    def _with_folds(self, chunk: Chunk, folds: np.ndarray) -> Chunk:
+        """The chunk with its ``folds``. Where the weights of an aggregated table count many
+        observations, those are assigned one by one, and the row becomes one for each fold."""
+        chunk, counts = replace(chunk, folds=folds), chunk.sample_weight
+        if not self.is_aggregated or counts is None or chunk.weights is None or (counts % 1).any():
+            return chunk
+        cells = pd.factorize(self.copies.hash_cells(chunk).hashes)[0]
+        is_shared = np.bincount(cells, counts)[cells] >= _MIN_SHARED_COUNT
+        if self.time_blocks:
+            is_shared &= np.isnan(self.time_blocks.numbers(chunk))
+        chances = [*[self.held_share / self.n_folds] * self.n_folds, 1 - self.held_share]
+        rng = np.random.default_rng([self.seed, chunk.positions[0]])
+        # A row's count in each fold, and last in none, which is also where NO_FOLD points.
+        assigned = np.zeros((len(counts), self.n_folds + 1))
+        assigned[np.arange(len(counts)), folds] = counts
+        assigned[is_shared] = rng.multinomial(counts[is_shared].astype(np.int64), chances)
+        rows, folds = np.nonzero(assigned)
+        return replace(
+            chunk.rows(rows),
+            weights=chunk.weights[rows] * assigned[rows, folds] / counts[rows],
+            sample_weight=assigned[rows, folds],
+            folds=np.where(folds < self.n_folds, folds, NO_FOLD),
+        )
+
+    def _line_up(self, strata: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sort units of these ``sizes`` by their stratum, and by their number within it. Returns
+        that order, and for each unit in it the share of its stratum's rows that come before it."""
+        order = np.argsort(strata, kind="stable")
+        strata, sizes = strata[order], sizes[order]
+        totals = np.bincount(strata, sizes)
+        before = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[strata]
+        # Where there is room, the first fold gets a row of even the rarest class.
+        is_crowded = len(totals) > max(sizes.sum() * self.held_share / self.n_folds / 4, 2)
+        offsets = np.random.default_rng(self.seed).random(len(totals)) * is_crowded
+        return order, (before + offsets[strata] * sizes) / totals[strata]

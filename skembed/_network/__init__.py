@@ -1,1 +1,0 @@
-"""One network, without torch: its column groups, layers, backbone and task."""

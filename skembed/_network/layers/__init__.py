@@ -1,1 +1,0 @@
-"""Each layer's weights and arithmetic, once: torch trains it, NumPy serves it, ONNX exports it."""

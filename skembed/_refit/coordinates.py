@@ -1,0 +1,268 @@
+"""Puts the outputs of a refitted pipeline into the coordinates of its source.
+
+Both embed the same rows, and least squares finds the affine map from the new vectors to the earlier
+ones, for each column and for the row.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._columns import Categories
+from .._columns.base import FitContext
+from .._estimator import fitted_state
+from .._head.embedding import Branch
+from .._head.layer import prefixed
+from .._model.model import FittedModel, Output
+from .._model.outputs import ColumnVectors, FoldMean, embedding_weights
+from .._table import Key, Table
+from .._tasks.classification import LogLoss
+from .._utils.messages import quietly
+from .._utils.ops import NUMPY
+from .._utils.tuned import TUNED
+from .._vectors.columns import count_effects, mapped_weights
+from .rehearsal import AbsentValues
+
+# A ridge penalty, as a share of each coordinate's variance.
+_PENALTY = 1e-4
+# Between two fits of one target, an effect changes by up to this share of its variance by chance.
+_NOISE = 0.01
+# Rows with a category that is new to the source are left out, while this many others remain.
+_MIN_ROWS = 256
+
+Map = tuple[np.ndarray, np.ndarray]
+
+# The maps are fitted on this many of the new rows, or fewer if they would have more numbers.
+_SAMPLE_ROWS, _SAMPLE_FLOATS = (512, 4096), 2**23
+
+
+def _slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The ridge regression of ``y`` on ``x``, which are both centred."""
+    gram = x.T @ x
+    penalties = _PENALTY * np.maximum(gram.diagonal(), 1e-4 * gram.diagonal().mean()) + 1e-9
+    return np.linalg.solve(gram + np.diag(penalties), x.T @ y)
+
+
+def affine_map(new: np.ndarray, earlier: np.ndarray, n_effects: int, noise: float | None) -> Map:
+    """The matrix and the shift that take some rows' ``new`` vectors to their ``earlier`` ones.
+
+    The first ``n_effects`` coordinates hold effects on the target, of which least squares would
+    drop all that the earlier vectors did not know. So that part is added, as far as its variance
+    exceeds the ``noise``. With ``noise=None`` they knew nothing, and the effects are added whole.
+    """
+    means = new.mean(axis=0, dtype=np.float64), earlier.mean(axis=0, dtype=np.float64)
+    x, y = new - means[0], earlier - means[1]
+    matrix, identity = _slopes(x, y), np.eye(x.shape[1])
+    places = np.eye(*matrix.shape)[:n_effects]
+    effects = added = identity[:, : len(places)]
+    if noise is not None:
+        unexplained = effects - matrix @ _slopes(y, x @ effects)
+        added = unexplained * (1 - noise / np.maximum((x @ unexplained).var(axis=0), noise))
+    matrix += added @ places
+    # Where the rows leave the matrix open, as a few categories do, the effects stay in place.
+    matrix += (identity - _slopes(x, x)) @ (effects @ places - matrix)
+    return matrix.astype(np.float32), (means[1] - means[0] @ matrix).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The maps from the outputs of a refitted ``model`` to those of its ``source``."""
+
+    source: FittedModel
+    model: FittedModel
+    # The rows that the maps are fitted on. No schema has viewed them yet.
+    tables: Sequence[Table]
+    # Whether the source had learned the same target.
+    is_same_target: bool
+
+    def __post_init__(self) -> None:
+        earlier, own = (model.columns.embedding for model in (self.source, self.model))
+        widths = {column.position: column.d_embedding for column in earlier.columns}
+        is_alike = [c[::2] for c in earlier.columns] == [c[::2] for c in own.columns] and all(
+            len({widths[j] for j in branch.positions}) == 1 for branch in own.branches
+        )
+        for j in () if is_alike else sorted(self.source.schema.blank - self.model.schema.blank):
+            column = self.model.schema.columns[j]
+            raise ValueError(
+                f"Column {column.name!r} was empty in pretrained. As a {column.role} column, it "
+                "no longer fits its place in the output. Fit without pretrained, and fit the next "
+                "model again; or leave the column empty."
+            )
+
+    def _infer(self, model: FittedModel, output: Output) -> np.ndarray:
+        return np.concatenate([model.infer(model.schema.view(t), output) for t in self.tables])
+
+    @cached_property
+    def _is_known(self) -> np.ndarray:
+        """A mask of the cells, less those of categories that only the new model has."""
+        return np.concatenate([self._known_in(self.model.schema.view(t)) for t in self.tables])
+
+    def _known_in(self, table: Table) -> np.ndarray:
+        is_known = np.ones((table.n_rows, table.n_columns), bool)
+        earlier, later = (own.spec.categories for own in (self.source, self.model))
+        for j in set(earlier.positions) - self.source.schema.blank:
+            codes, keys = table.categories(j)
+            before, now = earlier.vocabulary.lookups[j], later.vocabulary.lookups[j]
+            is_known[:, j] = np.array([key in before or key not in now for key in keys])[codes]
+        return is_known
+
+    @cached_property
+    def _n_effects(self) -> int:
+        """How many directions of the target the outputs may start with."""
+        task, n_outputs = self.model.spec.task, self.model.network.n_outputs
+        return self.model.has_learned_target * max(n_outputs - isinstance(task, LogLoss), 1)
+
+    def _noise(self, gain: float) -> float | None:
+        return _NOISE * gain**2 if self.is_same_target else None
+
+    def _column_map(self, new: np.ndarray, earlier: np.ndarray, j: int) -> Map:
+        rows = self._is_known[:, j] if self._is_known[:, j].any() else slice(None)
+        n_kept = min(self._n_effects, count_effects(new.shape[1]))
+        if j in self.source.schema.blank:
+            return affine_map(new, earlier, new.shape[1], None)
+        return affine_map(new[rows], earlier[rows], n_kept, self._noise(TUNED.effect_gain))
+
+    @cached_property
+    def _column_maps(self) -> dict[str, Map]:
+        """By the name of each branch that needs them, the maps of its columns."""
+        both, maps = (self.model, self.source), {}
+        outputs = [self._infer(model, "columns") for model in both]
+        # Beside the sinusoidal type, the maps come before a wave that some columns have added.
+        unit_wave = self.model.columns.bind(NUMPY).unit_wave
+        for branch in self.model.columns.embedding.branches:
+            new, old = (
+                [x[:, model.columns.embedding.slices[j]] for j in branch.positions]
+                for model, x in zip(both, outputs, strict=True)
+            )
+            if unit_wave is not None and branch.adds_unit_wave:
+                new, old = ([x - unit_wave for x in own] for own in (new, old))
+            elif unit_wave is not None and branch.layer.core.has_fixed_coordinates:
+                continue  # No affine map could mend the waves of a number that is scaled anew.
+            if not all(map(np.array_equal, new, old)):
+                each = map(self._column_map, new, old, branch.positions)
+                matrices, shifts = map(np.stack, zip(*each, strict=True))
+                maps[branch.name] = matrices, shifts[:, None]
+        return maps
+
+    def _mapped_columns(self, columns: ColumnVectors) -> ColumnVectors:
+        groups, weights, members = [], dict(columns.weights), dict(columns.member_widths)
+        widths = {own.position: own.d_embedding for own in self.source.columns.embedding.columns}
+        shown = {branch.name: branch for branch in columns.embedding.branches}
+        for group in columns.groups:
+            for branch in (b for b in group.branches() if b.name in self._column_maps):
+                own, maps = (
+                    embedding_weights(weights, shown[branch.name]),
+                    self._column_maps[branch.name],
+                )
+                if linear := group.linear_weights(branch):
+                    own = mapped_weights(linear, own, *maps)
+                else:
+                    members.setdefault(branch.name, (branch.layer.d_embedding,))
+                    own = _followed_by(shown[branch.name], own, *maps)
+                weights |= prefixed(f"embedding.{branch.name}", own)
+            own_widths = [widths[j] for j in group.positions]
+            groups.append(group.with_widths(own_widths) if own_widths else group)
+        trends = tuple(name for name in self._column_maps if shown[name].layer.trend)
+        return ColumnVectors(tuple(groups), weights, members, trends)
+
+    @cached_property
+    def _row_map(self) -> Map:
+        new, old = (self._infer(model, "row") for model in (self.model, self.source))
+        is_known = self._is_known.all(axis=1)
+        rows = is_known if is_known.sum() >= _MIN_ROWS else slice(None)
+        return affine_map(new[rows], old[rows], self._n_effects, self._noise(1))
+
+    def applied_to(self, model: FittedModel) -> FittedModel:
+        """The refitted model, or one of its folds, with its outputs mapped."""
+        row = model.row_vectors and replace(model.row_vectors, last_map=self._row_map)
+        return replace(model, column_vectors=self._mapped_columns(model.columns), row_vectors=row)
+
+
+def _followed_by(
+    branch: Branch, weights: dict[str, np.ndarray], matrices: np.ndarray, shifts: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The weights of a ``FoldMean`` that gives a branch's output, trend included, after a map."""
+    if not isinstance(branch.layer, FoldMean):
+        return weights | {"maps": matrices, "shifts": shifts}
+    padding = [(0, 0), (0, int(branch.layer.trend)), (0, int(branch.layer.trend))]
+    maps, own = np.pad(weights["maps"], padding), np.pad(weights["shifts"], [(0, 0), *padding[::2]])
+    if branch.layer.trend:
+        maps[:, -1, -1] = 1
+    return weights | {"maps": maps @ matrices, "shifts": own @ matrices + shifts}
+
+
+def category_corrections(
+    source: FittedModel, model: FittedModel, absent: Mapping[int, Sequence[Key]]
+) -> np.ndarray:
+    """What must be added to the table of a refitted model's category vectors, for the ``absent``
+    categories of each column to have the vectors that they had in the ``source``."""
+    served = source.columns.served(), model.columns.served()
+    before, now = (
+        next(g for g in m.columns.groups if isinstance(g, Categories)) for m in (source, model)
+    )
+    corrections = np.zeros((len(now.vocabulary.column_of), now.d_embedding))
+    for j in set(absent) & set(before.positions) if before.d_embedding == now.d_embedding else ():
+        keys = [key for key in absent[j] if key in now.vocabulary.lookups[j]]
+        # The last of a column's vectors is that of its [UNK], whose key is None.
+        tokens = [np.array([g.vocabulary.lookups[j][k] for k in keys], int) for g in (before, now)]
+        old, new = (
+            group.vectors(embedding, j)[np.maximum(own - group.vocabulary.offsets[j], -1)]
+            for group, embedding, own in zip((before, now), served, tokens, strict=True)
+        )
+        corrections[tokens[1]] = old.astype(np.float64) - new
+    return corrections
+
+
+def with_corrections(model: FittedModel, corrections: np.ndarray) -> FittedModel:
+    if not corrections.any():
+        return model
+    name, columns = "embedding.categorical.weight", model.columns
+    weights = columns.weights | {name: (columns.weights[name] + corrections).astype(np.float32)}
+    return replace(model, column_vectors=replace(columns, weights=weights))
+
+
+@dataclass(frozen=True)
+class RefitSource:
+    """The model in ``pretrained``, the new rows, and what those lack.
+
+    Its methods take the refitted model, and after it any models that share its space.
+    """
+
+    model: FittedModel
+    context: FitContext
+    absent_values: AbsentValues
+    is_same_target: bool
+
+    def _absent(self, j: int) -> list[Key]:
+        """The categories that no new row has; and None if no new row needs [UNK]."""
+        found = self.context.counts[j]
+        n_tokens = len(
+            set(found["values"]) & set(fitted_state(self.context.vocabulary).vocabulary.lookups[j])
+        )
+        needs_unknown = found["n_present"] < found["n_rows"] or n_tokens < len(found["values"])
+        absent = (
+            self.absent_values.columns[j].values.tolist() if j in self.absent_values.columns else []
+        )
+        return absent + [None] * (not needs_unknown)
+
+    def keeping_vectors(self, models: Sequence[FittedModel]) -> list[FittedModel]:
+        """The models, in which absent categories have just the vectors that they had."""
+        absent = {j: self._absent(j) for j in self.model.spec.categories.positions}
+        corrections = category_corrections(self.model, models[0], absent)
+        return [with_corrections(model, corrections) for model in models]
+
+    def keeping_coordinates(self, models: Sequence[FittedModel]) -> list[FittedModel]:
+        """The models of a pipeline, with both outputs in the coordinates of the source."""
+        earlier = self.model.columns.embedding
+        n_rows = int(np.clip(_SAMPLE_FLOATS // earlier.width, *_SAMPLE_ROWS))
+        tables = [chunk.table for chunk in self.context.data.sampled().thinned(n_rows).chunks]
+        rng = np.random.default_rng(self.context.seed)
+        with quietly():
+            if self.absent_values.columns:
+                tables += [
+                    self.absent_values.rows(self.context.schema, table, rng) for table in tables
+                ]
+            coordinates = Coordinates(self.model, models[0], tables, self.is_same_target)
+            return self.keeping_vectors(list(map(coordinates.applied_to, models)))

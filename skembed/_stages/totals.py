@@ -1,0 +1,112 @@
+"""Corrects a model of the mean, so that its predictions add up to the training targets' total.
+
+Early stopping, dropout and the blend each move the total a little. Compressed outliers move it a
+lot. What they add goes to the rows that are predicted to be outliers, and the rest to all rows.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from .._data.chunks import Chunk, ChunkList, ChunkSource
+from .._data.dataset import Folds
+from .._data.target import target_of
+from .._model.model import FittedModel, OutOfFold
+from .._tasks.outliers import TotalCorrection, find_outliers, fit_tail_compression
+from .._tasks.regression import SquaredError
+from .._utils.messages import quietly
+from .._utils.ops import NUMPY
+
+# Under a time limit, the total is that of a sample of this many rows.
+_HURRIED_ROWS = 50_000
+# The outliers must go with the predictions by this many standard errors, to be shared out by them.
+_MIN_T = 2
+
+
+def with_right_total(model: FittedModel, folds: Folds, deadline: float) -> FittedModel:
+    """The model with a correction of its total, if it predicts a mean."""
+    task, rows = model.spec.task, folds.rows
+    if not (isinstance(task, SquaredError) and task.is_mean and model.history):
+        return model
+    # A level holds each series to its own total, where a common shift would swamp the small ones.
+    if model.spec.level and not (task.tails or task.has_log_link):
+        return model
+    source: ChunkSource = rows
+    sample = rows.sampled()
+    if deadline < math.inf:
+        source = sample = sample.thinned(_HURRIED_ROWS)
+    y = np.concatenate(sample.gather(partial(_targets, task)))
+    is_outlier = np.transpose([find_outliers(column) for column in y.T])
+    tails, slopes = fit_tail_compression(y, is_outlier), np.ones((3, y.shape[1]))
+    with np.errstate(over="ignore"):
+        ends = np.nan_to_num([tails.low - tails.unit, tails.high + tails.unit])
+    correction = TotalCorrection(ends, slopes, np.zeros(y.shape[1]))
+    if task.tails:
+        slopes[1] = _held_out_slope(model, correction, sample, y)
+    correction = _balanced(correction, source.reduce(partial(_sums, model, correction), add), task)
+    return model.with_tasks(lambda own: replace(own, correction=correction))  # type: ignore[type-var]
+
+
+def _targets(task: SquaredError, chunk: Chunk) -> np.ndarray:
+    return task.as_at_fit(target_of(chunk)).numbers()
+
+
+def _each_fold(model: FittedModel) -> list[FittedModel]:
+    return [replace(model, folds=(fold,)) for fold in model.folds]
+
+
+def _held_out_slope(
+    model: FittedModel, correction: TotalCorrection, sample: ChunkList, y: np.ndarray
+) -> np.ndarray:
+    """How much the targets rise with the ordinary predictions, where that is clearly over 1."""
+    infer = OutOfFold(_each_fold(model), model).infer
+
+    def predict(chunk: Chunk) -> np.ndarray:
+        table = model.schema.view(chunk.table)
+        return infer(table, np.arange(table.n_rows), chunk.folds, "predictions")
+
+    below, within, above = correction.parts(NUMPY, np.concatenate(sample.gather(predict)))
+    weights = np.concatenate(sample.gather(Chunk.row_weights))[:, None] * (below == above)
+    weights /= np.maximum(weights.sum(axis=0), 1e-300)
+    # In units of the largest, so that no square overflows.
+    x, errors = (own / np.abs(y).max(axis=0) for own in (within, y - within))
+    x, errors = (own - (weights * own).sum(axis=0) for own in (x, errors))
+    terms = weights * x * errors
+    covariance, noise = terms.sum(axis=0), np.square(terms).sum(axis=0)
+    is_clear = covariance > _MIN_T * np.sqrt(noise)
+    return 1 + is_clear * covariance / np.maximum((weights * x * x).sum(axis=0), 1e-300)
+
+
+def _sums(model: FittedModel, correction: TotalCorrection, chunk: Chunk) -> np.ndarray:
+    """Weighted sums of shape (3, 5, n_targets): over the rows that are predicted below the ordinary
+    range, all rows, and those above it; of 1, the target, and the three parts of the prediction."""
+    assert isinstance(model.spec.task, SquaredError)
+    table, y = model.schema.view(chunk.table), _targets(model.spec.task, chunk)
+    # The correction is made in each fold. That matters only where it is not one straight line.
+    is_bent = (np.abs(correction.ends) < np.finfo(np.float64).max).any()
+    with quietly():
+        each = [
+            own.infer(table, "predictions") for own in (_each_fold(model) if is_bent else [model])
+        ]
+    below, within, above = np.mean([correction.parts(NUMPY, own) for own in each], axis=0)
+    weights = chunk.row_weights()[:, None] * np.array([below < 0, np.ones_like(y), above > 0])
+    return np.einsum("git,kit->gkt", weights, np.array([np.ones_like(y), y, below, within, above]))
+
+
+def _balanced(correction: TotalCorrection, sums: np.ndarray, task: SquaredError) -> TotalCorrection:
+    """The correction under which the total is right in each tail, and over all rows."""
+    slopes = correction.slopes.copy()
+    for side in (0, 2):
+        _, wanted, *parts = sums[side]
+        np.divide(wanted - parts[1], parts[side], out=slopes[side], where=parts[side] != 0)
+    slopes = slopes.clip(0)
+    weight, wanted, *parts = sums[1]
+    missing = wanted - (slopes * parts).sum(axis=0)
+    if not task.has_log_link:
+        return replace(correction, slopes=slopes, shift=missing / weight)
+    # A factor keeps the predictions positive.
+    slopes[1] = np.maximum(1 + missing / parts[1], 1e-6)
+    return replace(correction, slopes=slopes)

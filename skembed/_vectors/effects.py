@@ -1,0 +1,155 @@
+"""Each column's additive effect on the target, which the first coordinates of its vector show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from .._columns import Categories
+from .._columns.features import TextEffectFeature
+from .._columns.text_scores import TEXT_SCORES
+from .._data.encoded import Encoded
+from .._head.categorical import TextTokens
+from .._head.embedding import Branch
+from .._head.numerical import Piecewise
+from .._model.fold import Fold
+from .._model.linear import LinearModel
+from .._model.outputs import ColumnVectors
+from .._utils.ops import NUMPY
+from .._utils.ridge import ridge
+from .._utils.tuned import TUNED
+from ..preprocessing.text._features import TextProjection
+
+# On a table that is larger than this, the network has fitted the ramps as well as a ridge would.
+_MAX_RIDGE_CELLS, _MAX_RIDGE_WIDTH = 2**22, 1024
+
+# By a branch's name and then a weight's, an array that has the outputs on its last axis.
+Effects = dict[str, dict[str, np.ndarray]]
+
+
+def has_curves(branch: Branch) -> bool:
+    """Whether the branch can draw any line and any piecewise-linear curve of each column."""
+    layer = branch.layer.core
+    return isinstance(layer, Piecewise) and (layer.activation, layer.version) == ("identity", "B")
+
+
+def centred_ramps(
+    layer: Piecewise, x: np.ndarray, bins: np.ndarray, fractions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Dense ramps of shape (n_rows, n_columns, n_bins), centred and with zeros for a gap, and the
+    means that were subtracted."""
+    is_present = ~np.isnan(x)[..., None]
+    places = bins + np.nan_to_num(fractions)
+    ramps = (places[..., None] - np.arange(layer.n_bins)).clip(0, 1) * is_present
+    means = ramps.sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
+    return (ramps - means) * is_present, means
+
+
+def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]) -> Effects:
+    """The effects that the ``linear`` model of a fold's training ``rows`` has found. On a small
+    table, a ridge fit to its residuals then bends each number's line into a curve."""
+    effects, branches = Effects(), fold.network.embedding.branches
+    for branch in branches:
+        name, n_columns = branch.inputs[0], len(branch.positions)
+        if has_curves(branch):
+            slopes, gaps = np.split(linear.slopes[name], [n_columns])
+            bias = -linear.means[name][:, None] * slopes
+            effects[branch.name] = {"slope": slopes.copy(), "bias": bias, "unknown": gaps}
+        elif name in linear.effects:
+            effects[branch.name] = {"weight": linear.effects[name].copy()}
+        if not (own := effects.get(branch.name)):
+            continue
+        own |= {k: x for k, x in (linear.projections | linear.bags).items() if k in branch.inputs}
+        if isinstance(text := branch.layer.core, TextTokens):
+            own["projection"] = own.pop("ngrams").reshape(text.n_text, text.d_ngrams, -1)
+    if TEXT_SCORES in linear.projections:
+        effects[TEXT_SCORES] = {"slopes": linear.projections[TEXT_SCORES]}
+    _add_curves(effects, fold, linear, rows)
+    return effects
+
+
+def _add_curves(
+    effects: Effects, fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]
+) -> None:
+    branches = fold.network.embedding.branches
+    curves = [(b, cast(Piecewise, b.layer.core)) for b in branches if has_curves(b)]
+    n_ramps = sum(len(edges) - 1 for _, layer in curves for edges in layer.bin_edges)
+    if not 0 < n_ramps <= min(_MAX_RIDGE_WIDTH, _MAX_RIDGE_CELLS // rows.n_rows):
+        return
+    ramps = [centred_ramps(layer, *b.arguments(rows.inputs, False)[:3]) for b, layer in curves]
+    blocks = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
+    # The categories are fitted again too, since a curve that was missed has blurred their effects.
+    tokens, n_tokens = rows.inputs.get("tokens"), len(linear.effects.get("tokens", ()))
+    if tokens is not None and n_ramps + n_tokens <= _MAX_RIDGE_WIDTH:
+        one_hot = np.zeros((rows.n_rows, n_tokens))
+        np.put_along_axis(one_hot, tokens, 1, axis=1)
+        blocks.append(one_hot - one_hot.mean(axis=0))
+
+    assert rows.target is not None and rows.weights is not None
+    # Only as much of the linear model as the embedding can show.
+    shown = {k: x for k, x in linear.effects.items() if any(k in b.inputs for b in branches)}
+    linear = replace(linear, effects=shown, soft_clips=dict.fromkeys(linear.soft_clips, 0))
+    outputs = linear.constant + linear.terms(NUMPY, rows.inputs)
+    design = np.hstack(blocks)
+    slopes, varies = np.zeros((design.shape[1], outputs.shape[1])), design.any(axis=0)
+    residuals = fold.task.residuals(outputs, rows.target)
+    # The next model sees these curves on held-out rows, and shrinks them if they overfit.
+    slopes[varies] = ridge(
+        design[:, varies], residuals, rows.weights.astype(np.float64), slope_cost=1
+    )
+    *parts, of_tokens = np.split(slopes, np.cumsum([means.size for _, means in ramps]))
+    for (branch, _), (_, means), part in zip(curves, ramps, parts, strict=True):
+        own = effects[branch.name]
+        own["weight"] = part.reshape(*means.shape, -1)
+        own["bias"] = own["bias"] - (means[..., None] * own["weight"]).sum(axis=1)
+    if len(of_tokens):
+        effects["categorical"]["weight"] += of_tokens
+
+
+def with_text_effects(
+    mean: ColumnVectors,
+    each: Sequence[ColumnVectors],
+    folds: Sequence[Fold],
+    effects: Sequence[Effects],
+    directions: np.ndarray,
+) -> tuple[ColumnVectors, list[ColumnVectors]]:
+    """The folds' ``mean`` embedding and ``each`` fold's own, with the texts' effects added to their
+    first coordinates. ``directions`` takes the outputs to those coordinates."""
+    width = folds[0].spec.categories.d_embedding
+    by_fold = [
+        _of_texts(fold, own, directions[:, :width])
+        for fold, own in zip(folds, effects, strict=True)
+    ]
+    averaged = {j: _mean([own[j] for own in by_fold]) for j in by_fold[0]}
+    return _added(mean, averaged), list(map(_added, each, by_fold))
+
+
+def _of_texts(fold: Fold, effects: Effects, directions: np.ndarray) -> dict[int, TextProjection]:
+    if not (group := fold.spec.text_scores) or not directions.size:
+        return {}
+    shape = len(group.positions), group.scores[0].width
+    if TEXT_SCORES in effects:
+        maps = TUNED.effect_gain * effects[TEXT_SCORES]["slopes"].reshape(*shape, -1) @ directions
+    else:
+        # No linear model has weighed the scores, so they are shown as they are.
+        maps = np.tile(np.eye(shape[1], directions.shape[1]), (shape[0], 1, 1))
+    columns = zip(group.positions, group.scores, maps, strict=True)
+    return {j: scores.then(matrix) for j, scores, matrix in columns if scores.is_used}
+
+
+def _mean(each: Sequence[TextProjection]) -> TextProjection:
+    names = "weights", "bias", "listed_outputs"
+    return replace(each[0], **{k: np.mean([getattr(x, k) for x in each], axis=0) for k in names})
+
+
+def _added(columns: ColumnVectors, effects: dict[int, TextProjection]) -> ColumnVectors:
+    features = [TextEffectFeature(*pair) for pair in effects.items()]
+    groups, weights = list(columns.groups), dict(columns.weights)
+    for i, group in enumerate(groups):
+        if isinstance(group, Categories):
+            groups[i] = replace(group, features=(*group.features, *features))
+            for feature in features:
+                identity = np.eye(feature.size, group.d_embedding, dtype=np.float32)
+                weights[f"embedding.categorical.{feature.name}"] = identity
+    return replace(columns, groups=tuple(groups), weights=weights)
