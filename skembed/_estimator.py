@@ -38,16 +38,9 @@ class TableEstimator(Stored, Generic[Fitted]):
     def _check_params(self) -> None:
         check_params(self, self._rules)
 
-    def _uses_target(self) -> bool:
-        return False
-
     def _output_dtype(self) -> DTypeLike:
         """The dtype of what ``transform`` returns."""
         return getattr(self, "dtype", np.float64)
-
-    def _learn(self, data: Dataset) -> Fitted:
-        """A new fitted value. It changes nothing, so a fit that fails leaves the old one."""
-        raise NotImplementedError
 
     def _fitted_attributes(self, fitted: Fitted) -> dict[str, object]:
         """The public attributes that a fit sets."""
@@ -68,10 +61,8 @@ class TableEstimator(Stored, Generic[Fitted]):
         self.__dict__ = {**kept, **self._fitted_attributes(fitted), "_fitted": fitted}
 
     def _fit_dataset(self, read: Callable[[bool], Dataset]) -> object:
-        """Fit on ``read(whether the target is needed)``. What it returns is up to a subclass."""
-        self._check_params()
-        self._adopt(self._learn(read(self._uses_target())))
-        return None
+        """Fit on ``read(whether the target is needed)``. A fit that fails leaves the old one."""
+        raise NotImplementedError
 
     def _read(self, X: object) -> tuple[Fitted, Table]:
         """The fitted value, and ``X`` as its schema reads it."""

@@ -17,18 +17,17 @@ from ._data.chunks import Chunk
 from ._data.dataset import Dataset, LoadedData
 from ._estimator import TableEstimator, fitted_state, with_fit
 from ._fit.columns import warn_of_row_counters
-from ._fit.fit import fit_model
 from ._fit.parameters import TrainingParameters
-from ._fit.plan import Fit, FitCall
+from ._fit.plan import Fit, FitCall, count_threads
 from ._fit.scoring import ValidationScorer
 from ._model.inspection import category_vectors, describe_columns, fitted_preprocessors
 from ._model.model import FittedModel, History
 from ._refit.parameters import without_ancestors
-from ._refit.refit import refit_model
 from ._table import Schema, read_table, warn_of_file_faults
 from ._tasks.base import Task
 from ._utils import rules
 from ._utils.optional import require_torch
+from ._utils.reference import shares_text
 from ._utils.rules import TableLike, TargetLike
 from .config._resolve import with_backbone_params, with_embedding_params
 
@@ -38,8 +37,30 @@ _NESTED: dict[str, Callable[..., object]] = {
 }
 
 
+@shares_text("trained")
 class Learner(TrainingParameters, TableEstimator[FittedModel]):
-    """Fits the preprocessors, trains a network on their output, and stores it as arrays."""
+    """Fits the preprocessors, trains a network on their output, and stores it as arrays.
+
+    Attributes
+    ----------
+    history_ : list of dict
+        Each ``epoch``'s ``train_loss``, ``validation_loss`` and any ``validation_score``, over
+        all folds.
+    n_iter_ : int
+        How many epochs were run.
+    task_ : {"regression", "classification"} or None
+        None after a fit without a target.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        For each input column, the rise in the loss on held-out rows when it is shuffled, as a share
+        of the total; all 0 if no column helps. Only after a fit with a target and held-out rows.
+    preprocessors_ : list of (name, transformer, columns)
+        Copies of the fitted preprocessors that feed the network. Each transforms ``X[columns]``
+        by itself. Tree bins are the first fold's.
+    settings_ : dict
+        The ``embedding_config`` and ``backbone`` that were trained, and what each ``"auto"``
+        became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``, ``patience``,
+        ``scaler``, ``series``, ``text``, ``link`` and ``blend``.
+    """
 
     # Whether it needs an output layer that suits the task, and not just the embeddings.
     _predicts: ClassVar[bool]
@@ -74,7 +95,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         return None
 
     def _directions(self, data: Dataset) -> tuple[int, ...] | None:
-        """The monotonic constraints, as ``FitCall`` takes them."""
+        """``monotonic_cst`` as 1, -1 or 0 for each column; see ``read_directions``."""
         return ()
 
     def _automatic_folds(self, task: Task, n_rows: int) -> int:
@@ -165,6 +186,10 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
     def _train(self, data: Dataset, given: Dataset | None, started: float) -> Fit:
         deadline = started + (self.time_limit or math.inf)
         require_torch(f"Fitting a {type(self).__name__}")
+        from ._fit.fit import fit_model
+        from ._refit.refit import refit_model
+        from .nn._ops import isolated_torch_settings
+
         task = self._choose_task(data)
         weigh = self._weigher(task, data)
         weighted = data.weighted(weigh)
@@ -182,8 +207,11 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             needs_outputs=self._predicts,
             monotonic=self._directions(data),
         )
-        fit = (fit_model if self.pretrained is None else refit_model)(self, weighted, call)
-        fit = self._finish(fit)
+        # torch's threads wait for each other after every small operation. On a busy machine that
+        # makes a fit much slower, so they must be asked for.
+        with isolated_torch_settings(count_threads(self.n_jobs) or 1):
+            fit = (fit_model if self.pretrained is None else refit_model)(self, weighted, call)
+            fit = self._finish(fit)
         warn_of_row_counters(fit.model, data, self.numerical)
         self._adopt(fit.model)
         return fit

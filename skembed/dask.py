@@ -5,7 +5,6 @@ its pickle needs no Dask.
 """
 
 import copy
-from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -118,7 +117,7 @@ def _empty_output(estimator: BaseEstimator, X: dd.DataFrame) -> pd.DataFrame:
 def transform(estimator: BaseEstimator, X: dd.DataFrame) -> dd.DataFrame:
     """A lazy frame of ``estimator.transform``, with ``X``'s index and the output's names."""
     _check(estimator, X, "transform")
-    return _map(_transform_partition, estimator, X, _empty_output(estimator, X))
+    return _map("transform", estimator, X, _empty_output(estimator, X))
 
 
 def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFrame:
@@ -131,11 +130,11 @@ def predict(estimator: BaseEstimator, X: dd.DataFrame) -> dd.Series | dd.DataFra
         meta = pd.DataFrame(answer).add_prefix("prediction")[:0]
     else:
         meta = pd.Series(answer, name="prediction")[:0]
-    return _map(_predict_partition, estimator, X, meta)
+    return _map("predict", estimator, X, meta)
 
 
 def _map(
-    function: Callable[..., Output], estimator: BaseEstimator, X: dd.DataFrame, meta: Output
+    method: str, estimator: BaseEstimator, X: dd.DataFrame, meta: Output
 ) -> dd.Series | dd.DataFrame:
     schema = fitted_state(estimator).schema
     if estimator._reads_by_name and schema.is_named and set(schema.names) <= set(X.columns):
@@ -146,7 +145,7 @@ def _map(
     # fit from changing a result that has not been computed yet.
     shared = dask.delayed(copy.copy(estimator), traverse=False)
     return X.map_partitions(
-        function, shared, _Empty(meta, X.columns), meta=meta, enforce_metadata=False
+        _apply, shared, method, _Empty(meta, X.columns), meta=meta, enforce_metadata=False
     )
 
 
@@ -155,15 +154,6 @@ class _Empty:
 
     def __init__(self, output: Output, columns: pd.Index) -> None:
         self.output, self.columns = output, columns
-
-
-def _transform_partition(
-    partition: pd.DataFrame, estimator: BaseEstimator, empty: _Empty
-) -> pd.DataFrame:
-    if not len(partition):
-        return empty.output
-    values = np.asarray(estimator.transform(by_name(partition, empty.columns)))
-    return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
 
 
 def _embed_partition(
@@ -185,10 +175,11 @@ def _embed_partition(
     return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
 
 
-def _predict_partition(partition: pd.DataFrame, estimator: BaseEstimator, empty: _Empty) -> Output:
+def _apply(partition: pd.DataFrame, estimator: BaseEstimator, method: str, empty: _Empty) -> Output:
+    """The result of the estimator's ``method`` on one partition."""
     if not len(partition):
         return empty.output
-    values = estimator.predict(by_name(partition, empty.columns))
+    values = np.asarray(getattr(estimator, method)(by_name(partition, empty.columns)))
     if values.ndim == 2:
-        return pd.DataFrame(values, partition.index, empty.output.columns)
+        return pd.DataFrame(values, partition.index, empty.output.columns, copy=False)
     return pd.Series(values, partition.index, empty.output.dtype, empty.output.name)

@@ -13,7 +13,7 @@ from ._columns.reading import encode_table
 from ._data.dataset import Dataset, LoadedData
 from ._data.target import REGRESSION, ClassCodes, count_targets, find_classes
 from ._estimator import fitted_state
-from ._fit.parameters import unwrap, with_constructor
+from ._fit.parameters import unwrap
 from ._fit.plan import Fit
 from ._learner import Learner
 from ._model.model import OutOfFold, Output
@@ -24,14 +24,13 @@ from ._tasks.base import Reconstruction, Task
 from ._tasks.classification import LogLoss, MultiLabel
 from ._tasks.regression import LOSSES, POWER, SquaredError, regression_task
 from ._utils import rules
+from ._utils.ops import Tensor
 from ._utils.optional import require_torch
 from ._utils.rules import TableLike, TargetLike
 from ._utils.tuned import TUNED
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from .nn import EmbedderLayer
 
 _OUTPUT = rules.one_of("columns", "row")
@@ -65,7 +64,6 @@ def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
 
 
 @public
-@with_constructor
 class TabEmbedPipeline(TransformerMixin, Learner):
     """Turn a raw table into learned embeddings.
 
@@ -184,10 +182,8 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """
         fit = self._fit(X, y, **fit_params)
         assert fit.out_of_fold is not None
-        [assigned], table = (
-            fit.plan.folds.rows.sampled().chunks,
-            fit.model.schema.read(X, type(self).__name__),
-        )
+        [assigned] = fit.plan.folds.rows.sampled().chunks
+        table = fit.model.schema.read(X, type(self).__name__)
         return fit.out_of_fold.infer(
             table, assigned.positions, assigned.folds, checked_output(self)
         )
@@ -205,7 +201,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         model, table = self._read(X)
         return model.infer(table, "tokens")
 
-    def to_tensors(self, X: TableLike) -> tuple["Tensor", ...]:
+    def to_tensors(self, X: TableLike) -> tuple[Tensor, ...]:
         """The arguments of ``module_`` for a table; each has one entry a row on its first axis."""
         model, table = self._read(X)
         require_torch("to_tensors")

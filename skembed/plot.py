@@ -13,9 +13,8 @@ from sklearn.decomposition import PCA
 
 from ._estimator import fitted_state
 from ._learner import Learner
-from ._model.inspection import category_vectors
+from ._model.inspection import Span, category_vectors, trace
 from ._model.model import best_epoch
-from ._model.tracing import Span, trace
 from ._utils.rules import TableLike
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
 
@@ -239,10 +238,8 @@ def plot_explanation(
     table = fitted_state(pipe).schema.read(X, type(pipe).__name__, by_name=True)
     if table.n_rows != 1:
         raise ValueError(f"plot_explanation draws one row, but X has {table.n_rows}. Pass X[:1].")
-    values, classes = (
-        pipe.explain(X)[0].reshape(table.n_columns + 1, -1),
-        getattr(pipe, "classes_", None),
-    )
+    values = pipe.explain(X)[0].reshape(table.n_columns + 1, -1)
+    classes = getattr(pipe, "classes_", None)
     output = int(values.sum(axis=0).argmax()) if output is None else output
     *contributions, baseline = values[:, output]
     subject = "prediction" + f" {output}" * (values.shape[1] > 1)

@@ -13,12 +13,12 @@ from ._data.chunks import Chunk
 from ._data.dataset import Dataset
 from ._data.target import CLASS_WEIGHT, ClassCodes, class_weigher, count_targets
 from ._estimator import fitted_state
-from ._fit.parameters import MONOTONIC, MonotonicLike, read_directions, with_constructor
+from ._fit.parameters import MONOTONIC, MonotonicLike, read_directions
 from ._fit.plan import Fit
 from ._learner import Learner
 from ._model.explaining import shapley_values
 from ._model.model import FittedModel
-from ._persistence.state import public
+from ._persistence.state import public, with_constructor
 from ._stages.totals import with_right_total
 from ._table import read_target
 from ._tasks.base import Task
@@ -31,6 +31,7 @@ from ._utils.tuned import TUNED
 _QUANTILE = rules.number(0, 1)
 
 
+@with_constructor
 class _Predictor(Learner):
     monotonic_cst: MonotonicLike = None
 
@@ -84,7 +85,6 @@ class _Predictor(Learner):
 
 
 @public
-@with_constructor
 class TabEmbedRegressor(RegressorMixin, _Predictor):
     """Predict one or several numbers from a raw table.
 
@@ -180,7 +180,6 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
 
 @public
-@with_constructor
 class TabEmbedClassifier(ClassifierMixin, _Predictor):
     """Predict a class from a raw table.
 

@@ -1,7 +1,9 @@
 """Tables and estimators that several test files use."""
 
+import copy
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -81,9 +83,15 @@ def fit(estimator, X, y=None):
     return estimator.fit(X, y > 1 if is_classifier(estimator) else y)
 
 
+@cache
+def _fitted_once(name):
+    return fit(make(name), *table_for(name))
+
+
 def fitted(name, **params):
+    """An estimator and the table that it was fitted on. Both are the caller's to change."""
     X, y = table_for(name)
-    return fit(make(name, **params), X, y), X
+    return fit(make(name, **params), X, y) if params else copy.deepcopy(_fitted_once(name)), X
 
 
 def output(estimator, X):

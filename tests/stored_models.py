@@ -11,7 +11,7 @@ import copy
 import importlib.util
 import sys
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import helpers
@@ -30,7 +30,6 @@ from helpers import (
     mixed_table,
 )
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
@@ -56,6 +55,7 @@ ATTRIBUTES = "n_features_in_ feature_names_in_ mean_ scale_ bin_edges_ order_ cl
 # Columns beyond those of mixed_table.
 AWKWARD = ["zoned", "written", "code", "marked", "empty"]
 KINDS = ["tags", "size", "joined", "vector", "grade", "duration"]
+_FITTED_AGAIN = set()
 
 
 def small(learner=TabEmbedPipeline, config=None, **params):
@@ -84,6 +84,7 @@ def with_awkward_columns(X):
     )
 
 
+@cache
 def training_table(seed=0):
     X, y = mixed_table(seed=seed)
     return with_awkward_columns(X), y
@@ -96,6 +97,7 @@ def monthly_panel():
     return X, (X["when"].dt.month + np.arange(180) / 9) * np.tile([1, 10, 100], 60)
 
 
+@cache
 def rows():
     """Twelve new rows, with a gap, an unseen category and a time beyond the training range."""
     table = pd.read_csv(FIXTURES / "format_1" / "rows.csv", parse_dates=["when"])
@@ -342,7 +344,7 @@ def of_rarer_paths():
     tiny = {"embedding_type": "piecewise", "d_embedding": 2, "bins": 3}
     timed = tiny | {"temporal": {"d_embedding": 2}}
     stamped = {"index": "stamp", "unit": "ms", "timezone": "Asia/Tokyo", "d_embedding": 2}
-    swapping = make_column_transformer((MinMaxScaler(), ["visits"]), (MinMaxScaler(), ["age"]))
+    named = FrozenEstimator(MinMaxScaler().fit(X[["age", "visits"]]))
     regressor = partial(small, TabEmbedRegressor)
     many, rng = with_awkward_columns(mixed_table(600)[0]), np.random.default_rng(0)
     days, jumps = np.arange(600) % 40, rng.normal(size=40)
@@ -354,7 +356,7 @@ def of_rarer_paths():
         return {
             "rank_scaler": regressor(tiny, scaler="rank").fit(X[NUMBERS], y),
             "power_scaler": regressor(tiny, scaler="power").fit(X[NUMBERS], y),
-            "named_scaler": regressor(tiny, scaler=swapping).fit(X[["age", "visits"]], y),
+            "named_scaler": regressor(tiny, scaler=named).fit(X[["age", "visits"]], y),
             "written_numbers": regressor(timed).fit(X[["price", "worth", "day_first"]], y),
             "milliseconds": regressor(tiny | {"temporal": stamped}).fit(X[["stamp", "age"]], y),
             "column_named_type": regressor(tiny | {"by_column": {"type": "linear"}}).fit(
@@ -546,9 +548,11 @@ def check_model(path, answers_path):
             np.testing.assert_allclose(answer, expected[name], 1e-5, 1e-5, err_msg=where)
         else:
             np.testing.assert_array_equal(answer, expected[name], err_msg=where)
-    if HAS_TORCH:
-        # Whole: its parameters still make sense to this release.
-        X, y = training_table()
+    X, y = training_table()
+    # Whole: its parameters still make sense to this release. Many fixtures have the same ones.
+    settings = joblib.hash((clone(estimator), list(columns_for(estimator, X)[:0])))
+    if HAS_TORCH and settings not in _FITTED_AGAIN:
+        _FITTED_AGAIN.add(settings)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Column 'size' is read as numbers")
             fit(clone(estimator), columns_for(estimator, X), y)

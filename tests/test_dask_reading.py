@@ -27,8 +27,7 @@ def read(start, columns=None):
 def streamed(monkeypatch):
     """The table is larger than the sample and the buffer."""
     monkeypatch.setattr("skembed._data.partitions._BUFFER_CELLS", 15_000)
-    for module in ("first_pass", "partitions"):
-        monkeypatch.setattr(f"skembed._data.{module}.SAMPLE_ROWS", 700)
+    monkeypatch.setattr("skembed._data.partitions.SAMPLE_ROWS", 700)
     READS.clear()
     return dd.from_map(read, range(0, 2000, 500), meta=FRAME[:0])
 

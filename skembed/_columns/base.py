@@ -1,9 +1,9 @@
-"""What a column group does, and what it is given to do it with."""
+"""A column group joins the preprocessors of one kind of column to the layers of the head."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,7 +13,7 @@ from .._data.dataset import Dataset, Folds
 from .._head.embedding import Branch
 from .._table import Schema
 from .._tasks.base import Task
-from .._utils.ops import Array, Ops
+from .._utils.ops import Array, Ops, Tensor
 from ..config import EmbeddingLayer
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing.scaling._scalers import SklearnTransformer
@@ -21,17 +21,13 @@ from ..preprocessing.text._encoders import TextEncoderLike
 from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
 from .reading import Reader
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
 # The width of a category beside the numerical types that have no d_embedding.
 _DEFAULT_WIDTH = 16
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """What the column groups are fitted from."""
+    """All that a column group may use to fit itself: the rows, their schema and the parameters."""
 
     data: Dataset
     # The table's schema, with every column's role.
@@ -71,6 +67,8 @@ class FitContext:
 
 
 class NamedPreprocessor(NamedTuple):
+    """One entry of ``preprocessors_``."""
+
     name: str
     transformer: BaseEstimator
     # The columns of the table that it takes.
@@ -78,12 +76,13 @@ class NamedPreprocessor(NamedTuple):
 
 
 class ReconstructionTargets(NamedTuple):
-    """The cells of a group that a fit without a target learns to reconstruct."""
+    """The values of a group's columns that a fit without a target learns to predict when they are
+    masked."""
 
     # For each cell, which of the group's columns it belongs to.
     columns: np.ndarray
     # From the inputs, a float matrix of the cells, with NaN where there is nothing to learn.
-    of: Callable[[Mapping[str, "Tensor"]], "Tensor"]
+    of: Callable[[Mapping[str, Tensor]], Tensor]
     # It is 0 if the cells are values, and not classes.
     n_classes: int = 0
     needs_scaling: bool = False
@@ -138,7 +137,7 @@ class OptionalMethods:
         return [(context, positions)]
 
     def for_folds(self, context: FitContext, folds: Folds) -> list[list[Any]]:
-        """For each fold, the groups that take this one's place.
+        """For each fold, a list of the groups that take this one's place.
 
         Whatever a group learns from the target, it learns here, from that fold's training rows
         alone.
@@ -160,14 +159,14 @@ class OptionalMethods:
 
     # ---- In training, on torch's tensors
 
-    def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+    def mask_rare(self, inputs: Mapping[str, Tensor], draws: Tensor) -> dict[str, Tensor]:
         """The inputs that change when rare values are swapped for [UNK] at random, so that [UNK]
         learns to stand for them. ``draws`` holds a uniform number for each cell."""
         return {}
 
     def augment(
-        self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool
-    ) -> dict[str, "Tensor"]:
+        self, inputs: Mapping[str, Tensor], uniform: Callable[[], Tensor], is_training: bool
+    ) -> dict[str, Tensor]:
         """The inputs that are changed at random: in each epoch for training rows, and once for
         validation rows. ``uniform()`` draws a tensor of shape (n_rows, 1)."""
         return {}
@@ -190,13 +189,15 @@ class OptionalMethods:
     def merged(
         self, folds: Sequence[Self], weights: Sequence[Mapping[str, np.ndarray]]
     ) -> tuple[Self, list[dict[str, np.ndarray]]]:
-        """One group whose inputs can serve the layers of all ``folds``, of which this is the first;
-        and each fold's ``weights`` for those inputs."""
+        """One group that can serve the layers of all ``folds``, though their bins differ; and each
+        fold's ``weights``, transferred to that group. It is called on the first fold's group."""
         return self, list(map(dict, weights))
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
-        """All weights of one of its branches, if that is linear in them. The mean of several folds'
-        layers is then one layer."""
+        """By name, all weights of a branch whose output is linear in them; otherwise nothing.
+
+        The mean of several folds' layers is then one layer, which has their mean weights.
+        """
         return {}
 
     # ---- For what a fitted estimator shows of itself
@@ -246,6 +247,6 @@ class ColumnGroup(OptionalMethods, ABC):
         """The layers that embed the group's columns, each with the names of its inputs."""
 
     @abstractmethod
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         """The inputs that change when the cells that ``is_masked`` marks count as missing. That
         mask has shape (n_rows, len(positions))."""

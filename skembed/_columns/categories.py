@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .._head.embedding import Branch, ServedEmbedding
 from .._head.layer import Layer
 from .._table import CATEGORICAL
 from .._utils.messages import warn
-from .._utils.ops import NUMPY, Array
+from .._utils.ops import NUMPY, Array, Tensor
 from .._utils.records import stored_as
 from ..preprocessing import FeatureVocabulary
 from ..preprocessing.text._detection import is_text
@@ -39,10 +39,6 @@ from .base import (
 )
 from .features import RARE_COUNT, Feature, Features, RankFeature, TagFeature
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 # Reconstruction tells this many of a column's most frequent categories apart.
 _MAX_CLASSES = 32
@@ -97,7 +93,6 @@ def _feature_of(context: FitContext, j: int) -> Feature | None:
 
 
 @stored_as("categories")
-@dataclass(frozen=True)
 class Categories(ColumnGroup):
     """The categorical columns. Its inputs are ``tokens``, those of its features, and if any
     hold text, ``ngrams``: the principal components of their words, word pairs and characters."""
@@ -225,17 +220,17 @@ class Categories(ColumnGroup):
         unit_wave = served.bound.unit_wave
         return vectors if unit_wave is None else vectors + unit_wave
 
-    def _unknown(self, tokens: "Tensor", is_masked: "Tensor") -> "Tensor":
+    def _unknown(self, tokens: Tensor, is_masked: Tensor) -> Tensor:
         return tokens.new_tensor(self.positions).where(is_masked, tokens)
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         masked = {"tokens": self._unknown(inputs["tokens"], is_masked)}
         if self.texts:
             is_text_masked = is_masked[:, [self.positions.index(j) for j in self.texts], None]
             masked["ngrams"] = inputs["ngrams"].masked_fill(is_text_masked, 0)
         return masked | self._features.mask(inputs, is_masked)
 
-    def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+    def mask_rare(self, inputs: Mapping[str, Tensor], draws: Tensor) -> dict[str, Tensor]:
         """A masked text keeps its components, as a text that is new does."""
         counts = draws.new_tensor(self.vocabulary.counts)
         rarity = (RARE_COUNT / (RARE_COUNT + counts))[inputs["tokens"]]
@@ -250,7 +245,7 @@ class Categories(ColumnGroup):
         ranks[by_frequency] = np.arange(len(column_of)) - columns.searchsorted(columns)
         classes = np.minimum(ranks, _MAX_CLASSES - 1)
 
-        def of(inputs: Mapping[str, "Tensor"]) -> "Tensor":
+        def of(inputs: Mapping[str, Tensor]) -> Tensor:
             tokens = inputs["tokens"]
             is_unknown = tokens < len(self.vocabulary.columns)
             return tokens.new_tensor(classes)[tokens].float().masked_fill(is_unknown, math.nan)

@@ -5,8 +5,6 @@ which only the backbone and the linear model see.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,18 +14,14 @@ from .._data.dataset import Folds, sampled_numbers
 from .._head.categorical import TokenVectors
 from .._head.embedding import Branch
 from .._tasks.base import Supervised
-from .._utils.ops import Array, Ops
+from .._utils.ops import Array, Ops, Tensor
 from .._utils.records import stored_as
 from ..preprocessing.binning._bins import SUBSAMPLE
 from .base import ColumnGroup, FitContext, LinearInput
 from .reading import Reader
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
 _D_EMBEDDING, MAX_OUTPUTS = 8, 32
-_MIN_COUNT, _MIN_VALUES, _MAX_VALUES = 5, 10, 1000
+MIN_COUNT, MIN_VALUES, _MAX_VALUES = 5, 10, 1000
 # The mean squared z-score of a value's target against its neighbours'. A smooth curve gives 1.
 _MIN_ROUGHNESS = 3
 # So that a few jumps, which bins can follow, do not decide.
@@ -35,7 +29,6 @@ _MAX_SQUARED_SCORE = 16
 
 
 @stored_as("exact_values")
-@dataclass(frozen=True)
 class ExactValues(ColumnGroup):
     """Numerical columns whose recurring values have vectors of their own.
 
@@ -79,7 +72,7 @@ class ExactValues(ColumnGroup):
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {self._name: LinearInput("tokens", self.positions, self._n_tokens)}
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         return {self._name: inputs[self._name].masked_fill(is_masked, 0)}
 
 
@@ -113,7 +106,7 @@ def find_exact_values(
 
     def has_recurring_values(j: int) -> bool:
         counts = np.unique(read(j), return_counts=True)[1]
-        return bool(np.count_nonzero(counts >= _MIN_COUNT) >= _MIN_VALUES)
+        return bool(np.count_nonzero(counts >= MIN_COUNT) >= MIN_VALUES)
 
     free = (i for i, j in enumerate(positions) if j not in context.constrained)
     candidates = [i for i in free if has_recurring_values(positions[i])]
@@ -133,7 +126,7 @@ def find_exact_values(
         is_repeat = pd.DataFrame({"value": codes, "day": days}).duplicated() & ~np.isnan(days)
         kept = is_training & ~(np.isnan(column) | is_repeat.to_numpy())[:, None]
         each = [
-            rough_values(values, codes[own], target[own], 2 * bins[i])
+            _rough_values(values, codes[own], target[own], 2 * bins[i])
             for own, bins in zip(kept.T, n_bins, strict=True)
         ]
         if any(map(len, each)):
@@ -141,7 +134,7 @@ def find_exact_values(
     return [ExactValues(tuple(found), own, suffix) for own in zip(*found.values(), strict=True)]
 
 
-def rough_values(
+def _rough_values(
     values: np.ndarray, codes: np.ndarray, target: np.ndarray, n_resolved: int
 ) -> np.ndarray:
     """The recurring ``values`` of a column, if the target jumps between neighbours; else none.
@@ -150,18 +143,23 @@ def rough_values(
     ``n_resolved`` values needs none, since its bins tell them apart.
     """
     counts = np.bincount(codes)
-    is_frequent = counts >= _MIN_COUNT
-    if np.count_nonzero(counts) <= n_resolved or is_frequent.sum() < _MIN_VALUES:
+    is_frequent = counts >= MIN_COUNT
+    if np.count_nonzero(counts) <= n_resolved or is_frequent.sum() < MIN_VALUES:
         return values[:0]
     means = np.transpose([np.bincount(codes, y) / np.maximum(counts, 1) for y in target.T])
     scatter = np.bincount(codes, ((target - means[codes]) ** 2).sum(axis=1))
     means, scatter, n = means[is_frequent], scatter[is_frequent], counts[is_frequent]
     bends = ((means[1:-1] - (means[:-2] + means[2:]) / 2) ** 2).sum(axis=1)
     # The variance among each three neighbours, drawn a little towards that of all rows.
-    pooled = np.convolve(scatter, np.ones(3), "valid") + _MIN_COUNT * target.var(axis=0).sum()
-    variances = pooled / (np.convolve(n - 1, np.ones(3), "valid") + _MIN_COUNT)
+    pooled = np.convolve(scatter, np.ones(3), "valid") + MIN_COUNT * target.var(axis=0).sum()
+    variances = pooled / (np.convolve(n - 1, np.ones(3), "valid") + MIN_COUNT)
     expected = np.maximum(variances * np.convolve(1 / n, [0.25, 1, 0.25], "valid"), 1e-300)
     if np.minimum(bends / expected, _MAX_SQUARED_SCORE).mean() < _MIN_ROUGHNESS:
         return values[:0]
+    return recurring_values(values, counts)
+
+
+def recurring_values(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Those of some rising ``values`` that get a vector: the commonest, if they occur twice."""
     commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]
     return values[np.sort(commonest[counts[commonest] > 1])]

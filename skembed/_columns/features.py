@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -19,19 +19,15 @@ from .._head.categorical import Addend, WithAddends
 from .._head.embedding import Branch
 from .._table import Key
 from .._table.lists import split_tags
-from .._utils.ops import Array
+from .._utils.ops import Array, Tensor
 from .._utils.records import stored_as
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
 from ..preprocessing.text._features import TextProjection
-from ..preprocessing.vocabulary._counts import frequent_tokens
+from ..preprocessing.vocabulary._counts import frequent_tokens, in_main_spellings
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary, count_tags
 from ..preprocessing.vocabulary._tokens import Vocabulary, counted
 from .base import EmbeddingTable, FitContext, LinearInput, LinearWeight
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 # A category or a tag that was seen this many times is swapped for [UNK] half of the time.
 RARE_COUNT = 2
@@ -42,6 +38,8 @@ _MAX_SCORE = 10
 
 @dataclass(frozen=True)
 class Feature(ABC):
+    """One further input of the column at ``position``, of shape (n_rows, size)."""
+
     position: int
 
     kind: ClassVar[str]
@@ -64,7 +62,7 @@ class Feature(ABC):
         """The input for some cells of a categorical column."""
         raise NotImplementedError
 
-    def mask_rare(self, x: "Tensor", draws: "Tensor") -> "Tensor":
+    def mask_rare(self, x: Tensor, draws: Tensor) -> Tensor:
         return x
 
     def fallback(self) -> np.ndarray | None:
@@ -78,8 +76,9 @@ def tag_limits(context: FitContext) -> tuple[int, int | None]:
 
 
 @stored_as("tag_feature")
-@dataclass(frozen=True)
 class TagFeature(Feature):
+    """The tags in each cell. Each has a learned vector, and a cell's vectors are summed."""
+
     vocabulary: TagVocabulary
 
     kind, is_bag = "tags", True
@@ -92,7 +91,7 @@ class TagFeature(Feature):
 
     @classmethod
     def fit(cls, context: FitContext, j: int, separator: str | None = None) -> Self:
-        values, counts = cls.count(context, j, separator)
+        values, counts = in_main_spellings(*cls.count(context, j, separator))
         known = frequent_tokens(values, counts, counts.sum(), *tag_limits(context))
         return cls(j, TagVocabulary(known, separator))
 
@@ -107,7 +106,7 @@ class TagFeature(Feature):
         assert self.vocabulary.separator is not None
         return self.vocabulary.encode([split_tags(key, self.vocabulary.separator) for key in keys])
 
-    def mask_rare(self, x: "Tensor", draws: "Tensor") -> "Tensor":
+    def mask_rare(self, x: Tensor, draws: Tensor) -> Tensor:
         rarity = np.r_[0, 0, RARE_COUNT / (RARE_COUNT + self.vocabulary.known.counts)]
         # One number is drawn for the cell. Shifted by each token, it gives each tag a turn.
         shifts = np.arange(self.size) * 0.6180339887 % 1
@@ -119,7 +118,6 @@ class TagFeature(Feature):
 
 
 @stored_as("rank_feature")
-@dataclass(frozen=True)
 class RankFeature(Feature):
     """An ordered category's rank, and a few ramps of it."""
 
@@ -155,7 +153,6 @@ class RankFeature(Feature):
 
 
 @stored_as("odd_text_feature")
-@dataclass(frozen=True)
 class OddTextFeature(Feature):
     """A token for each text that recurs among a column's numbers, such as "Varies"."""
 
@@ -172,7 +169,6 @@ class OddTextFeature(Feature):
 
 
 @stored_as("text_effect_feature")
-@dataclass(frozen=True)
 class TextEffectFeature(Feature):
     """A text's effect on the target, which a pipeline shows in that column's vector."""
 
@@ -192,7 +188,6 @@ class TextEffectFeature(Feature):
 
 
 @stored_as("vector_feature")
-@dataclass(frozen=True)
 class VectorFeature(Feature):
     """A vector's numbers as z-scores, scaled together to a length of about 1."""
 
@@ -230,7 +225,8 @@ class VectorFeature(Feature):
 
 @dataclass(frozen=True)
 class Features:
-    """What the features of a group's columns add to each of the group's methods."""
+    """The features of one column group. The group's methods call those of the same name here, to
+    add the features' inputs, weights and masks to their own."""
 
     each: tuple[Feature, ...]
     # The positions of all of the group's columns.
@@ -246,6 +242,7 @@ class Features:
         return {feature.name: feature.read(reader) for feature in self.each}
 
     def added_to(self, branch: Branch) -> Branch:
+        """The ``branch``, with a learned map of each feature added to its column's vector."""
         if not self.each:
             return branch
         layer = WithAddends(branch.layer, len(self.positions), tuple(map(self.addend, self.each)))
@@ -268,13 +265,13 @@ class Features:
             if rows is not None
         ]
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         return {
             f.name: inputs[f.name].masked_fill(is_masked[:, self._column(f), None], 0)
             for f in self.each
         }
 
-    def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+    def mask_rare(self, inputs: Mapping[str, Tensor], draws: Tensor) -> dict[str, Tensor]:
         return {
             f.name: f.mask_rare(inputs[f.name], draws[:, self._column(f), None]) for f in self.each
         }

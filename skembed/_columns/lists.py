@@ -5,14 +5,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from .._head.categorical import Projection, TokenVectors
 from .._head.embedding import Branch
 from .._table import TAGS, VECTOR
-from .._utils.ops import Array
+from .._utils.ops import Array, Tensor
 from .._utils.records import stored_as
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG
 from .base import (
@@ -25,10 +25,6 @@ from .base import (
 )
 from .features import Feature, Features, TagFeature, VectorFeature
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 # A fit without a target reconstructs this many of a column's tags or numbers.
 _N_RECONSTRUCTED = 32
@@ -70,7 +66,7 @@ class ListColumn(ColumnGroup):
         """A mask of the cells that are present, and the feature."""
 
     @abstractmethod
-    def _reconstructed(self, feature: "Tensor") -> "Tensor": ...
+    def _reconstructed(self, feature: Tensor) -> Tensor: ...
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         is_present, feature = self._read(reader)
@@ -96,15 +92,15 @@ class ListColumn(ColumnGroup):
     def embedding_tables(self) -> list[EmbeddingTable]:
         return self._features.embedding_tables(self.feature.name)
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         gaps = {self._is_present: inputs[self._is_present].masked_fill(is_masked, 0)}
         return gaps | self._features.mask(inputs, is_masked)
 
-    def mask_rare(self, inputs: Mapping[str, "Tensor"], draws: "Tensor") -> dict[str, "Tensor"]:
+    def mask_rare(self, inputs: Mapping[str, Tensor], draws: Tensor) -> dict[str, Tensor]:
         return self._features.mask_rare(inputs, draws)
 
     def cells(self) -> ReconstructionTargets:
-        def of(inputs: Mapping[str, "Tensor"]) -> "Tensor":
+        def of(inputs: Mapping[str, Tensor]) -> Tensor:
             values = self._reconstructed(inputs[self.feature.name])
             return values.masked_fill(inputs[self._is_present] == 0, math.nan)
 
@@ -113,8 +109,9 @@ class ListColumn(ColumnGroup):
 
 
 @stored_as("tags")
-@dataclass(frozen=True)
 class Tags(ListColumn):
+    """A column whose cells are lists of tags."""
+
     feature: TagFeature
 
     role = TAGS
@@ -129,7 +126,7 @@ class Tags(ListColumn):
     def describe(self) -> dict[str, list[int]]:
         return {"n_categories": [len(self.feature.vocabulary.known.categories)]}
 
-    def _reconstructed(self, feature: "Tensor") -> "Tensor":
+    def _reconstructed(self, feature: Tensor) -> Tensor:
         """Whether the cell has each of the commonest tags."""
         counts = np.r_[[0] * (UNKNOWN_TAG + 1), self.feature.vocabulary.known.counts]
         places = np.argsort(np.argsort(-counts, kind="stable")).clip(0, _N_RECONSTRUCTED)
@@ -140,8 +137,9 @@ class Tags(ListColumn):
 
 
 @stored_as("vectors")
-@dataclass(frozen=True)
 class Vectors(ListColumn):
+    """A column whose cells are vectors of one length."""
+
     feature: VectorFeature
 
     role = VECTOR
@@ -162,5 +160,5 @@ class Vectors(ListColumn):
         layer = Projection(1, self.feature.size, _D_BACKBONE_VECTOR)
         return [Branch(f"wide_{self.feature.name}", layer, self.positions, (self.feature.name,))]
 
-    def _reconstructed(self, feature: "Tensor") -> "Tensor":
+    def _reconstructed(self, feature: Tensor) -> Tensor:
         return feature[:, :_N_RECONSTRUCTED]

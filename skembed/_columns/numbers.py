@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import joblib
 import numpy as np
@@ -28,20 +28,21 @@ from .._head.numerical import (
 )
 from .._table import NUMERICAL, Schema
 from .._utils.messages import warn
-from .._utils.ops import Array, Ops
+from .._utils.ops import Array, Ops, Tensor
 from .._utils.records import stored_as
 from .._utils.rules import is_list
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
-from ..config import EmbeddingLayer, PiecewiseLinearEmbeddings
-from ..config._base import built_from
-from ..config._configs import (
+from ..config import (
     BatchNormEmbeddings,
+    EmbeddingLayer,
     IdentityEmbedding,
     LayerNormEmbeddings,
     LinearEmbeddings,
     PeriodicEmbeddings,
+    PiecewiseLinearEmbeddings,
     SinusoidalEmbeddings,
 )
+from ..config._base import built_from
 from ..preprocessing import PiecewiseBinner
 from ..preprocessing._base import fit_on_columns
 from ..preprocessing.binning._bins import Bins, bins_by_column
@@ -58,10 +59,6 @@ from .base import (
 from .exact_values import find_exact_values
 from .features import Feature, Features, OddTextFeature
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 NUMERICAL_LAYERS: dict[type, type[NumericalLayer]] = {
     IdentityEmbedding: Identity,
@@ -96,7 +93,6 @@ def _new_binner(
 
 
 @stored_as("numbers")
-@dataclass(frozen=True)
 class Numbers(ColumnGroup):
     """Numerical columns that share one config. Its inputs are the scaled ``numbers``, with NaN for
     gaps, and for a piecewise embedding the binner's ``bins`` and ``fractions``."""
@@ -265,10 +261,7 @@ class Numbers(ColumnGroup):
         inputs = {"numbers": ops.cast(self.scaler.scale(ops, columns["prepared"]), np.float32)}
         if self.bins is not None:
             bins, fractions = self.bins.locate(ops, columns["raw"], self.extrapolates)
-            inputs |= {
-                "bins": bins,
-                "fractions": ops.cast(fractions, np.float32),
-            }
+            inputs |= {"bins": bins, "fractions": ops.cast(fractions, np.float32)}
         return self._named(inputs) | {f.name: columns[f.name] for f in self.features}
 
     def _named(self, entries: Mapping[str, Item]) -> dict[str, Item]:
@@ -289,7 +282,7 @@ class Numbers(ColumnGroup):
         )
         return own | self._features.linear_inputs()
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         own = self._named({"numbers": self.numbers(inputs).masked_fill(is_masked, math.nan)})
         return own | self._features.mask(inputs, is_masked)
 

@@ -1,10 +1,10 @@
 """From a table, or from the inputs of an ONNX graph, to the head's named inputs."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,8 @@ from ..preprocessing.temporal._fourier import FourierFeatures
 from ..preprocessing.text._features import TextProjection
 from ..preprocessing.vocabulary._tags import TagVocabulary
 from ..preprocessing.vocabulary._tokens import Vocabulary
+
+Encoder = Callable[[slice | None], list[dict[str, Array]]]
 
 
 class Reader(Protocol[Array]):
@@ -98,6 +100,7 @@ class TableReader:
         return tokens
 
     def text(self, position: int, projection: TextProjection) -> np.ndarray:
+        """A column's features are computed once, however many projections read them."""
         if not projection.is_used:
             return np.zeros((self.table.n_rows, projection.width), np.float32)
         if position not in self._texts:
@@ -137,33 +140,25 @@ class Encoding(Protocol):
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]: ...
 
 
-@dataclass(frozen=True)
-class Encoder(Generic[Array]):
-    """Rows that the column groups have read, ready to be encoded one block at a time."""
-
-    ops: Ops[Array]
-    read: list[tuple[Encoding, dict[str, Array]]]
-
-    @staticmethod
-    def of(groups: Sequence[Encoding], reader: Reader[Array]) -> "Encoder[Array]":
-        return Encoder(reader.ops, [(group, group.read(reader)) for group in groups])
-
-    def each(self, rows: slice | None = None) -> list[dict[str, Array]]:
-        """The inputs that each group gives."""
-        return [
-            group.encode(self.ops, read if rows is None else {k: x[rows] for k, x in read.items()})
-            for group, read in self.read
-        ]
-
-    def inputs(self, rows: slice | None = None) -> dict[str, Array]:
-        return merged(self.each(rows))
+def read_all(encodings: Sequence[Encoding], reader: Reader[Array]) -> Encoder[Array]:
+    """Read the columns of all ``encodings`` once. The result then encodes any slice of the rows, or
+    for None all rows, and gives the inputs of each encoding."""
+    read = [(own, own.read(reader)) for own in encodings]
+    return lambda rows: [
+        own.encode(
+            reader.ops, columns if rows is None else {k: x[rows] for k, x in columns.items()}
+        )
+        for own, columns in read
+    ]
 
 
 def merged(inputs: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+    """The inputs of several encodings, in one dict."""
     return {name: x for some in inputs for name, x in some.items()}
 
 
 def chunk_width(groups: Sequence[Encoding]) -> int:
+    """About how many numbers one row takes up, which sets how many rows are read at a time."""
     return math.ceil(sum(group.chunk_width for group in groups))
 
 
@@ -176,15 +171,15 @@ def encode_table(
     tags: dict[str, dict[tuple[int, int], np.ndarray]] = {}
 
     def encode(encoder: Encoder[np.ndarray], part: slice, rows: slice) -> None:
-        for name, block in encoder.inputs(rows).items():
+        for name, block in merged(encoder(rows)).items():
             if name in tags:
                 tags[name][part.start, rows.start] = block
             else:
                 inputs[name][part][rows] = block
 
     for part, chunk in table.chunks(chunk_width(groups)):
-        encoder = Encoder.of(groups, TableReader(chunk, quiet))
-        for name, first in encoder.inputs(slice(1)).items():
+        encoder = read_all(groups, TableReader(chunk, quiet))
+        for name, first in merged(encoder(slice(1))).items():
             if sparse.issparse(first):
                 tags.setdefault(name, {})
             elif name not in inputs:

@@ -7,23 +7,18 @@ learned from the target.
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._head.embedding import Branch
 from .._table import Key
-from .._utils.ops import Array
+from .._utils.ops import Array, Tensor
 from .._utils.records import stored_as
 from .._utils.ridge import Design
 from ..preprocessing.text._features import TextProjection
 from .base import ColumnGroup, LinearInput
 from .categories import text_branch
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 TEXT_SCORES = "text_scores"
 N_PARTS = 4
@@ -56,7 +51,6 @@ class CrossFittedScores(TextProjection):
 
 
 @stored_as("text_scores")
-@dataclass(frozen=True)
 class TextScores(ColumnGroup):
     """The scores of all text columns. Its input has shape (n_rows, n_columns, n_scores)."""
 
@@ -84,5 +78,5 @@ class TextScores(ColumnGroup):
     def linear_inputs(self) -> dict[str, LinearInput]:
         return {TEXT_SCORES: LinearInput("vector", self.positions)}
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         return {TEXT_SCORES: inputs[TEXT_SCORES].masked_fill(is_masked[..., None], 0)}

@@ -7,38 +7,26 @@ training for some rows. Those are mostly recent, so a forecast follows the lates
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from dataclasses import field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from .._data.chunks import Chunk
 from .._data.fold_assignment import TimeBlocks
 from .._head.categorical import TokenVectors
 from .._head.embedding import Branch
 from .._head.temporal import DatedTemporal, Temporal
-from .._table import TIME, Schema, TimeFormat
-from .._tasks.base import Supervised
-from .._utils.ops import NUMPY, Array, Ops
+from .._table import TIME, Schema, Table, TimeFormat
+from .._utils.ops import NUMPY, Array, Ops, Tensor
 from .._utils.records import stored_as
 from ..config import EmbeddingLayer, TemporalEmbeddings
 from ..preprocessing import TemporalFeaturizer
 from ..preprocessing.temporal._calendar import DAY, MONTH_STARTS, YEAR, month_and_day
 from ..preprocessing.temporal._fourier import TEMPORAL_RULES, FourierFeatures
 from ..preprocessing.temporal._timeline import Timeline
-from .base import (
-    ColumnGroup,
-    FitContext,
-    NamedPreprocessor,
-    ReconstructionTargets,
-)
-from .exact_values import MAX_OUTPUTS, rough_values
+from .base import ColumnGroup, FitContext, NamedPreprocessor, ReconstructionTargets
 from .reading import Reader
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 _D_CALENDAR = 8
 # The backbone needs this many units to mix a column's harmonics, however narrow its vector is.
@@ -80,7 +68,7 @@ def _years_multiplier(timeline: Timeline) -> int:
     return 3 if timeline.spacing < DAY else 1
 
 
-def _masking_chances(timeline: Timeline, ages: "Tensor") -> "Tensor":
+def _masking_chances(timeline: Timeline, ages: Tensor) -> Tensor:
     """The chance that training masks the date of a row, given its age in years."""
     half_life = max(_HALF_LIFE_YEARS * _years_multiplier(timeline), 12 * timeline.spacing / YEAR)
     mean_decay = np.mean(0.5 ** np.linspace(0, timeline.span / YEAR / half_life, 100))
@@ -120,35 +108,7 @@ def _calendar_tokens(ops: Ops[Array], wall: Array, parts: Mapping[str, float]) -
     return ops.cast(ops.concat(tokens, 1), np.int64)
 
 
-def _shared_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
-    """The rising times of column ``j`` that get vectors, as the categories of a column would.
-
-    That takes a target that jumps from one time to the next. Otherwise they would only fit noise.
-    """
-    if not (timeline.has_history and isinstance(context.task, Supervised)):
-        return np.empty(0)
-    if (task := context.task.fitted_on(context.data.sampled())).n_outputs > MAX_OUTPUTS:
-        return np.empty(0)
-    elapsed = rounded_times(context, j, timeline)
-    is_dated, target = (
-        ~np.isnan(elapsed),
-        np.concatenate(context.data.sampled().gather(task.level_values)),
-    )
-    return rough_values(*np.unique(elapsed[is_dated], return_inverse=True), target[is_dated], 0)
-
-
-def rounded_times(context: FitContext, j: int, timeline: Timeline) -> np.ndarray:
-    schema = context.schema
-
-    def read(chunk: Chunk) -> np.ndarray:
-        seconds = timeline.fourier.read(schema.view(chunk.table), j)
-        return timeline.mask_and_round(NUMPY, *seconds)[0]
-
-    return np.concatenate(context.data.sampled().gather(read))
-
-
 @stored_as("times")
-@dataclass(frozen=True)
 class Times(ColumnGroup):
     """The time columns. Its input ``times`` holds their featurizers' outputs side by side.
 
@@ -189,12 +149,8 @@ class Times(ColumnGroup):
             timelines.append(timeline)
             widths.append(int(config.d_embedding))
         calendars = tuple(map(_calendar_parts, timelines))
-        found = map(partial(_shared_times, context), positions, timelines)
-        shared = {i: times for i, times in enumerate(found) if len(times)}
         mixed = tuple(i for i, d in enumerate(widths) if d < _D_MIXED_WAVES and active[i].any())
-        return cls(
-            positions, tuple(timelines), tuple(widths), calendars, tuple(active), shared, mixed
-        )
+        return cls(positions, tuple(timelines), tuple(widths), calendars, tuple(active), {}, mixed)
 
     @cached_property
     def fouriers(self) -> list[FourierFeatures]:
@@ -297,6 +253,11 @@ class Times(ColumnGroup):
             ]
         )
 
+    def rounded(self, i: int, table: Table) -> np.ndarray:
+        """The elapsed seconds of the ``i``-th column, rounded as at fit; NaN for gaps."""
+        seconds = self.fouriers[i].read(table, self.positions[i])
+        return self.timelines[i].mask_and_round(NUMPY, *seconds)[0]
+
     def time_blocks(self, schema: Schema) -> TimeBlocks | None:
         """None unless the first date column has several times a day. The blocks test the model on
         days that it has not seen, and the rows between them on days that it has."""
@@ -308,7 +269,7 @@ class Times(ColumnGroup):
             length = math.ceil(length / DAY) * DAY
         return TimeBlocks(lambda c: schema.view(c.table).times(j, time_format).seconds, length)
 
-    def mask(self, inputs: Mapping[str, "Tensor"], is_masked: "Tensor") -> dict[str, "Tensor"]:
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         masked = {"times": inputs["times"].masked_fill(is_masked[:, self.cells().columns], 0)}
         for i in range(len(self.positions)):
             for name, value in ((f"calendar {i}", 0), (f"date {i}", 0), (f"masked {i}", True)):
@@ -317,8 +278,8 @@ class Times(ColumnGroup):
         return masked
 
     def augment(
-        self, inputs: Mapping[str, "Tensor"], uniform: Callable[[], "Tensor"], is_training: bool
-    ) -> dict[str, "Tensor"]:
+        self, inputs: Mapping[str, Tensor], uniform: Callable[[], Tensor], is_training: bool
+    ) -> dict[str, Tensor]:
         changed = {}
         for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
             if self.positions[i] in self.histories:

@@ -6,12 +6,15 @@ from functools import reduce
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._table import CachedTable, Schema, Table, Target, read_target, read_weights
 from .._utils.rules import TargetLike
 
 Summary = TypeVar("Summary")
+# Joins the summaries of two neighbouring runs of rows.
+Merge = Callable[[Summary, Summary], Summary]
 
 # The fold of a row that every network trains on.
 NO_FOLD = -1
@@ -59,6 +62,11 @@ class Chunk:
     def row_weights(self) -> np.ndarray:
         return np.ones(self.table.n_rows) if self.weights is None else self.weights
 
+    def clusters(self) -> np.ndarray:
+        """A number for each row, which only the rows of its group share."""
+        codes = -1 if self.groups is None else pd.factorize(self.groups)[0]
+        return np.where(codes < 0, -1 - self.positions, codes)
+
     def is_training(self, n_folds: int) -> np.ndarray:
         """A mask of shape (n_rows, n_folds) of the rows on which each fold trains."""
         return self.folds[:, None] != np.arange(n_folds)
@@ -73,9 +81,7 @@ class Chunk:
         target = self.target and self.target.rows(rows)
         return replace(self, table=self.table.rows(rows), target=target, **arrays)
 
-    def reduce(
-        self, summarise: Callable[["Chunk"], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[["Chunk"], Summary], merge: Merge[Summary]) -> Summary:
         """A chunk is also a ``ChunkSource`` of one chunk."""
         return summarise(self)
 
@@ -83,9 +89,7 @@ class Chunk:
 class ChunkSource(Protocol):
     """Training data, seen one chunk at a time."""
 
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[[Chunk], Summary], merge: Merge[Summary]) -> Summary:
         """Summarise every chunk, and merge the summaries of neighbours, earlier rows first."""
 
 
@@ -100,7 +104,12 @@ class ChunkList:
         return sum(chunk.table.n_rows for chunk in self.chunks)
 
     def gather(self, function: Callable[[Chunk], Summary]) -> list[Summary]:
+        """The result of ``function`` for each chunk."""
         return list(map(function, self.chunks))
+
+    def stacked(self, function: Callable[[Chunk], np.ndarray]) -> np.ndarray:
+        """The arrays that ``function`` gives for the chunks, joined along their first axis."""
+        return np.concatenate(self.gather(function))
 
     def thinned(self, n_rows: int) -> "ChunkList":
         """About ``n_rows`` random rows, or all if there are fewer."""
@@ -111,9 +120,7 @@ class ChunkList:
         """The result of ``function`` on each chunk, unless that has no rows."""
         return ChunkList([chunk for chunk in self.gather(function) if chunk.table.n_rows])
 
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[[Chunk], Summary], merge: Merge[Summary]) -> Summary:
         return reduce(merge, self.gather(summarise))
 
 
@@ -125,9 +132,7 @@ class ColumnSubset:
     schema: Schema
     positions: Sequence[int] | None = None
 
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[[Chunk], Summary], merge: Merge[Summary]) -> Summary:
         # The function travels to Dask workers, so it must not hold the source.
         schema, positions = self.schema, self.positions
 

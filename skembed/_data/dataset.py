@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._table import Schema, Table
-from .chunks import Chunk, ChunkList, ChunkSource, Summary
+from .._utils.tuned import TUNED
+from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
 from .encoded import Encoded
 from .fold_assignment import FoldAssigner
 
@@ -35,7 +36,7 @@ class Rounds(Protocol):
     def epoch(
         self,
         work: Callable[[Summary, Encoded[np.ndarray], int, int], Summary],
-        merge: Callable[[Summary, Summary], Summary],
+        merge: Merge[Summary],
         state: Callable[[], Summary],
         round_rows: int,
     ) -> Iterator[Summary]:
@@ -98,7 +99,7 @@ class Dataset(ChunkSource, Protocol):
 
 def sampled_numbers(data: ChunkList, schema: Schema, positions: Sequence[int]) -> np.ndarray:
     """The sample's numerical columns at ``positions``, as one float64 block."""
-    return np.concatenate(data.gather(lambda chunk: schema.view(chunk.table).numbers(positions)))
+    return data.stacked(lambda chunk: schema.view(chunk.table).numbers(positions))
 
 
 @dataclass
@@ -130,9 +131,7 @@ class LoadedData:
     def distinct_targets(self) -> Chunk:
         return self.chunk
 
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[[Chunk], Summary], merge: Merge[Summary]) -> Summary:
         return summarise(self.chunk)
 
     def weighted(self, weigh: Callable[[Chunk], np.ndarray] | None) -> "LoadedData":
@@ -174,6 +173,9 @@ class LoadedData:
 
 @dataclass(frozen=True)
 class Folds:
+    """The training rows with each one's fold, and the validation rows, which decide when to
+    stop."""
+
     # Its chunks know each row's fold. A fold's network trains on the rows of all other folds.
     rows: Dataset
     assigner: FoldAssigner
@@ -193,6 +195,16 @@ class Folds:
     def training(self, k: int) -> ChunkList:
         """A sample of the rows that fold ``k`` trains on. In memory, it has them all."""
         return self.rows.sampled().mapped(lambda c: c.rows(np.flatnonzero(c.folds != k)))
+
+    def for_choices(self, rows: ChunkList) -> ChunkList:
+        """Some ``rows`` of the fit, in at least two folds, so that each can judge a choice.
+
+        Those are the fit's own folds, if it has several and they hold these rows. Otherwise the
+        rows are assigned anew, by the same rule.
+        """
+        if self.n_folds > 1 and all((chunk.folds >= 0).any() for chunk in rows.chunks):
+            return rows
+        return rows.mapped(lambda chunk: self.assigner.with_parts(chunk, TUNED.n_folds))
 
     def validated(self, chunk: Chunk, k: int) -> np.ndarray:
         """The positions in a chunk of ``rows`` of those that validate fold ``k``."""

@@ -4,17 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from .._utils.ops import Array
+from .._utils.ops import Array, Tensor
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Other = TypeVar("Other", np.ndarray, "Tensor")
+Other = TypeVar("Other", np.ndarray, Tensor)
 
 _MAX_PADDING = 16
 

@@ -12,12 +12,7 @@ from .._table import NUMERICAL, Schema, Table
 from .._table.cells import BOOLS, DURATIONS, FEW_CELLS, NUMBERS, is_gap_word
 from .._table.dates import describe_readings, fitting_layouts, readings, warn_of_centuries
 from .._table.lists import holds_lists
-from .._table.numbers import (
-    DurationFormat,
-    Texts,
-    inferred_format,
-    required_format,
-)
+from .._table.numbers import DurationFormat, Texts, inferred_format, required_format
 from .._utils.messages import quietly
 from .chunks import Chunk, ChunkSource, ColumnSubset
 

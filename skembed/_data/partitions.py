@@ -13,7 +13,7 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from .._table import Table, read_table
-from .chunks import Chunk, ChunkList, ChunkSource, Summary
+from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
 from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
 from .dataset import Rounds, Splitter
 from .encoded import Encoded, concatenate
@@ -283,9 +283,7 @@ class Partitions:
         n_rows = round(self.n_rows * sample.n_rows / self.sample.n_rows)
         return replace(self, sample=sample, n_rows=n_rows, steps=(*self.steps, step))
 
-    def reduce(
-        self, summarise: Callable[[Chunk], Summary], merge: Callable[[Summary, Summary], Summary]
-    ) -> Summary:
+    def reduce(self, summarise: Callable[[Chunk], Summary], merge: Merge[Summary]) -> Summary:
         shared = dask.delayed(partial(merge_present, merge), traverse=False)
         [found] = compute(merged_in_pairs(self._tasks(summarise), shared))
         return found[0]

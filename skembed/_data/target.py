@@ -1,7 +1,6 @@
 """What a target is (classes or numbers), its coding for a loss, and the weights of its classes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -88,7 +87,6 @@ def _are_amounts(classes: np.ndarray, task: str) -> bool:
 
 
 @stored_as("class_codes")
-@dataclass(frozen=True)
 class ClassCodes:
     """Labels as positions among ``classes``, of shape (n_rows,)."""
 
@@ -118,7 +116,6 @@ class ClassCodes:
 
 
 @stored_as("standard_scores")
-@dataclass(frozen=True)
 class StandardScores:
     """Numbers as z-scores, of shape (n_rows, n_targets)."""
 

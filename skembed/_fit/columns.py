@@ -16,12 +16,10 @@ from .._model.spec import ModelSpec
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
 from .._utils.messages import quietly, warn
 from .._utils.rules import ColumnList
-from ..config import EmbeddingLayer
-from ..config._resolve import resolve_embedding, without_times
-from ..preprocessing import FeatureVocabulary
+from ..config._resolve import EmbeddingLayer, resolve_embedding, without_times
 from ..preprocessing._base import fit_on_columns
 from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
-from ..preprocessing.vocabulary._vocabulary import extended_vocabulary
+from ..preprocessing.vocabulary._vocabulary import FeatureVocabulary, extended_vocabulary
 from .parameters import TrainingParameters
 from .plan import FitCall
 

@@ -4,16 +4,25 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from .._columns import fit_groups
 from .._columns.base import FitContext
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, Folds
 from .._head.backbones import Backbone, NoBackbone, SharedMLP, Transformer
+from .._model.model import FittedModel
 from .._model.spec import ModelSpec, PackedSpecs, missing_shares
+from .._stages.blend import linear_models, with_blend, with_calibrated_tasks
+from .._stages.importances import permutation_importances, with_column_means
 from .._stages.levels import Levels, series_keys, with_target
+from .._stages.linear import best_constant
 from .._stages.link_and_scaler import with_link, with_scaler
+from .._stages.shared_times import with_shared_times
 from .._stages.text import with_averaged_scores, with_text_scores
-from .._training.rows import SyntheticRows, encode_rows
-from .._training.schedule import WarmStart
+from .._tasks.base import Supervised
+from .._training.folds import check_training_memory, objective_of, train_networks
+from .._training.rows import FitRows, SyntheticRows, encode_rows, without_fold_axis
+from .._training.schedule import Schedule, WarmStart
 from ..config._base import built_from
 from ..config._configs import LinearBackbone, MLPBackbone, TransformerBackbone
 from ..config._resolve import resolve_backbone, trained_configs
@@ -23,16 +32,17 @@ from .plan import Fit, FitCall, FitPlan, plan_fit
 
 
 def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
+    """Fit a model from scratch. ``docs/architecture.md`` follows these steps."""
     # 1. Read the table: each column's format and role, and the vocabulary.
     context = read_columns(params, data, call)
     # 2. Fit the other preprocessors, which the column groups hold.
     backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
     spec = new_spec(context, backbone, call)
     keys = series_keys(params.series, spec)
-    # 3. Assign the rows to folds, plan the training, and choose the link and the scaler.
+    # 3. Assign the rows to folds, plan the training, and make the choices that all folds share.
     plan = plan_fit(params, spec, data, call)
     context = replace(context, task=with_link(call.task, spec, plan.folds))
-    spec = with_scaler(spec, context, plan.folds)
+    spec = with_shared_times(with_scaler(spec, context, plan.folds), context, plan.folds)
     # 4. Fit what uses the target, on each fold's own training rows.
     specs = with_text_scores(
         spec.for_folds(context, plan.folds), context, plan.folds, plan.schedule
@@ -44,6 +54,7 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
 
 
 def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpec:
+    """Fit the column groups, which hold the preprocessors, and check any monotonic constraints."""
     shares, monotonic = missing_shares(context.counts), call.monotonic or ()
     spec = ModelSpec(
         context.schema, fit_groups(context), call.task, backbone, shares, monotonic=monotonic
@@ -58,13 +69,12 @@ def train(
     plan: FitPlan,
     starts: Sequence[WarmStart],
     configs: dict[str, object],
-    replay: SyntheticRows | None = None,
+    rehearsal: SyntheticRows | None = None,
 ) -> Fit:
-    """Train the folds, each from its entry of ``starts``. The ``configs``
-    are recorded in ``settings_``."""
-    from .train import train_folds
+    """Encode the rows, and train the folds, each from its entry of ``starts``. The ``configs`` are
+    recorded in ``settings_``."""
 
-    rows = encode_rows(PackedSpecs(tuple(specs)), plan.folds, plan.schedule.seed, replay)
+    rows = encode_rows(PackedSpecs(tuple(specs)), plan.folds, plan.schedule.seed, rehearsal)
     specs = list(map(with_averaged_scores, specs))
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
@@ -76,8 +86,39 @@ def train(
     return Fit(model, plan, rows, levels.by_fold if levels else ())
 
 
+# The rows that a fold holds out are cut to so many outputs, which are all held at once.
+_HELD_OUTPUTS = 2**22
 BACKBONES: dict[type, type[Backbone]] = {
     LinearBackbone: NoBackbone,
     MLPBackbone: SharedMLP,
     TransformerBackbone: Transformer,
 }
+
+
+def train_folds(
+    specs: Sequence[ModelSpec],
+    folds: Folds,
+    rows: FitRows,
+    schedule: Schedule,
+    starts: Sequence[WarmStart],
+) -> FittedModel:
+    """Train each fold's network on the encoded ``rows``, and blend it with a linear model."""
+    task, objective = specs[0].task, objective_of(specs[0], rows)
+    network, indices = specs[0].network(objective.n_outputs), range(len(specs))
+    check_training_memory(network, len(specs), min(schedule.batch_size, rows.n_training))
+    if not isinstance(task, Supervised):
+        zeros = [np.zeros(objective.n_outputs, np.float32)] * len(specs)
+        return train_networks(specs, objective, folds, rows, schedule, starts, zeros)
+    n_held = max(_HELD_OUTPUTS // network.n_member_outputs, 16)
+    held = [next(without_fold_axis(some).slices(n_held)) for some in rows.held]
+    linear = linear_models(specs, rows, held, schedule, starts)
+    constants = [own.constant for own in linear]
+    constants = constants or [best_constant(task, rows.sample(k)) for k in indices]
+    model = train_networks(specs, task, folds, rows, schedule, starts, constants)
+    if linear:
+        model = with_blend(model, linear, held, starts[0].blend)
+    if held:
+        model = with_calibrated_tasks(model, held)
+        importances = permutation_importances(model, held, rows.n_training, schedule)
+        model = replace(model, importances=importances)
+    return with_column_means(model, map(rows.sample, indices))

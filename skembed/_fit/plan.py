@@ -9,9 +9,8 @@ from joblib import cpu_count
 
 from .._columns.numbers import Numbers
 from .._data.chunks import ChunkList
-from .._data.copies import CopyFinder
 from .._data.dataset import Dataset, Folds
-from .._data.fold_assignment import FoldAssigner, FoldAssignment
+from .._data.fold_assignment import CopyFinder, FoldAssigner, FoldAssignment
 from .._forecast.level import Level
 from .._model.model import FittedModel, OutOfFold
 from .._model.spec import ModelSpec
@@ -50,13 +49,14 @@ class FitCall:
     needs_outputs: bool
     # How the rows of ``pretrained`` were assigned to its folds.
     fold_assignment: FoldAssignment | None = None
-    # ``monotonic_cst`` as a spec takes it; None if it is not given.
+    # For each column 1, -1 or 0: whether the prediction must rise with it, must fall, or is free.
+    # It is empty if all are free, and None if ``monotonic_cst`` is not given.
     monotonic: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class FitPlan:
-    """The folds' rows and the settings of their training. No setting is "auto" any more."""
+    """The rows with their folds, and the settings of their training."""
 
     folds: Folds
     schedule: Schedule
@@ -123,7 +123,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         wanted_device=str(params.device),
         verbose=params.verbose,
         seed=call.seed,
-        n_threads=_count_threads(params.n_jobs),
+        n_threads=count_threads(params.n_jobs),
         deadline=call.deadline,
         masks_validation_dates=call.given is None and params.validation == "auto",
         scorer=call.scorer,
@@ -131,7 +131,7 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
     return FitPlan(folds, schedule)
 
 
-def _count_threads(n_jobs: int | None) -> int | None:
+def count_threads(n_jobs: int | None) -> int | None:
     """The threads that ``n_jobs`` asks for. As in joblib, -1 is every core and -2 all but one."""
     return n_jobs and int(n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
@@ -243,7 +243,7 @@ def _single_fold_share(n_rows: int, fraction: float | None) -> float:
 
 
 def _fold_shares(assigned: Dataset, n_folds: int) -> np.ndarray:
-    folds = np.concatenate(assigned.sampled().gather(lambda chunk: chunk.folds))
+    folds = assigned.sampled().stacked(lambda chunk: chunk.folds)
     return np.bincount(folds[folds >= 0], minlength=n_folds) / len(folds)
 
 

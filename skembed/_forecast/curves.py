@@ -148,10 +148,8 @@ class Panel:
         # Smoothing has taken the seasons out of a series' own shape already.
         usual = self._spreads(level)[0]
         slopes, n = self._slopes(level, usual), len(self.sums.by_cell)
-        effects, seasons = (
-            self._series_means[:, :n] @ slopes[:n],
-            self._series_means[:, n:] @ slopes[n:],
-        )
+        effects = self._series_means[:, :n] @ slopes[:n]
+        seasons = self._series_means[:, n:] @ slopes[n:]
         level -= usual * (effects[:, None] + (1 - own_share) * seasons[:, None])
         offsets = offsets - usual.mean(axis=1) * (effects + seasons)
 

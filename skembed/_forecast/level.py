@@ -6,7 +6,7 @@ is left, in units of that series' own spread.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -21,7 +21,6 @@ from .panel import Grid
 
 
 @stored_as("level")
-@dataclass(frozen=True)
 class Level:
     """The level and spread of the target in each series over time. It gives the inputs ``centre``
     and ``spread``, both of shape (n_rows, n_outputs), and each row's ``series`` and ``cell``."""

@@ -11,7 +11,7 @@ import numpy as np
 from .._columns import dense_design
 from .._columns.base import ColumnGroup
 from .._columns.reading import TableReader
-from .._data.chunks import Chunk
+from .._data.chunks import Chunk, ChunkList
 from .._data.dataset import Dataset
 from .._table import Schema
 from .._tasks.base import Supervised
@@ -31,7 +31,8 @@ def ratio(total: np.ndarray, weight: np.ndarray, otherwise: float = np.nan) -> n
 
 @dataclass(frozen=True)
 class Observations:
-    """Rows that have a date. Each array has them on its first axis."""
+    """The rows that have a date, with what a level is estimated from. Each array has the rows on
+    its first axis."""
 
     series: np.ndarray
     # The time, counted in the grid's cells.
@@ -44,6 +45,8 @@ class Observations:
     harmonics: np.ndarray
     # The fold that holds out each row.
     folds: np.ndarray
+    # See ``Chunk.clusters``.
+    clusters: np.ndarray
 
     def __len__(self) -> int:
         return len(self.series)
@@ -133,6 +136,7 @@ class ObservationReader:
             dense_design(self.groups, reader.table, _MAX_REGRESSORS, keys),
             grid.harmonics(columns),
             chunk.folds,
+            chunk.clusters(),
         )
         return rows[~np.isnan(cells)]
 
@@ -154,11 +158,11 @@ class ObservationReader:
 
         return data.reduce(summarise, merge)
 
-    def sample(self, grid: Grid, data: Dataset) -> Observations:
+    def sample(self, grid: Grid, data: ChunkList) -> Observations:
         """All rows, or the same random draw from them whatever the grid."""
 
         def draw(chunk: Chunk) -> Observations:
             rows = np.random.default_rng(0).permutation(chunk.table.n_rows)[:_BLOCK_ROWS]
             return self.observe(grid, chunk.rows(np.sort(rows)))
 
-        return Observations.joined(data.sampled().gather(draw))
+        return Observations.joined(data.gather(draw))

@@ -2,7 +2,7 @@
 series and among even cells of time."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import Self
 
@@ -67,7 +67,6 @@ def propose_keys(
 
 
 @stored_as("series")
-@dataclass(frozen=True)
 class SeriesIndex:
     """Numbers the fitted combinations of keys from 1. Any other is series 0, the pool of all."""
 
@@ -104,7 +103,6 @@ class SeriesIndex:
 
 
 @stored_as("level_grid")
-@dataclass(frozen=True)
 class Grid:
     """Places rows among series, and among even cells of time that end with the last one."""
 
@@ -253,7 +251,7 @@ def proposed_keys(plain: Grid, context: FitContext) -> Sequence[tuple[int, ...]]
         elapsed, _ = plain.timeline.mask_and_round(NUMPY, columns["elapsed"], columns["wall"])
         return np.c_[elapsed, columns["keys"]][~np.isnan(elapsed)]
 
-    times, *values = np.concatenate(context.data.sampled().gather(sample)).T
+    times, *values = context.data.sampled().stacked(sample).T
     pairs = zip(every.keys[0] + every.keys[1], values, strict=True)
     candidates = {j: column for j, column in pairs if not np.nan_to_num(column % 1).any()}
     return propose_keys(times, candidates, max(len(times), 1) / context.data.n_rows)

@@ -7,7 +7,7 @@ layer, as (n_folds, n_members, n_rows, d_hidden).
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -40,7 +40,8 @@ def join(ops: Ops[Array], parts: list[Array], shapes: Shapes) -> Array:
 
 
 def split(ops: Ops[Array], joined: Array, shapes: Shapes) -> list[Array]:
-    """The inverse of ``join``."""
+    """The inverse of ``join``: from (n_rows, total width) to parts of (n_rows, n_columns,
+    width)."""
     stops = np.cumsum([n * width for n, width in shapes]).tolist()
     return [
         ops.reshape(joined[:, stop - n * width : stop], -1, n, width)
@@ -49,6 +50,9 @@ def split(ops: Ops[Array], joined: Array, shapes: Shapes) -> list[Array]:
 
 
 class Backbone(ABC):
+    """The hidden layers of a network. Its methods take ``shapes``, the (n_columns, width) of each
+    part of the embedding, since those set its sizes."""
+
     # If so, it can learn what happened on particular days, and it gets the backbone's branches.
     is_nonlinear = True
     n_members = 1
@@ -66,20 +70,21 @@ class Backbone(ABC):
         return 0
 
     def weights(self, shapes: Shapes) -> Declared:
+        """One fold's weights and dropout sites, by name."""
         return {}
 
     @abstractmethod
     def bind(
         self, ops: Ops[Array], weights: Weights[Array], shapes: Shapes, n_folds: int
     ) -> Callable[[Array], Array]:
-        """Do what depends on the weights alone, and return the function of the input.
+        """The function from the embeddings, (n_folds, n_rows, width), to the last hidden layer,
+        (n_folds, n_members, n_rows, d_hidden).
 
-        Every weight has the folds on a further, first axis.
+        Every array in ``weights`` has the folds on a further, first axis.
         """
 
 
 @stored_as("no_backbone")
-@dataclass(frozen=True)
 class NoBackbone(Backbone):
     """``backbone="linear"``: no layer at all, so the model is linear in the embeddings."""
 
@@ -95,11 +100,12 @@ class NoBackbone(Backbone):
 
 
 @stored_as("shared_mlp")
-@dataclass(frozen=True)
 class SharedMLP(Backbone):
-    """Members that differ only in how they scale the input (TabM-mini; Gorishniy et al.).
+    """A multilayer perceptron with ReLU and dropout.
 
-    So each layer is one plain matrix product.
+    With several members it is an ensemble. Its members share all layers, and differ only in how
+    they scale the input (TabM-mini; Gorishniy et al., 2025). So each layer is one plain matrix
+    product.
     """
 
     n_layers: int
@@ -158,8 +164,12 @@ class SharedMLP(Backbone):
     def split(
         self, weights: Weights[np.ndarray]
     ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-        """For one fold: a matrix, and the function from the input's product with it to the last
-        hidden layer, of shape (n_members, n_rows, d_hidden)."""
+        """One fold's MLP, cut after its first matrix product, which is a sum over the input
+        columns.
+
+        It returns that matrix, of shape (width, n_members * d_hidden), and the function from its
+        product with the input to the last hidden layer, of shape (n_members, n_rows, d_hidden).
+        """
         first, *rest = (weights.under(f"layers.{i}") for i in range(self.n_layers))
         layers = [NUMPY.hidden_layer(own["weight"], own["bias"], self.dropout, "") for own in rest]
         kept = np.float32(1 - self.dropout)
@@ -183,7 +193,6 @@ def _norm(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
 
 
 @stored_as("transformer")
-@dataclass(frozen=True)
 class Transformer(Backbone):
     """Self-attention over the column tokens, read out through a learned summary token.
 

@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._utils.ops import Array, Ops
-from .layer import Declared, Layer, Weights, token_table, uniform
+from .layer import Declared, Layer, Weight, Weights, token_table, uniform
 
 
 @dataclass(frozen=True)
 class TokenVectors(Layer):
-    """A learned vector for each token: (n_rows, n_columns) to (n_rows * n_columns, d_embedding)."""
+    """Looks up a learned vector for each token. It takes integer tokens of shape (n_rows,
+    n_columns), and gives (n_rows * n_columns, d_embedding)."""
 
     n_tokens: int
     d_embedding: int
@@ -53,7 +54,11 @@ class Projection(Layer):
 
 @dataclass(frozen=True)
 class TextTokens(TokenVectors):
-    """Token vectors, to which each text column adds a learned map of its principal components."""
+    """``TokenVectors`` for categorical columns of which some are text.
+
+    It also takes the texts' principal components, of shape (n_rows, n_text, d_ngrams), and adds a
+    learned linear map of them to each text's vector.
+    """
 
     # For each column, its index among the text columns, or n_text if it is not text.
     places: tuple[int, ...]
@@ -65,7 +70,11 @@ class TextTokens(TokenVectors):
         return Projection(self.n_text, self.d_ngrams, self.d_embedding)
 
     def weights(self) -> Declared:
-        return super().weights() | self._projection.weights()
+        # The map starts by picking the leading components, after the first, which is the length. So
+        # texts that share words lie close together, and in the same way in every fold.
+        leading = np.eye(self.d_ngrams, self.d_embedding, -1, np.float32)
+        start = np.tile(leading, (self.n_text, 1, 1))
+        return super().weights() | {"projection": Weight(start.shape, lambda _: start.copy())}
 
     def constants(self) -> dict[str, np.ndarray]:
         return {"places": np.array(self.places, np.int64)}
@@ -83,7 +92,8 @@ class TextTokens(TokenVectors):
 
 
 class Addend(NamedTuple):
-    """A linear map of one further input, whose result is added to one column's vector."""
+    """A further input of one column, such as its tags. A learned linear map of it is added to that
+    column's vector."""
 
     # The name of the input, and of the weight, which has shape (size, d_embedding).
     name: str
@@ -94,6 +104,7 @@ class Addend(NamedTuple):
     is_bag: bool
 
     def apply(self, ops: Ops[Array], weight: Array, x: Array) -> Array:
+        """What is added, of shape (n_rows, d_embedding)."""
         if self.is_bag:
             return ops.bag_sums(weight, x)
         return ops.affine(x, weight, ops.xp.zeros_like(weight[0, :]))
@@ -101,8 +112,11 @@ class Addend(NamedTuple):
 
 @dataclass(frozen=True)
 class WithAddends(Layer):
-    """A layer and its addends. It takes that layer's inputs and then one for each addend, and
-    gives (n_rows, n_columns, d_embedding)."""
+    """A layer, plus the ``Addend``s of some of its columns.
+
+    It takes the inputs of the ``inner`` layer and then one for each addend, and gives (n_rows,
+    n_columns, d_embedding).
+    """
 
     inner: Layer
     n_columns: int

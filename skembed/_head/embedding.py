@@ -1,4 +1,5 @@
-"""The embeddings of all columns, side by side or as tokens."""
+"""The embedding of a whole table: one layer for each kind of column, and the order of their
+outputs."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from .layer import Declared, Layer, Weights, prefixed
 
 @dataclass(frozen=True)
 class Branch:
-    """A layer, the columns that it embeds, and the inputs that it takes."""
+    """One layer of the embedding, with the columns that it embeds and the names of its inputs."""
 
     # The prefix of its weights.
     name: str
@@ -26,17 +27,18 @@ class Branch:
     span: tuple[int, int] | None = None
     # Its columns follow all others in the output.
     comes_last: bool = False
-    # Beside the sinusoidal type, a cell that is no number gets the waves of the value 1 added to
-    # its vector. This marks the branches of such cells.
+    # Whether its cells are no numbers, and so get the ``Layer.unit_wave`` of the sinusoidal type.
     adds_unit_wave: bool = False
     # Further inputs that it takes when it feeds a nonlinear backbone.
     backbone_inputs: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape of its output for one row: (n_columns, width)."""
         return len(self.positions), self.layer.d_embedding + self.layer.trend
 
     def arguments(self, inputs: Mapping[str, Array], for_backbone: bool) -> list[Array]:
+        """The layer's arguments, picked from all of the head's ``inputs``."""
         given = [inputs[name] for name in self.inputs if name in inputs]
         if self.span is not None:
             given = [x[:, self.span[0] : self.span[1]] for x in given]
@@ -51,6 +53,8 @@ class ServedEmbedding(NamedTuple):
 
 
 class ColumnOutput(NamedTuple):
+    """One column's place in the table, and the size of its vector in the output."""
+
     position: int
     d_embedding: int
     has_trend: bool
@@ -58,9 +62,10 @@ class ColumnOutput(NamedTuple):
 
 @dataclass(frozen=True)
 class Embedding:
-    """The branches of all column groups, and where each column goes in the output.
+    """The branches of all column groups, and where each column's vector goes in the output.
 
-    The output of one branch is called a part. Branches that have ``comes_last`` must be given last.
+    The output of one branch is called a part. It has shape (n_rows, n_columns, width). Branches
+    that have ``comes_last`` must be given last.
     """
 
     all_branches: tuple[Branch, ...]
@@ -72,6 +77,7 @@ class Embedding:
 
     @cached_property
     def shapes(self) -> Shapes:
+        """The (n_columns, width) of each part."""
         return [branch.shape for branch in self.branches]
 
     @cached_property
@@ -99,6 +105,7 @@ class Embedding:
 
     @cached_property
     def width(self) -> int:
+        """How many numbers the vectors of one row have in all."""
         return sum(n_columns * width for n_columns, width in self.shapes)
 
     @cached_property
@@ -108,8 +115,8 @@ class Embedding:
 
     @cached_property
     def piece_width(self) -> int:
-        """The greatest width that divides those of the sorted columns. Moving pieces of this width
-        is quicker than moving single numbers."""
+        """The greatest common divisor of the widths of the parts that are put into the table's
+        order. Moving pieces of this width is quicker than moving single numbers."""
         return math.gcd(*(width for _, width in self.shapes[: self.n_sorted]))
 
     @cached_property
@@ -161,12 +168,14 @@ class Embedding:
 
     @cached_property
     def is_in_order(self) -> bool:
+        """Whether the parts, side by side, have their columns in the table's order already."""
         return bool((np.diff(self.order) > 0).all())
 
 
 @dataclass(frozen=True)
 class BoundEmbedding(Generic[Array]):
-    """An embedding with its weights, in one back end."""
+    """An ``Embedding`` with its weights, in one back end. It computes the outputs of
+    ``transform``."""
 
     embedding: Embedding
     ops: Ops[Array]
@@ -182,7 +191,7 @@ class BoundEmbedding(Generic[Array]):
         return self.ops.reshape(part, -1, *branch.shape)
 
     def part(self, branch: Branch, inputs: Mapping[str, Array]) -> Array:
-        """One branch's output, with the unit wave where that is added."""
+        """One branch's output, plus the ``Layer.unit_wave`` if that is added to its cells."""
         part = self.bare_part(branch, inputs)
         return (
             part + self.unit_wave if branch.adds_unit_wave and self.unit_wave is not None else part

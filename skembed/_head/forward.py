@@ -20,7 +20,7 @@ from .packing import PackedNetwork, fold_suffix, own_entries
 
 
 class BoundNetwork(Generic[Array]):
-    """A packed network with its weights and constants, in one back end."""
+    """A ``PackedNetwork`` with its weights and constants, as ``arrays`` of one back end."""
 
     def __init__(self, packed: PackedNetwork, ops: Ops[Array], arrays: Mapping[str, Array]) -> None:
         first = packed.networks[0]
@@ -45,7 +45,8 @@ class BoundNetwork(Generic[Array]):
         self._shapes = first.shapes
 
     def embed(self, inputs: Mapping[str, Array]) -> Array:
-        """The backbone's input: all parts side by side, as (n_folds, n_rows, width)."""
+        """The backbone's input: the vectors of all columns side by side, as (n_folds, n_rows,
+        width)."""
         unit_wave = self._unit_wave
         parts = [
             embed(inputs) + unit_wave if adds_unit_wave and unit_wave is not None else embed(inputs)
@@ -54,14 +55,15 @@ class BoundNetwork(Generic[Array]):
         return self.ops.join_parts(parts, self._shapes)
 
     def output_layer(self, hidden: Array) -> Array:
-        """The output layer, which gives shape (n_folds, n_members, n_rows, n_outputs)."""
+        """From the last hidden layer to the outputs: (n_folds, n_members, n_rows, d_hidden) to
+        (n_folds, n_members, n_rows, n_outputs)."""
         n_folds, _, n_outputs = self._weight.shape
         outputs = self.ops.affine(self.ops.for_affine(hidden), self._weight, self._bias)
         return self.ops.reshape(outputs, n_folds, hidden.shape[1], -1, n_outputs)
 
     def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The last hidden layer and the outputs, both of shape (n_folds, n_members, n_rows,
-        ...)."""
+        """The whole forward pass. It returns the last hidden layer, of shape (n_folds, n_members,
+        n_rows, d_hidden), and the outputs."""
         joined = self.embed(inputs)
         outputs = self.output_layer(hidden := self.backbone(joined))
         if self._skip is None:

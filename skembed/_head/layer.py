@@ -1,4 +1,8 @@
-"""How a layer declares its weights, and finds them again."""
+"""What every layer of the head is: a frozen description that holds no numbers of its own.
+
+A layer declares its weights by name and shape, in ``weights``. Given arrays under those names, in
+NumPy, torch or ONNX, its ``bind`` returns the function that computes its output.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,7 +19,7 @@ Value = TypeVar("Value", covariant=True)
 
 
 class RandomNumbers(Protocol):
-    """A seeded source of float32 numbers."""
+    """A seeded source of float32 arrays, from which the first weights are drawn."""
 
     def uniform(self, shape: Shape, bound: float) -> np.ndarray: ...
 
@@ -24,7 +28,8 @@ class RandomNumbers(Protocol):
 
 @dataclass(frozen=True)
 class Weight:
-    """An array that a model stores. Weights are drawn in the order in which they are declared."""
+    """The declaration of one array that a model stores: its shape, how it is initialised, and how
+    it is trained. Weights are drawn in the order in which they are declared."""
 
     shape: Shape
     start: Callable[[RandomNumbers], np.ndarray]
@@ -39,7 +44,8 @@ class Weight:
 
 
 class DropoutSite:
-    """A place where dropout acts. It is declared among the weights, to get a seed of its own."""
+    """Marks a place where dropout acts. It is declared among the weights, to get a seed of its
+    own."""
 
 
 Declared = dict[str, Weight | DropoutSite]
@@ -51,34 +57,44 @@ def uniform(*shape: int, fan: float, lr_multiplier: float = 1.0) -> Weight:
 
 
 def hidden_matrix(d_in: int, d_out: int) -> Weight:
+    """The (d_in, d_out) matrix of a hidden layer, which Muon trains."""
     return replace(uniform(d_in, d_out, fan=d_in), is_hidden_matrix=True)
 
 
 def normal(*shape: int, spread: float) -> Weight:
+    """A weight that starts from a normal distribution with standard deviation ``spread``."""
     return Weight(shape, lambda draws: draws.normal(shape) * spread)
 
 
 def token_table(n_tokens: int, width: int) -> Weight:
-    """A vector for each token. It starts small, so a rare token starts out as an ordinary one; and
-    it is penalised, so it stays one unless its rows clearly say otherwise."""
+    """A table of shape (n_tokens, width), with a vector for each token.
+
+    The vectors start small, so at first a rare token hardly differs from any other. An L2 penalty
+    keeps it so, unless that token's rows clearly say otherwise.
+    """
     return replace(normal(n_tokens, width, spread=0.03), is_penalised=True)
 
 
 def filled(*shape: int, value: float, is_learned: bool = True) -> Weight:
+    """A weight whose entries all start at ``value``."""
     return Weight(shape, lambda _: np.full(shape, value, np.float32), is_learned=is_learned)
 
 
 def prefixed(prefix: str, entries: Mapping[str, Item]) -> dict[str, Item]:
+    """The ``entries``, with ``prefix`` and a dot in front of each name."""
     return {f"{prefix}.{name}": entry for name, entry in entries.items()}
 
 
 class Named(Protocol[Value]):
+    """Anything in which a value can be looked up by name, such as a dict."""
+
     def __getitem__(self, name: str, /) -> Value: ...
 
 
 @dataclass(slots=True)
 class Weights(Generic[Array]):
-    """A back end's weights and constants, by their names below a prefix."""
+    """A view of the arrays whose names start with ``prefix``, so that a layer finds its weights by
+    their short names, wherever it is in the network."""
 
     arrays: Named[Array]
     prefix: str = ""
@@ -87,20 +103,25 @@ class Weights(Generic[Array]):
         return self.arrays[self.prefix + name]
 
     def under(self, name: str) -> "Weights[Array]":
+        """The view of the arrays whose names go on with ``name`` and a dot."""
         return Weights(self.arrays, f"{self.prefix}{name}.")
 
 
 def dense_weights(d_in: int, d_out: int) -> Declared:
+    """The weights of ``dense``: a matrix of shape (d_out, d_in), and a bias."""
     return {"weight": uniform(d_out, d_in, fan=d_in), "bias": uniform(d_out, fan=d_in)}
 
 
 def dense(ops: Ops[Array], weights: Weights[Array], x: Array) -> Array:
-    """A plain linear layer, on the last axis."""
+    """A linear layer on the last axis of ``x``: from (..., d_in) to (..., d_out)."""
     return ops.affine(x, ops.permute(weights["weight"], 1, 0), weights["bias"])
 
 
 class Layer(ABC):
-    """An embedding of some columns, each to ``d_embedding`` numbers and perhaps a trend."""
+    """Embeds some columns of the table: each cell becomes a vector of ``d_embedding`` numbers.
+
+    The layer of a time column may add one more number, its ``trend``.
+    """
 
     d_embedding: int
     trend = False
@@ -112,11 +133,12 @@ class Layer(ABC):
 
     @property
     def core(self) -> "Layer":
-        """The layer without any addends."""
+        """The layer itself, or for a ``WithAddends`` the layer that it wraps."""
         return self
 
     @abstractmethod
-    def weights(self) -> Declared: ...
+    def weights(self) -> Declared:
+        """The layer's weights and dropout sites, by name."""
 
     def constants(self) -> dict[str, np.ndarray]:
         """Arrays that follow from the layer's fields. ``bind`` finds them among the weights."""
@@ -124,11 +146,19 @@ class Layer(ABC):
 
     @abstractmethod
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        """Do what depends on the weights alone, and return the function of the inputs."""
+        """The function from the layer's inputs to its vectors, (n_rows, n_columns, d_embedding) or
+        any reshaping of that.
+
+        Whatever depends on the weights alone is computed here, once, and not for each batch.
+        """
 
     def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
-        """The sinusoidal type's waves at the value 1, which stand in for the value of every cell
-        of the table that has no number. Other types have none."""
+        """The sines and cosines that the sinusoidal type gives the number 1, of shape
+        (d_embedding,).
+
+        Under that type they are added to every cell that has no number, such as a category or a
+        gap. All other layers return None.
+        """
         return None
 
     def with_width(self, d_embedding: int) -> Self:

@@ -1,4 +1,4 @@
-"""The whole network: embedding, backbone, and an output layer."""
+"""The architecture of one fold's network, and the weights that it declares."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,13 +21,14 @@ def block_rows(width: int) -> int:
 
 @dataclass(frozen=True)
 class Network:
-    """An architecture. All members share the output layer.
+    """An embedding, a backbone and a linear output layer. ``forward.py`` runs it.
 
-    Sharing it makes the members' mean hidden layer as informative as the ensemble.
+    The members of an ensemble share the output layer, so that their mean hidden layer tells as much
+    as their mean output does.
     """
 
     embedding: Embedding
-    # What only the backbone sees.
+    # Further embeddings that feed the backbone, but are not in the output of ``transform``.
     auxiliary: Embedding
     backbone: Backbone
     n_outputs: int
@@ -47,9 +48,11 @@ class Network:
 
     @cached_property
     def d_hidden(self) -> int:
+        """The width of the last hidden layer."""
         return self.backbone.d_output(self.shapes)
 
     def declared(self) -> Declared:
+        """All weights and dropout sites, under names such as "backbone.layers.0.weight"."""
         output = dense_weights(self.d_hidden, self.n_outputs)
         if self.has_skip:
             d_input = sum(n_columns * width for n_columns, width in self.shapes)
@@ -63,9 +66,11 @@ class Network:
         }
 
     def stored(self) -> dict[str, Weight]:
+        """The weights that a fitted model stores, by name."""
         return {name: item for name, item in self.declared().items() if isinstance(item, Weight)}
 
     def constants(self) -> dict[str, np.ndarray]:
+        """The arrays that follow from the architecture, such as bin edges. They are not stored."""
         public = prefixed("embedding", self.embedding.constants())
         return public | prefixed("auxiliary", self.auxiliary.constants())
 
@@ -79,10 +84,12 @@ class Network:
         return max(self.embedding.d_widest, inner, self.n_member_outputs)
 
     def block_rows(self) -> int:
+        """How many rows to compute at a time, so that the widest layer stays in the cache."""
         return block_rows(self.d_widest)
 
     @property
     def n_member_outputs(self) -> int:
+        """How many numbers all members together give for one row."""
         return self.backbone.n_members * self.n_outputs
 
     @property

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -33,6 +33,7 @@ class NumericalLayer(Layer):
         return {"unknown": filled(self.n_features, self.d_embedding, value=0), **self._weights()}
 
     def _weights(self) -> Declared:
+        """The weights of this type of layer, beside ``unknown``."""
         return {}
 
     @abstractmethod
@@ -40,6 +41,8 @@ class NumericalLayer(Layer):
         """The function that embeds ``x``, in which the ``missing`` cells have been set to zero."""
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        """The function of the scaled numbers ``x``, of shape (n_rows, n_features), with NaN for
+        gaps. A piecewise layer also takes the bins and the fractions, in the same shape."""
         embed, unit_wave = self._bind(ops, weights), self.unit_wave(ops, weights)
         unknown = weights["unknown"] if unit_wave is None else weights["unknown"] + unit_wave
 
@@ -56,8 +59,9 @@ class NumericalLayer(Layer):
 
 
 @stored_as("identity")
-@dataclass(frozen=True)
 class Identity(NumericalLayer):
+    """The scaled number itself, as a vector of width 1."""
+
     n_features: int
     d_embedding = 1
     slope_weights = ()
@@ -68,8 +72,9 @@ class Identity(NumericalLayer):
 
 
 @stored_as("linear")
-@dataclass(frozen=True)
 class Linear(NumericalLayer):
+    """activation(weight * x + bias), where each column has its own two vectors."""
+
     n_features: int
     d_embedding: int
     activation: str
@@ -89,12 +94,16 @@ class Linear(NumericalLayer):
 
 
 def _by_column(ops: Ops[Array], x: Array) -> Array:
+    """The transpose of ``x``: (n_features, n_rows), with each column contiguous in memory."""
     return ops.contiguous(ops.permute(x, 1, 0))
 
 
 @stored_as("periodic")
-@dataclass(frozen=True)
 class Periodic(NumericalLayer):
+    """activation([cos(2πfx), sin(2πfx)] @ weight + bias), with ``frequencies`` learned values of f
+    for each column (Gorishniy et al., 2022). If ``lite``, the columns share the weight and the
+    bias."""
+
     n_features: int
     d_embedding: int
     frequencies: int
@@ -138,13 +147,13 @@ class Periodic(NumericalLayer):
 
 
 @stored_as("piecewise")
-@dataclass(frozen=True)
 class Piecewise(NumericalLayer):
-    """A learned map W of a binner's ramps. It takes each value's bin and its fraction along that
-    bin.
+    """The piecewise-linear embedding: ramps @ weight + bias, and in version "B" also slope * x.
 
-    The ramps need not be built: for a value a fraction t along bin i, their product with W is the
-    sum of W's rows before i, plus t * W[i].
+    A column has one ramp for each bin. It is 0 below that bin, rises to 1 across it, and stays 1
+    above. The ramps need not be built: for a value a fraction t along bin i, their product with the
+    weight is the sum of its rows before i, plus t times row i. So the layer takes each value's bin
+    and fraction.
     """
 
     bin_edges: list[np.ndarray]
@@ -167,6 +176,8 @@ class Piecewise(NumericalLayer):
         return int(count_bins(self.bin_edges).max(initial=1))
 
     def ramp_weight(self) -> Weight:
+        """The weight that the ramps are multiplied by, of shape (n_features, n_bins,
+        d_embedding)."""
         shape = (self.n_features, self.n_bins, self.d_embedding)
         bound = self.n_bins**-0.5 if self.version == "A" else 0
         return Weight(
@@ -198,6 +209,7 @@ class Piecewise(NumericalLayer):
         }
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        """In training with few bins, one matrix product of the ramps is quicker than a lookup."""
         is_plain = self.activation == "identity" and self.version == "B"
         if not (ops.builds_ramps and is_plain and self.n_bins <= _MAX_BUILT_RAMPS):
             return super().bind(ops, weights)
@@ -226,6 +238,9 @@ def _statistics(
 
 
 class _Norm(NumericalLayer):
+    """Standardises each number, then applies its column's learned scale and shift. Its width is
+    1."""
+
     d_embedding = 1
     has_fixed_coordinates = True
 
@@ -249,8 +264,10 @@ class _Norm(NumericalLayer):
 
 
 @stored_as("batchnorm")
-@dataclass(frozen=True)
 class BatchNorm(_Norm):
+    """Standardises by each column's statistics: those of the batch in training, and afterwards
+    their running averages."""
+
     n_features: int
     slope_weights = ("weight",)
 
@@ -276,8 +293,9 @@ class BatchNorm(_Norm):
 
 
 @stored_as("layernorm")
-@dataclass(frozen=True)
 class LayerNorm(_Norm):
+    """Standardises by the statistics of each row's own numbers."""
+
     n_features: int
 
     def _moments(
@@ -287,8 +305,10 @@ class LayerNorm(_Norm):
 
 
 @stored_as("sinusoidal")
-@dataclass(frozen=True)
 class Sinusoidal(NumericalLayer):
+    """A learned vector for the column, plus sines and cosines of the number at fixed frequencies,
+    as in a Transformer's positional encoding."""
+
     n_features: int
     d_embedding: int
     base: float

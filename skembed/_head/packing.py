@@ -1,4 +1,7 @@
-"""The networks of several folds, run as one on the same rows.
+"""Packs the networks of several folds into one, which runs them all on the same rows.
+
+Five small matrix products take about five times as long as one, but one batched product of five
+does not. So the folds' weights are joined into common arrays.
 
 An input that differs between the folds, such as the bins of tree bins, has the fold's number at the
 end of its name: ``bins@2``. So has a weight of a layer that each fold runs by itself.
@@ -19,6 +22,7 @@ from .numerical import Piecewise
 
 
 def fold_suffix(k: int) -> str:
+    """What ends the names of the inputs and weights that belong to fold ``k`` alone."""
     return f"@{k}"
 
 
@@ -33,7 +37,7 @@ def own_entries(entries: Mapping[str, Item], suffix: str) -> dict[str, Item]:
 
 @dataclass(frozen=True)
 class _PackedBranch:
-    """One branch of every fold."""
+    """The same branch in the network of every fold."""
 
     # The start of its weights' names, such as "embedding.numerical".
     prefix: str
@@ -96,6 +100,7 @@ class PackedNetwork:
 
     @cached_property
     def branches(self) -> list[_PackedBranch]:
+        """The branches of the embedding, and then those that only the backbone sees."""
         packed = []
         for section in ("embedding", "auxiliary"):
             each: list[Embedding] = [getattr(network, section) for network in self.networks]
@@ -118,7 +123,8 @@ class PackedNetwork:
         return layouts
 
     def pack(self, ops: Ops[Array], folds: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        """Join each fold's weights, or as many of them as are given."""
+        """Join the weights of the ``folds`` into common arrays. Names that they lack are
+        skipped."""
         packed: dict[str, Array] = {}
         for name, layout in self._layouts.items():
             if name not in folds[0]:
@@ -131,7 +137,7 @@ class PackedNetwork:
         return packed
 
     def unpack(self, packed: Mapping[str, Array], k: int) -> dict[str, Array]:
-        """Views of the weights of fold ``k``."""
+        """The inverse of ``pack``: views of the weights of fold ``k``."""
         weights = {}
         for name, layout in self._layouts.items():
             if layout == "apart":
@@ -155,6 +161,7 @@ class PackedNetwork:
         return means
 
     def constants(self) -> dict[str, np.ndarray]:
+        """``Network.constants``, under the names that the packed branches look for."""
         constants: dict[str, np.ndarray] = {}
         for branch in self.branches:
             for k, own in enumerate(branch.folds[:1] if branch.joint else branch.folds):

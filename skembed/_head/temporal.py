@@ -16,7 +16,10 @@ from .numerical import Piecewise
 
 @dataclass(frozen=True)
 class Temporal(Layer):
-    """relu(harmonics @ W + b), then the trend: (n_rows, n_waves + trend) to (n_rows, d + trend)."""
+    """Mixes a time's sines and cosines as relu(harmonics @ weight + bias), and passes on its trend.
+
+    It takes (n_rows, n_waves + trend), and gives (n_rows, d_embedding + trend).
+    """
 
     n_waves: int
     d_embedding: int
@@ -40,12 +43,14 @@ class Temporal(Layer):
 
 @dataclass(frozen=True)
 class DatedTemporal(Temporal):
-    """``Temporal``, plus a learned piecewise-linear curve of the date that is flat beyond its
-    edges.
+    """``Temporal``, plus a learned piecewise-linear curve of the date, which is flat beyond the
+    dates of the fit.
 
-    For the backbone it takes a second argument, a mask of shape (n_rows, 1). Masked rows get a
-    learned vector in place of the curve, and a trend of 0. For ``transform`` it takes no mask, and
-    adds ``date_level``: the target's level at each edge, for the next estimator to use.
+    When it feeds the backbone, it takes a second argument: a mask of shape (n_rows, 1) of the rows
+    whose date is hidden. Those get one learned vector in place of the curve, and a trend of 0.
+
+    For ``transform`` it takes no mask, and adds the weight ``date_level``. That holds the target's
+    level at each edge of the curve, for the next estimator to use.
     """
 
     edges: np.ndarray
@@ -73,10 +78,8 @@ class DatedTemporal(Temporal):
         }
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        weight, date = (
-            weights["weight"] * weights["is_active"],
-            Weights(weights.arrays, weights.prefix + "date_"),
-        )
+        weight = weights["weight"] * weights["is_active"]
+        date = Weights(weights.arrays, weights.prefix + "date_")
         curve = self._curve.bind(ops, date) if self.trend else None
 
         def forward(features: Array, is_masked: Array | None = None) -> Array:

@@ -35,7 +35,11 @@ _SHAPLEY_FLOATS = 2**22
 
 
 class ColumnTerms:
-    """``finish(of(inputs).sum(axis=1))`` is a fold's outputs, before any level is added."""
+    """A fold's model, written as a function of a sum that has one term for each input column.
+
+    ``of`` gives the terms, and ``finish`` takes their sum to the fold's outputs, before any level
+    is added.
+    """
 
     def __init__(self, fold: Fold, blend: Blend | None) -> None:
         self._fold, self._blend = fold, blend if fold.linear else None
@@ -150,16 +154,14 @@ def shapley_values(model: FittedModel, table: Table) -> np.ndarray:
 
 
 class _CoalitionValues:
-    """One fold's prediction, where a column that is absent takes its mean over the training
-    rows."""
+    """One fold's prediction for each coalition: a set of columns that are present, while all others
+    take their mean over the training rows."""
 
     def __init__(self, fold: Fold, column_terms: ColumnTerms) -> None:
         assert fold.means is not None
-        self._fold, self._summands, self._means = (
-            fold,
-            column_terms,
-            column_terms.of_means(fold.means),
-        )
+        self._fold = fold
+        self._summands = column_terms
+        self._means = column_terms.of_means(fold.means)
         self._masks, self._weights = coalitions(len(fold.spec.schema))
         width = max(column_terms.width, fold.network.n_member_outputs)
         self.n_rows = max(_SHAPLEY_FLOATS // (len(self._masks) * width), 1)

@@ -1,7 +1,6 @@
 """One fold of a fitted model: a trained network, and the linear model beside it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic
 
@@ -19,7 +18,6 @@ from .spec import ModelSpec, PackedSpecs
 
 
 @stored_as("column_means")
-@dataclass(frozen=True)
 class ColumnMeans:
     """Means over a fold's training rows, which stand in for a column that is left out."""
 
@@ -30,7 +28,6 @@ class ColumnMeans:
 
 
 @stored_as("fold")
-@dataclass(frozen=True)
 class Fold:
     """One fold's spec and all that it has learned."""
 

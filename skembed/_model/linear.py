@@ -4,7 +4,7 @@ Some tables are simply linear, and on a few hundred rows no network finds that a
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from .._utils.records import stored_as
 
 
 @stored_as("blend")
-@dataclass(frozen=True)
 class Blend:
     """The weights of the network and of the linear model in a fold's outputs."""
 
@@ -28,8 +27,9 @@ class Blend:
 
 
 @stored_as("linear_model")
-@dataclass(frozen=True)
 class LinearModel:
+    """One fold's linear model. Its outputs are ``constant`` plus ``terms``."""
+
     # The best constant outputs.
     constant: np.ndarray
     # What the linear model adds to them.

@@ -9,7 +9,7 @@ from typing import Generic, Literal, Self
 
 import numpy as np
 
-from .._columns.reading import Encoder, Encoding, TableReader, chunk_width, merged
+from .._columns.reading import Encoder, Encoding, TableReader, chunk_width, merged, read_all
 from .._data.chunks import NO_FOLD
 from .._data.fold_assignment import FoldAssignment
 from .._forecast.level import Level
@@ -44,14 +44,14 @@ def best_epoch(history: History) -> int:
 
 @dataclass(frozen=True)
 class ForwardPass(Generic[Array]):
-    """How an output is computed: ``function`` takes the inputs that each encoding gives."""
+    """How one output of a model is computed. Each of the ``encodings`` turns the table into some
+    inputs, and ``function`` takes a list of those."""
 
     encodings: list[Encoding]
     function: Callable[[Sequence[Mapping[str, Array]]], Array]
 
 
 @stored_as("ensemble")
-@dataclass(frozen=True)
 class FittedModel:
     """The trained folds. A prediction is the mean of theirs, and so is a pipeline's vector.
 
@@ -95,6 +95,7 @@ class FittedModel:
 
     @property
     def has_learned_target(self) -> bool:
+        """Whether it had a target, and was trained for at least one epoch."""
         return bool(self.history) and isinstance(self.spec.task, Supervised)
 
     def with_levels(self, levels: Sequence[Level]) -> Self:
@@ -109,8 +110,8 @@ class FittedModel:
         return replace(self, folds=tuple(folds))
 
     def with_row_vectors(self) -> Self:
-        """The model as a pipeline needs it. A predictor has no ``row_vectors``, and lends the last
-        hidden layer of its first fold."""
+        """The model with an ``output="row"``. A predictor has none of its own, so a pipeline that
+        copies it gets the last hidden layer of its first fold."""
         if self.row_vectors or not self.network.backbone.is_nonlinear:
             return self
         d, n_folds = self.network.d_hidden, len(self.folds)
@@ -142,6 +143,7 @@ class FittedModel:
         return {}
 
     def row_shape(self, output: Output) -> Shape:
+        """The shape of an output for one row."""
         if output == "tokens":
             return len(self.schema), self.columns.embedding.token_width
         if output == "row" and self.row_vectors:
@@ -160,10 +162,8 @@ class FittedModel:
         result = self.empty_output(table.n_rows, output := self._computed_as(output))
         if output not in self._forward_passes:
             self._forward_passes[output] = self.forward_pass(NUMPY, output)
-        encodings, function = (
-            self._forward_passes[output].encodings,
-            self._forward_passes[output].function,
-        )
+        encodings = self._forward_passes[output].encodings
+        function = self._forward_passes[output].function
         if output in ("row", "predictions"):
             size = block_rows(len(self.folds) * (width := self.network.d_widest))
         else:
@@ -172,13 +172,13 @@ class FittedModel:
         def write(encoder: Encoder[np.ndarray], part: np.ndarray, rows: slice) -> None:
             # Only unscaled numbers can overflow, and they are refused below.
             with np.errstate(over="ignore", invalid="ignore"):
-                each, block = encoder.each(rows), part[rows]
+                each, block = encoder(rows), part[rows]
                 for start in range(0, len(block), size):
                     some = slice(start, start + size)
                     block[some] = function([{k: x[some] for k, x in one.items()} for one in each])
 
         for rows, chunk in table.chunks(chunk_width(encodings)):
-            encoder = Encoder.of(encodings, TableReader(chunk))
+            encoder = read_all(encodings, TableReader(chunk))
             # Rows are encoded a few blocks at a time, since threads pay for each call to NumPy.
             # Leftover rows would make a block that is too small for Numba's kernels.
             map_blocks(partial(write, encoder, result[rows]), chunk.n_rows, width // 16, size)

@@ -78,7 +78,6 @@ class FoldMean(Layer):
 
 
 @stored_as("column_vectors")
-@dataclass(frozen=True)
 class ColumnVectors:
     """The embedding that users see, which gives ``output="columns"``."""
 
@@ -126,7 +125,6 @@ def embedding_weights(weights: Mapping[str, np.ndarray], branch: Branch) -> dict
 
 
 @stored_as("row_vectors")
-@dataclass(frozen=True)
 class RowVectors:
     """An affine map from the folds' last layers to ``output="row"``: first their mean outputs, then
     the mean of their hidden layers in a common space."""

@@ -33,7 +33,6 @@ EncodingType = TypeVar("EncodingType", bound=Encoding)
 
 
 @stored_as("model_spec")
-@dataclass(frozen=True)
 class ModelSpec:
     """One fold's preprocessors, task and architecture, without its weights."""
 
@@ -62,6 +61,7 @@ class ModelSpec:
 
     @property
     def linear_inputs(self) -> dict[str, LinearInput]:
+        """The inputs that the linear model takes, by name."""
         inputs = {k: x for group in self.active_groups for k, x in group.linear_inputs().items()}
         for name, own in inputs.items() if self.monotonic else ():
             inputs[name] = own._replace(directions=tuple(self.monotonic[j] for j in own.positions))
@@ -99,6 +99,7 @@ class ModelSpec:
         return replace(self, task=task, level=level, has_skip=has_skip)
 
     def network(self, n_outputs: int) -> Network:
+        """The architecture that these groups and this backbone make."""
         groups = self.groups if self.backbone.is_nonlinear else ()
         auxiliary = Embedding(tuple(b for group in groups for b in group.backbone_branches()))
         return Network(
@@ -107,6 +108,7 @@ class ModelSpec:
 
 
 def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarray:
+    """The number of each row's day in time column ``j``, or NaN for a gap."""
     return np.floor(timeline.fourier.read(schema.view(chunk.table), j)[1] / DAY)
 
 
@@ -116,7 +118,8 @@ def missing_shares(counts: list[ColumnCounts]) -> list[float]:
 
 @dataclass(frozen=True)
 class PackedEncoding(Generic[EncodingType]):
-    """A source of inputs, and the suffix of their names: empty if all folds share it."""
+    """A column group or a level among several folds, and the suffix of its inputs' names. That is
+    empty if all folds share it."""
 
     encoding: EncodingType
     suffix: str
@@ -137,7 +140,8 @@ class PackedEncoding(Generic[EncodingType]):
 
 @dataclass(frozen=True)
 class PackedSpecs:
-    """The specs of folds whose networks have the same shapes. One network is a pack of one."""
+    """The specs of all folds, whose networks have the same shapes. What they share is encoded
+    once."""
 
     specs: tuple[ModelSpec, ...]
 

@@ -9,13 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from .._utils.records import (
-    Record,
-    check_shapes,
-    map_records,
-    renaming,
-    with_keys,
-)
+from .._utils.records import Record, check_shapes, map_records, renaming, with_keys
 from .format_2 import schema_of
 
 # The weights from which a single network computed ``output="row"``.

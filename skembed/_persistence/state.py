@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import KW_ONLY, MISSING, field, make_dataclass
+from typing import Any, TypeVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
 
@@ -25,10 +26,31 @@ MIGRATIONS: dict[int, Callable[[State], State]] = {
 }
 
 
+@dataclass_transform(eq_default=False)
+def with_constructor(cls: Class) -> Class:
+    """Write ``__init__`` from the annotated parameters of a class and of its bases, as for a
+    dataclass. Those after ``_: KW_ONLY`` must be given by name.
+
+    scikit-learn reads an estimator's parameters from that signature. The class does not become a
+    dataclass, since Dask would then take two models with equal parameters for the same.
+    """
+    parameters = [
+        (name, kind, field(default=vars(base).get(name, MISSING)))
+        for base in reversed(cls.__mro__)
+        if base.__module__.startswith("skembed")
+        for name, kind in inspect.get_annotations(base).items()
+        if kind is KW_ONLY or (name == name.strip("_") and (name in vars(base) or base is cls))
+    ]
+    cls.__init__ = make_dataclass(cls.__name__, parameters).__init__  # type: ignore[misc]
+    return cls
+
+
+@dataclass_transform(eq_default=False)
 def public(cls: Class) -> Class:
-    """Pickle as ``skembed.Name``, so that its file is free to move, and fill its docstring."""
+    """Give a public class its constructor and its whole docstring, and pickle it as
+    ``skembed.Name``, so that its file is free to move."""
     cls.__module__ = "skembed"
-    return with_shared_text(cls)
+    return with_shared_text(with_constructor(cls))
 
 
 class Stored(BaseEstimator):

@@ -21,6 +21,7 @@ from .._table import Key, Table
 from .._tasks.classification import LogLoss
 from .._utils.messages import quietly
 from .._utils.ops import NUMPY
+from .._utils.ridge import fixed_ridge
 from .._utils.tuned import TUNED
 from .._vectors.columns import count_effects, mapped_weights
 from .rehearsal import AbsentValues
@@ -39,10 +40,11 @@ _SAMPLE_ROWS, _SAMPLE_FLOATS = (512, 4096), 2**23
 
 
 def _slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The ridge regression of ``y`` on ``x``, which are both centred."""
-    gram = x.T @ x
-    penalties = _PENALTY * np.maximum(gram.diagonal(), 1e-4 * gram.diagonal().mean()) + 1e-9
-    return np.linalg.solve(gram + np.diag(penalties), x.T @ y)
+    """The ridge regression of ``y`` on ``x``, which are both centred. Each column of ``x`` is
+    penalised in proportion to its own variance."""
+    squares = np.square(x).sum(axis=0)
+    sizes = np.sqrt(_PENALTY * np.maximum(squares, 1e-4 * squares.mean()) + 1e-9)
+    return fixed_ridge(x / sizes, y, 1) / sizes[:, None]
 
 
 def affine_map(new: np.ndarray, earlier: np.ndarray, n_effects: int, noise: float | None) -> Map:
@@ -152,10 +154,8 @@ class Coordinates:
         shown = {branch.name: branch for branch in columns.embedding.branches}
         for group in columns.groups:
             for branch in (b for b in group.branches() if b.name in self._column_maps):
-                own, maps = (
-                    embedding_weights(weights, shown[branch.name]),
-                    self._column_maps[branch.name],
-                )
+                own = embedding_weights(weights, shown[branch.name])
+                maps = self._column_maps[branch.name]
                 if linear := group.linear_weights(branch):
                     own = mapped_weights(linear, own, *maps)
                 else:
@@ -225,9 +225,9 @@ def with_corrections(model: FittedModel, corrections: np.ndarray) -> FittedModel
 
 @dataclass(frozen=True)
 class RefitSource:
-    """The model in ``pretrained``, the new rows, and what those lack.
+    """The source of a refit, the new rows, and the values that only the source has met.
 
-    Its methods take the refitted model, and after it any models that share its space.
+    Its methods take a list of the refitted model and then any models that share its coordinates.
     """
 
     model: FittedModel

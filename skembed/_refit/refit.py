@@ -18,6 +18,7 @@ from .._model.model import FittedModel
 from .._model.spec import ModelSpec
 from .._stages.levels import series_keys, with_target
 from .._stages.link_and_scaler import can_take_logarithm, with_link, with_log_link
+from .._stages.shared_times import with_shared_times
 from .._stages.text import with_text_scores
 from .._table import NUMERICAL, Schema
 from .._tasks.base import Task
@@ -123,6 +124,7 @@ class _Refit:
         context = self.context
         spec = replace(new_spec(context, self.source.spec.backbone, call), task=self.task)
         plan = plan_fit(self.params, spec, context.data, call)
+        spec = with_shared_times(spec, context, plan.folds)
         starts = [WarmStart()] * plan.folds.n_folds
         return self._train(spec.for_folds(context, plan.folds), starts, plan, call)
 
@@ -159,14 +161,14 @@ class _Refit:
             earlier = None
         earlier = earlier and earlier.with_tasks(lambda own: own.for_refit(self.task))
         specs, levels = with_target(specs, keys, context, plan.folds, earlier)
-        absent_values, replay = AbsentValues.between(source.spec, context), None
+        absent_values, rehearsal = AbsentValues.between(source.spec, context), None
         if is_same and absent_values.columns:
             teachers = _teachers(source, plan, specs if earlier else ())
-            replay = Rehearsal(absent_values, context.schema, teachers, context.seed)
-        may_leak = bool(starts[0].weights or replay) and self._may_have_seen(plan)
+            rehearsal = Rehearsal(absent_values, context.schema, teachers, context.seed)
+        may_leak = bool(starts[0].weights or rehearsal) and self._may_have_seen(plan)
         if needs_scratch := may_leak and not call.needs_outputs and len(specs) > 1:
             plan = replace(plan, schedule=replace(plan.schedule, deadline=_halfway(call.deadline)))
-        fit = train(specs, levels, plan, starts, self.configs, replay)
+        fit = train(specs, levels, plan, starts, self.configs, rehearsal)
         if may_leak and starts[0].weights:
             # So that the next refit does not trust these folds either.
             fit = replace(fit, model=replace(fit.model, fold_assignment=None))
@@ -231,7 +233,7 @@ def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
     some = data.sampled().thinned(_N_CHECKED)
     with quietly():
         found = some.gather(lambda c: source.infer(source.schema.view(c.table), "predictions"))
-        y = np.concatenate(some.gather(lambda c: task.as_at_fit(target_of(c)).numbers()))
+        y = some.stacked(lambda c: task.as_at_fit(target_of(c)).numbers())
     errors = np.abs(np.concatenate(found) - y).mean(axis=0)
     spread = np.abs(y - y.mean(axis=0)).mean(axis=0)
     return bool((errors <= np.maximum(4 * spread, earlier.coding.scale / 2)).all())
@@ -242,7 +244,8 @@ def _has_outliers(task: Task) -> bool:
 
 
 def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:
-    """For each new fold, its parent as a model of its own. Any new ``specs`` lend their level."""
+    """For each new fold, the source's fold that it continues, as a model of its own. Those label
+    the synthetic rows. Any new ``specs`` lend them their level."""
     # The new fit makes its own corrections.
     source = source.with_tasks(lambda own: own.for_refit(own))
     each = [FittedModel((source.folds[k],), source.blend, []) for k in _parents(source, plan)]

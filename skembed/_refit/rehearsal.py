@@ -98,8 +98,8 @@ class AbsentValues:
 def _pseudo_labels(
     task: Supervised, predictions: np.ndarray, draws: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray | float]]:
-    """Values of ``y``, with weights, from which a fit would learn these ``predictions``. ``draws``
-    has a uniform number for each of them."""
+    """Targets for synthetic rows, as pairs of values and weights, from which a fit would learn
+    these ``predictions``. ``draws`` has a uniform random number for each prediction."""
     if isinstance(task, LogLoss):
         rows, likeliest = np.arange(len(predictions)), predictions.argmax(axis=1)
         # Any other class by its chance, as the winner of a race of exponential waiting times.

@@ -1,91 +1,56 @@
-"""Quick generalised linear models of a sample, whose held-out errors guide a fit's choices."""
+"""The one way in which held-out rows decide between candidates, such as two scalers.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+A stage fits each candidate on some folds, and gives ``choose`` its losses on the rows of the
+others. It splits the rows by ``Folds.for_choices``, so groups and copies of a row stay together.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
-
-from .._data.chunks import Chunk, ChunkList
-from .._data.dataset import Folds
-from .._utils.ridge import ridge
-
-MAX_REGRESSORS = 96
-_N_ROWS, _MIN_ROWS, _NEWTON_STEPS = 4000, 100, 5
+import pandas as pd
 
 
-class Family(NamedTuple):
-    """A distribution of the target, with its canonical link."""
+class Margin(NamedTuple):
+    """By how much a candidate's loss must be lower, for it to replace a simpler candidate."""
 
-    link: Callable[[np.ndarray], np.ndarray]
-    inverse: Callable[[np.ndarray], np.ndarray]
-    # As a function of the mean.
-    variance: Callable[[np.ndarray], np.ndarray]
-    # Of the targets and the means.
-    deviance: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    standard_errors: float
+    # Of its own loss. Less is too little to matter, however sure it is.
+    share: float = 0.0
 
 
-NORMAL = Family(np.asarray, np.asarray, np.ones_like, lambda y, means: (y - means) ** 2)
-POISSON = Family(np.log, lambda x: np.exp(x.clip(-10, 10)), np.asarray, special.kl_div)
-BINOMIAL = Family(
-    special.logit,
-    lambda x: special.expit(x.clip(-10, 10)),
-    lambda means: means * (1 - means),
-    lambda y, means: special.kl_div(y, means) + special.kl_div(1 - y, 1 - means),
-)
+# By what is chosen.
+MARGINS = {
+    "link": Margin(2, 0.002),
+    "scaler": Margin(1),
+    "text": Margin(1),
+    "text penalty": Margin(0, 0.002),
+    "level": Margin(1, 0.002),
+    "shared times": Margin(2),
+    "total's slope": Margin(1),
+}
 
 
-@dataclass(frozen=True)
-class Halves:
-    """A sample of the training rows in two halves, each of which tests a model of the other."""
+def choose(what: str, losses: Sequence[np.ndarray], clusters: np.ndarray) -> int:
+    """The index of the simplest candidate that the best one does not beat by ``MARGINS[what]``.
 
-    rows: ChunkList
-    weights: np.ndarray
-    is_first: np.ndarray
+    Parameters
+    ----------
+    what : str
+        A key of ``MARGINS``.
+    losses : sequence of arrays of shape (n_rows,)
+        Each candidate's weighted loss on the same held-out rows, from the simplest candidate on.
+    clusters : array of shape (n_rows,)
+        Rows with equal entries, such as those of one group, are not independent. They count as one
+        observation in the standard error.
+    """
+    margin, lowest = MARGINS[what], min(losses, key=np.sum)
+    codes, distinct = pd.factorize(clusters)
 
-    @classmethod
-    def of(cls, folds: Folds) -> Self | None:
-        """None if there are too few rows to tell anything."""
-        rows = folds.rows.sampled().thinned(_N_ROWS)
-        if rows.n_rows < _MIN_ROWS:
-            return None
-        # A single network holds out too few rows, so those are assigned again.
-        parts = np.concatenate(rows.gather(lambda chunk: chunk.folds))
-        is_first = (np.arange(rows.n_rows) if folds.n_folds == 1 else parts) % 2 == 0
-        return cls(rows, np.concatenate(rows.gather(Chunk.row_weights)), is_first)
+    def is_beaten(own: np.ndarray) -> bool:
+        gains = own - lowest
+        variance = np.square(np.bincount(codes, gains - gains.mean())).sum()
+        error = np.sqrt(variance * len(distinct) / (len(distinct) - 1))
+        return bool(gains.sum() > max(margin.standard_errors * error, margin.share * lowest.sum()))
 
-    def gather(self, read: Callable[[Chunk], np.ndarray]) -> np.ndarray:
-        return np.concatenate(self.rows.gather(read))
-
-    def can_test(self, y: np.ndarray) -> bool:
-        """Whether the target varies in both halves."""
-        return all(len(np.unique(y[half])) > 1 for half in (self.is_first, ~self.is_first))
-
-    def predict(self, x: np.ndarray, y: np.ndarray, family: Family) -> np.ndarray:
-        """Each row's mean under a model of the other half."""
-        means = np.zeros(len(y))
-        for is_held in (self.is_first, ~self.is_first):
-            own = x[~is_held].astype(np.float64), y[~is_held], self.weights[~is_held]
-            means[is_held] = _predict(*own, x[is_held], family)
-        return means
-
-    def confirms(self, gains: np.ndarray, standard_errors: float) -> bool:
-        """Whether the weighted mean of the rows' ``gains`` is so far above zero."""
-        gains = gains * self.weights
-        return bool(gains.mean() * len(gains) ** 0.5 > standard_errors * gains.std())
-
-
-def _predict(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, new: np.ndarray, family: Family
-) -> np.ndarray:
-    """The predictions for ``new`` rows of a ridge regression, by iteratively reweighted least
-    squares. They stay within the range of ``y``."""
-    means = (y + y.mean()) / 2
-    for _ in range(1 if family is NORMAL else _NEWTON_STEPS):
-        variances = family.variance(means)
-        values, shares = family.link(means) + (y - means) / variances, weights * variances
-        centre, level = np.average(x, 0, shares), np.average(values, 0, shares)
-        slopes = ridge(x - centre, (values - level)[:, None], shares)[:, 0]
-        means = family.inverse(level + (x - centre) @ slopes)
-    return np.asarray(family.inverse(level + (new - centre) @ slopes).clip(y.min(), y.max()))
+    return next(i for i, own in enumerate(losses) if len(distinct) < 2 or not is_beaten(own))

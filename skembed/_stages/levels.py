@@ -1,9 +1,17 @@
-"""What a fit learns from the target before a network trains: its scale, and its level in time."""
+"""Chooses and fits the target's level in time, and the target's scale.
 
+Held-out rows choose whether there is a level, its keys, and its shrinkage. A candidate is scored by
+the squared error of its level plus a linear model of the other columns. Two kinds of row are held
+out, for the two uses of a model: each row once, with its fold, and then the latest rows, which are
+forecast from a few points in time.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import cast
+from functools import cache, partial
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,15 +29,145 @@ from .._table import CATEGORICAL, NUMERICAL, Table
 from .._tasks.base import Supervised, Task
 from .._utils.messages import quietly
 from .._utils.ops import NUMPY
+from .._utils.ridge import ridge
 from .._utils.rules import ColumnList
-from .level_choice import COARSE_CELLS, choose_level
+from .chooser import choose
+
+_N_FOLDS = 3
+# As shares of the rows. With a single forecast, one turn of the target would decide everything.
+_FORECAST_STARTS = (0.85, 0.9, 0.95)
+_OFFSET_ROWS = (0, 0.3, 1, 3, 10, 30)
+# The first stands unless another is clearly better, since a few large series make the scores noisy.
+_SHAPE_ROWS = (5, 20, 1, 80, math.inf)
+# The candidates are compared on a coarser grid, which is far quicker to smooth.
+COARSE_CELLS = 48
 
 MAX_OUTPUTS = 32
 _MAX_CELLS = 256
 
 
+class Candidate(NamedTuple):
+    """One way to give the target a level, and how it did on the held-out rows."""
+
+    # None stands for no level.
+    grid: Grid | None
+    shrinkage: Shrinkage
+    # The weighted squared error of each held-out row.
+    losses: np.ndarray
+
+
+class _Split(NamedTuple):
+    """Masks of the rows to fit and of the rows to score."""
+
+    is_training: np.ndarray
+    is_held: np.ndarray
+    is_forecast: bool
+
+
+def _splits(rows: Observations) -> list[_Split]:
+    """Each fold in turn, and then the forecasts, from the earliest.
+
+    A forecast is of series whose past is known, so it splits a group by time. The standard error
+    still counts each group once.
+    """
+    folds, cells = rows.folds % _N_FOLDS, rows.cells
+    splits = [_Split(folds != k, folds == k, False) for k in range(_N_FOLDS)]
+    times = np.quantile(cells, [*_FORECAST_STARTS, 1], method="lower")
+    # The last time may have more than the share of the rows that is forecast.
+    spans = pairwise(times) if times[0] < times[-1] else [(np.unique(cells)[-2], times[-1])]
+    for start, stop in spans:
+        splits.append(_Split(cells <= start, (cells > start) & (cells <= stop), True))
+    return [split for split in splits if split.is_training.any() and split.is_held.any()]
+
+
+def _held_losses(training: Observations, held: Observations, curves: Curves) -> np.ndarray:
+    """Each ``held`` row's weighted squared error, under these ``curves`` plus a linear model of the
+    other columns that is fitted on the ``training`` rows."""
+    units, design = training.look_up(curves.spread), training.design
+    errors = (training.values - training.look_up(curves.level)) / units
+    weights = training.weights * units.mean(axis=1)
+    centre, mean = (np.average(x, axis=0, weights=weights) for x in (design, errors))
+    outputs = mean + (held.design - centre) @ ridge(design - centre, errors - mean, weights)
+    predictions = held.look_up(curves.level) + held.look_up(curves.spread) * outputs
+    return np.asarray(held.weights * np.square(held.values - predictions).sum(axis=1))
+
+
+def _scorer(
+    rows: Observations, splits: Sequence[_Split], grid: Grid, zeros: list[float]
+) -> Callable[[Shrinkage], np.ndarray]:
+    """The function that gives the held-out losses of a shrinkage."""
+    # Finding the smoothing is slow. So all forecasts take that of the first, which has seen none of
+    # the rows that they are scored on.
+    of_forecasts: dict[tuple[str, int], Smoothing] = {}
+    panels, held = [], [rows[split.is_held] for split in splits]
+    for is_training, _, is_forecast in splits:
+        own = rows[is_training]
+        panels.append(
+            Panel(grid, Sums.of(own, grid), own, zeros, of_forecasts if is_forecast else {})
+        )
+
+    @cache
+    def losses(shrinkage: Shrinkage) -> np.ndarray:
+        pairs = zip(panels, held, strict=True)
+        return np.concatenate(
+            [_held_losses(p.sample, own, p.curves(shrinkage)) for p, own in pairs]
+        )
+
+    return losses
+
+
+def _best_shrinkage(
+    grid: Grid, losses: Callable[[Shrinkage], np.ndarray], clusters: np.ndarray
+) -> Candidate:
+    """The candidate for this ``grid``. Its shrinkage is chosen one number after another."""
+
+    def simplest(tried: Sequence[Shrinkage]) -> Candidate:
+        chosen = tried[choose("level", list(map(losses, tried)), clusters)]
+        return Candidate(grid, chosen, losses(chosen))
+
+    def lowest(tried: Sequence[Shrinkage]) -> Shrinkage:
+        return min(tried, key=lambda s: losses(s).sum())
+
+    best = Shrinkage()
+    if grid.series is None:
+        return simplest([best])
+    best = simplest([best._replace(shape_rows=n) for n in _SHAPE_ROWS]).shrinkage
+    best = lowest([best._replace(offset_rows=n) for n in _OFFSET_ROWS])
+    net_of_columns = lowest(
+        [Shrinkage(n, best.shape_rows, excludes_column_effects=True) for n in _OFFSET_ROWS]
+    )
+    return simplest([net_of_columns, best])
+
+
+def choose_level(
+    grids: Sequence[Grid], observer: ObservationReader, folds: Folds
+) -> tuple[Grid, Shrinkage] | None:
+    """The best of ``grids``, which go from simple to complex, or None for no level.
+
+    No level is a candidate only beside a grid without keys, which must then come first.
+    """
+    candidates, zeros = [], observer.task.level_zeros()
+    data = folds.for_choices((folds.level_rows or folds.rows).sampled())
+    for grid in grids:
+        rows = observer.sample(grid, data)
+        can_test = len(np.unique(rows.cells)) > 1
+        if not (splits := _splits(rows) if can_test else []):
+            return (grid, Shrinkage()) if grid.series and len(rows) else None
+        clusters = np.concatenate([rows.clusters[split.is_held] for split in splits])
+        if grid.series is None:
+            shape = 1, grid.n_cells, len(zeros)
+            flat = Curves(np.zeros(shape), np.ones(shape))
+            losses = np.concatenate([_held_losses(rows[a], rows[b], flat) for a, b, _ in splits])
+            candidates.append(Candidate(None, Shrinkage(), losses))
+        candidates.append(_best_shrinkage(grid, _scorer(rows, splits, grid, zeros), clusters))
+    chosen = candidates[choose("level", [own.losses for own in candidates], clusters)]
+    return None if chosen.grid is None else (chosen.grid, chosen.shrinkage)
+
+
 @dataclass(frozen=True)
 class Levels:
+    """The levels of one fit, which differ in the rows that they were fitted on."""
+
     # From every row that may be learned from. The fitted model predicts with it.
     final: Level
     # For each fold, from its training rows alone.
@@ -72,8 +210,9 @@ def with_target(
     folds: Folds,
     earlier: FittedModel | None = None,
 ) -> tuple[list[ModelSpec], Levels | None]:
-    """Each fold's spec with its task fitted, and with its level if the model has one.
+    """Each fold's spec with its task fitted on the target, and with its level if the model has one.
 
+    ``keys`` are the positions of the columns that tell the series apart, or None to choose them.
     The scale and the level of an ``earlier`` model, which predicts the same target, are kept.
     """
     first, task, levels = specs[0], context.task, None
@@ -118,9 +257,9 @@ def _fit_levels(
         return estimate(Panel(grid, sums, sample, task.level_zeros(), smoothings)), sums.weights
 
     total, *fold_sums = observer.sums(grid, folds.rows, folds.n_folds)
-    sample = observer.sample(grid, folds.rows)
+    sample = observer.sample(grid, folds.rows.sampled())
     if (more := folds.level_rows) is not None:
-        whole = fit(observer.sums(grid, more)[0], observer.sample(grid, more))
+        whole = fit(observer.sums(grid, more)[0], observer.sample(grid, more.sampled()))
     else:
         whole = fit(total, sample)
     if whole is None:
@@ -150,9 +289,7 @@ def fit_levels(
     grids = [with_series(plain, context, k).with_cells(COARSE_CELLS, n_outputs) for k in tried]
     # A panel whose series are flat is still a panel, though one-hot keys would explain as much.
     plainer = replace(observer, left_out={j for grid in grids for j in grid.keys[0]})
-    if (
-        chosen := choose_level(grids, plainer, folds.level_rows or folds.rows, context.seed)
-    ) is None:
+    if (chosen := choose_level(grids, plainer, folds)) is None:
         return None
     grid, shrinkage = chosen[0].with_cells(_MAX_CELLS, n_outputs), chosen[1]
     return _fit_levels(grid, observer, folds, lambda panel: panel.curves(shrinkage))

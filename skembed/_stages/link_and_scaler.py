@@ -9,33 +9,35 @@ It is wrong where each doubling counts, as that of a house's area does, and wher
 whether a value is above zero at all. Logarithms or ranks suit such columns.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from .._columns.base import FitContext
 from .._columns.numbers import Numbers
 from .._columns.reading import TableReader
-from .._data.chunks import Chunk
+from .._data.chunks import Chunk, ChunkList
 from .._data.dataset import Folds
-from .._data.target import CLASSIFICATION, target_of
+from .._data.encoded import Encoded
+from .._data.target import target_of
 from .._model.spec import ModelSpec
 from .._tasks.base import Supervised, Task
-from .._tasks.classification import LogLoss
 from .._tasks.regression import LogLinkSquaredError, SquaredError
 from .._utils.ops import NUMPY
 from ..preprocessing.scaling._scalers import fit_scaler
-from .chooser import BINOMIAL, MAX_REGRESSORS, NORMAL, POISSON, Halves
+from .chooser import choose
+from .linear import loss_on, penalised_fits, with_intercept
 
+# The linear models are fitted on a sample of at most so many rows, and need at least so many.
+_N_ROWS, _MIN_ROWS = 4000, 100
+_MAX_COLUMNS = 96
 # Where a target varies by less than this share of its mean, the logarithm is nearly straight.
 _MIN_VARIATION = 0.3
-# The link must cut the held-out errors by this many standard errors.
-_LINK_T = 2
 
-# A scaler must cut the held-out deviance of the best one so far by this many standard errors.
-_SCALER_T = 1
-_MAX_OUTPUTS = 4
 # A column has a long tail if this share of its robust scores lie beyond this size. A normal
 # distribution has a fifteenth as many there.
 _TAIL_SHARE, _TAIL_SCORE = 0.005, 2
@@ -43,25 +45,49 @@ _TAIL_SHARE, _TAIL_SCORE = 0.005, 2
 _FEW_VALUES = 10
 
 
+def _sample(folds: Folds) -> ChunkList | None:
+    """Rows on which to compare linear models; None if they are too few to tell anything."""
+    rows = folds.for_choices(folds.rows.sampled().thinned(_N_ROWS))
+    can_test = rows.n_rows >= _MIN_ROWS and np.ptp(rows.stacked(lambda chunk: chunk.folds % 2))
+    return rows if can_test else None
+
+
+def _held_out_losses(
+    task: Supervised, rows: ChunkList, x: np.ndarray, loss: Callable[..., Any]
+) -> np.ndarray:
+    """Each row's weighted ``loss`` under a linear model of ``x`` that is fitted on the other
+    half."""
+    weights = rows.stacked(Chunk.row_weights)
+    encoded = Encoded({"x": x}, rows.stacked(task.encode), weights / weights.mean())
+    is_even = rows.stacked(lambda chunk: chunk.folds % 2 == 0)
+    halves = [encoded.map(itemgetter(half)) for half in (is_even, ~is_even)]
+    designs = [with_intercept(half.inputs["x"]) for half in halves]
+    # The penalty matters only where there are few rows for each column.
+    offset, penalty = np.zeros((len(x), task.n_outputs)), x.shape[1] ** 2 / len(x)
+    [found] = penalised_fits(designs, loss_on(task.member_loss, halves), offset, [penalty])
+    outputs = np.zeros_like(offset)
+    for half, coefficients in zip((is_even, ~is_even), found, strict=True):
+        own = with_intercept(x).times(coefficients)
+        # Otherwise one mistyped cell could decide, by an output far beyond all that were fitted.
+        outputs[~half] = own[~half].clip(own[half].min(axis=0), own[half].max(axis=0))
+    return loss_on(loss, [encoded])(outputs[None]).numpy()
+
+
 def with_link(task: Task, spec: ModelSpec, folds: Folds) -> Task:
     """The ``task``, or its form with a logarithmic link if held-out rows confirm that."""
     sample = folds.rows.sampled()
     if not (isinstance(task, SquaredError) and can_take_logarithm(task, sample.chunks)):
         return task
-    if (halves := Halves.of(folds)) is None:
+    if (rows := _sample(folds)) is None:
         return task
-    y = halves.gather(lambda chunk: task.as_at_fit(target_of(chunk)).numbers())[:, 0]
-    if not halves.can_test(y):
+    tasks = task, with_log_link(task)
+    plain, linked = tasks[0].fitted_on(rows), tasks[1].fitted_on(rows)
+    x = rows.stacked(lambda chunk: spec.dense_design(chunk, _MAX_COLUMNS))
+    if not x.shape[1] or linked.variation < _MIN_VARIATION:
         return task
-    y = y / y.max()
-    y /= np.average(y, weights=halves.weights)
-    if np.average((y - 1) ** 2, weights=halves.weights) < _MIN_VARIATION**2:
-        return task
-    x = halves.gather(lambda chunk: spec.dense_design(chunk, MAX_REGRESSORS))
-    if not x.shape[1]:
-        return task
-    plain, linked = ((halves.predict(x, y, family) - y) ** 2 for family in (NORMAL, POISSON))
-    return with_log_link(task) if halves.confirms(plain - linked, _LINK_T) else task
+    # Both are judged by squared error, though the logarithm is trained by the Poisson deviance.
+    losses = [_held_out_losses(own, rows, x, own.ensemble_loss) for own in (plain, linked)]
+    return tasks[choose("link", losses, rows.stacked(Chunk.clusters))]
 
 
 def can_take_logarithm(task: SquaredError, chunks: list[Chunk]) -> bool:
@@ -81,36 +107,26 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
     groups = [g for g in spec.groups if isinstance(g, Numbers) and g.scaler.name == "robust"]
     if not (is_auto and groups and isinstance(context.task, Supervised)):
         return spec
-    if (halves := Halves.of(folds)) is None:
+    if (rows := _sample(folds)) is None:
         return spec
-    robust = halves.gather(partial(_scaled, groups, spec))
-    if not (names := _candidates(robust)):
+    if not (names := _candidates(rows.stacked(partial(_scaled, groups, spec)))):
         return spec
-    task = context.task.fitted_on(halves.rows)
-    family = BINOMIAL if task.name == CLASSIFICATION else POISSON if task.has_log_link else NORMAL
-    # Several quantiles have one target, and so do two classes.
-    is_binary = isinstance(task, LogLoss) and task.n_outputs == 2
-    values = halves.gather(task.level_values)[:, : 1 if is_binary else _MAX_OUTPUTS]
-    targets = list(filter(halves.can_test, np.unique(values.T, axis=0)))
-    rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in map(id, groups)))
-    others = halves.gather(lambda chunk: rest.dense_design(chunk, MAX_REGRESSORS))
-
-    def deviances(numbers: np.ndarray) -> np.ndarray:
-        x = np.hstack([np.nan_to_num(numbers), others])[:, :MAX_REGRESSORS]
-        each = (family.deviance(y, halves.predict(x, y, family)) for y in targets)
-        return sum(each, np.zeros(len(x)))
-
-    best, lowest = spec, deviances(robust)
-    for name in names:
-        rescaled = {
-            id(g): replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
+    candidates = [groups] + [
+        [
+            replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
             for g in groups
-        }
-        found = deviances(halves.gather(partial(_scaled, [*rescaled.values()], spec)))
-        if halves.confirms(lowest - found, _SCALER_T):
-            lowest = found
-            best = replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
-    return best
+        ]
+        for name in names
+    ]
+    rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in map(id, groups)))
+    others = rows.stacked(lambda chunk: rest.dense_design(chunk, _MAX_COLUMNS))
+    numbers = (np.nan_to_num(rows.stacked(partial(_scaled, own, spec))) for own in candidates)
+    designs = (np.hstack([x, others])[:, :_MAX_COLUMNS] for x in numbers)
+    task = context.task.fitted_on(rows)
+    losses = [_held_out_losses(task, rows, x, task.member_loss) for x in designs]
+    chosen = candidates[choose("scaler", losses, rows.stacked(Chunk.clusters))]
+    rescaled = dict(zip(map(id, groups), chosen, strict=True))
+    return replace(spec, groups=tuple(rescaled.get(id(g), g) for g in spec.groups))
 
 
 def _candidates(robust: np.ndarray) -> tuple[str, ...]:

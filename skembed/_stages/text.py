@@ -8,6 +8,8 @@ unexplained, which is what the text adds. The other predicts the target itself.
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
@@ -19,11 +21,13 @@ from .._columns.base import FitContext
 from .._columns.text_scores import N_PARTS, CrossFittedScores, TextScores, parts_of
 from .._data.chunks import Chunk
 from .._data.dataset import Folds
+from .._forecast.observations import ratio
 from .._model.spec import ModelSpec
 from .._tasks.base import Supervised
 from .._training.schedule import Schedule
 from .._utils.ridge import Design, ridge, ridge_path
 from ..preprocessing.text._features import TextFeatures, TextProjection
+from .chooser import choose
 
 # With more outputs than the first, only what the text adds is scored. With more than the second,
 # the scores predict that many random combinations of the outputs.
@@ -36,39 +40,38 @@ _MAX_DEVIATIONS = 8
 # Where there are many scores, only the commonest terms get weights: so many numbers in all.
 _MAX_WEIGHTS = 2**19
 _MAX_STAGES = 7
-# A lower penalty must cut the held-out error by this share.
-_MIN_GAIN = 0.002
-# A column is used if its held-out scores go with the target by this many standard errors.
-_MIN_T = 2.5
 # The scores may take this share of the time that is left.
 _TIME_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class TextMeans:
-    """The mean targets and the weight of each distinct text, shaped as in ``ScoredRows``."""
+    """For each distinct text and fold, its rows' mean targets, (n_texts, n_folds, n_scores), and
+    its weight, (n_texts, n_folds)."""
 
     targets: np.ndarray
     weights: np.ndarray
     n_residuals: int
 
-    def error_and_t(self, scores: np.ndarray) -> tuple[float, float]:
-        """The share of the residuals' variance that the texts' ``scores`` leave unexplained, and
-        the t statistic of their covariance."""
-        found, wanted = (x[..., : self.n_residuals] for x in (scores, self.targets))
-        agreement, found_size, wanted_size = (
-            np.einsum("ik,iks,iks->i", self.weights, a, b, dtype=np.float64)
-            for a, b in ((found, wanted), (found, found), (wanted, wanted))
-        )
-        if len(agreement) <= N_PARTS:
-            return 1, 0
-        explained = max(agreement.sum(), 0) ** 2 / max(found_size.sum() * wanted_size.sum(), 1e-30)
-        return 1 - explained, agreement.sum() / max(agreement.std() * len(agreement) ** 0.5, 1e-30)
+    def _products(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The weighted products of two arrays' residual scores, of shape (n_texts, n_folds)."""
+        a, b = a[..., : self.n_residuals], b[..., : self.n_residuals]
+        return np.einsum("ik,iks,iks->ik", self.weights, a, b, dtype=np.float64)
+
+    def slopes(self, scores: np.ndarray) -> np.ndarray:
+        """For each fold, the factor by which the texts' ``scores`` best predict the residuals."""
+        products, squares = (self._products(scores, x).sum(axis=0) for x in (self.targets, scores))
+        return ratio(products, squares, 0).clip(0)
+
+    def losses(self, scores: np.ndarray) -> np.ndarray:
+        """Each text's weighted squared error in predicting the residuals, over all folds."""
+        errors = self.targets - scores
+        return self._products(errors, errors).sum(axis=1)
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """The rows that the scores are fitted on."""
+    """The rows that the text scores are fitted on, and what those scores should predict."""
 
     # What each fold's scores predict, of shape (n_rows, n_folds, n_scores). The first
     # ``n_residuals`` are what the other columns leave unexplained.
@@ -77,25 +80,40 @@ class ScoredRows:
     # Of shape (n_rows, n_folds): the weights in training each fold's scores, and in judging them.
     training: np.ndarray
     judging: np.ndarray
+    # See ``Chunk.clusters``.
+    clusters: np.ndarray
 
     @classmethod
     def of(cls, spec: ModelSpec, task: Supervised, folds: Folds) -> Self:
         sample = folds.rows.sampled()
-        weights = np.concatenate(sample.gather(Chunk.row_weights))[:, None]
-        is_training = np.concatenate(sample.gather(lambda c: c.is_training(folds.n_folds)))
-        training = (weights / weights.mean() * is_training).astype(np.float32)
-        # A single fold holds out few rows or none. But no row's score has seen that row's target.
-        judging = weights / weights.mean() * (~is_training | (folds.n_folds == 1))
-        values = np.concatenate(sample.gather(task.level_values))
+        weights = sample.stacked(Chunk.row_weights)[:, None]
+        is_training = sample.stacked(lambda chunk: chunk.is_training(folds.n_folds))
+        is_judging = ~is_training
+        if folds.n_folds == 1:
+            # It holds out few rows or none. So two further folds are scored, only to judge.
+            is_even = folds.for_choices(sample).stacked(lambda chunk: chunk.folds % 2 == 0)
+            is_training = np.c_[is_training, is_even, ~is_even]
+            is_judging = np.c_[np.zeros_like(is_even), ~is_even, is_even]
+            is_training |= ~is_training.any(axis=0)
+        training, judging = (
+            (weights / weights.mean() * own).astype(np.float32) for own in (is_training, is_judging)
+        )
+        values = sample.stacked(task.level_values)
         # Of two classes, either says all.
         values = values[:, 1:] if values.shape[1] == 2 and np.ptp(values.sum(1)) == 0 else values
         if values.shape[1] > _MAX_SCORES:
             mixing = np.random.default_rng(0).normal(size=(values.shape[1], _MAX_SCORES))
             values = values @ np.linalg.qr(mixing)[0]
         n_regressors = min(_MAX_REGRESSORS, _MAX_REGRESSOR_CELLS // sample.n_rows)
-        others = np.concatenate(sample.gather(lambda c: spec.dense_design(c, n_regressors)))
+        others = sample.stacked(lambda c: spec.dense_design(c, n_regressors))
         targets = [_targets(values, others, own) for own in training.T]
-        return cls(np.stack(targets, axis=1), values.shape[1], training, judging.astype(np.float32))
+        return cls(
+            np.stack(targets, axis=1),
+            values.shape[1],
+            training,
+            judging,
+            sample.stacked(Chunk.clusters),
+        )
 
     def by_text(self, codes: np.ndarray, n_texts: int) -> tuple[TextMeans, TextMeans]:
         """The mean targets of each distinct text over its training rows, and over its judging
@@ -142,9 +160,9 @@ class _Scores:
     bias: np.ndarray
     # Each text's scores from the models that did not learn from it: (n_texts, n_folds, n_scores).
     scores: np.ndarray
-    # On the judging rows; see ``TextMeans.error_and_t``.
-    error: float
-    t: float
+    # Of shape (n_texts,), on the judging rows. And their sum on the training rows.
+    losses: np.ndarray
+    training_loss: float
 
 
 @dataclass(frozen=True)
@@ -156,6 +174,8 @@ class _TextColumn:
     design: Design
     training: TextMeans
     judging: TextMeans
+    # That of the first row of each text.
+    clusters: np.ndarray
 
     @classmethod
     def of(cls, features: TextFeatures, cells: np.ndarray, rows: ScoredRows) -> Self:
@@ -163,10 +183,19 @@ class _TextColumn:
         design, n_terms = features.design(keys), _MAX_WEIGHTS // rows.targets.shape[2]
         if design.sparse.shape[1] > n_terms:
             design = Design(design.dense, design.sparse[:, :n_terms])
-        return cls(features, keys, design, *rows.by_text(codes, len(keys)))
+        clusters = rows.clusters[np.unique(codes, return_index=True)[1][-len(keys) :]]
+        return cls(features, keys, design, *rows.by_text(codes, len(keys)), clusters)
 
     def _judged(self, weights: np.ndarray, bias: np.ndarray, scores: np.ndarray) -> _Scores:
-        return _Scores(weights, bias, scores, *self.judging.error_and_t(scores))
+        # A penalty shrinks the scores, which the network can undo.
+        scaled = scores * self.training.slopes(scores)[:, None]
+        losses = self.judging.losses(scaled), self.training.losses(scaled).sum()
+        return _Scores(weights, bias, scores, *losses)
+
+    def helps(self, found: _Scores) -> bool:
+        """Whether the judging rows confirm that these scores are better than none."""
+        losses = [self.nothing.losses, found.losses]
+        return len(self.keys) > N_PARTS and bool(choose("text", losses, self.clusters))
 
     def best(self, start: _Scores, deadline: float) -> _Scores:
         """The ``start``, plus ridge regressions of its errors under the penalty that does best."""
@@ -183,13 +212,14 @@ class _TextColumn:
                 start.bias + bias.reshape(shape[1:]),
                 start.scores + scores.reshape(shape)[np.arange(len(parts)), ..., parts],
             )
-            if found.error > best.error * (1 - _MIN_GAIN * bool(stage)):
+            if stage and not choose("text penalty", [best.losses, found.losses], self.clusters):
                 break
             best = found
             if stage + 1 == _MAX_STAGES or time.monotonic() > deadline:
                 break
         return best
 
+    @cached_property
     def nothing(self) -> _Scores:
         """The candidate whose scores are all zero."""
         scores, n_features = 0 * self.training.targets, sum(self.design.widths)
@@ -199,6 +229,8 @@ class _TextColumn:
     def continuing(self, earlier: Sequence[TextProjection]) -> _Scores:
         """The candidate that has each fold's ``earlier`` scores."""
         n_dense, n_terms = self.design.widths
+        # The folds that only judge a single network start from its scores too.
+        earlier = list(islice(cycle(earlier), self.training.weights.shape[1]))
         positions = earlier[0].features.terms.positions(self.features.terms.hashes[:n_terms])
         rows = np.r_[np.arange(n_dense), np.where(positions < 0, -1, n_dense + positions)]
         had = np.stack([own.weights for own in earlier], axis=1, dtype=np.float32)
@@ -220,9 +252,11 @@ def _after_earlier(
     kept = column.continuing(earlier)
     continued = column.best(kept, deadline)
     # If the earlier scores have learned from these rows, the network would trust them too much.
-    optimism = max(kept.error - column.training.error_and_t(kept.scores)[0], 0)
-    if fresh.t < _MIN_T or continued.error + optimism / 2 < fresh.error:
-        return continued if continued.t >= _MIN_T else kept
+    total = column.nothing.losses.sum()
+    share = kept.training_loss / max(column.nothing.training_loss, 1e-30)
+    optimism = max(kept.losses.sum() - total * share, 0)
+    if not column.helps(fresh) or continued.losses.sum() + optimism / 2 < fresh.losses.sum():
+        return continued if column.helps(continued) else kept
     # A term that the new rows lack keeps its weight.
     is_absent = np.ones(len(kept.weights), bool)
     n_dense = column.design.widths[0]
@@ -231,19 +265,23 @@ def _after_earlier(
 
 
 def _fit_column(
-    column: _TextColumn, categories: np.ndarray, earlier: Sequence[TextProjection], deadline: float
+    column: _TextColumn,
+    n_folds: int,
+    categories: np.ndarray,
+    earlier: Sequence[TextProjection],
+    deadline: float,
 ) -> list[TextProjection] | None:
     """Each fold's scores of one column, or None if the held-out rows do not confirm them."""
-    best = column.best(column.nothing(), deadline)
+    best = column.best(column.nothing, deadline)
     if earlier:
         best = _after_earlier(column, best, earlier, deadline)
-    elif best.t < _MIN_T:
+    elif not column.helps(best):
         return None
     # A text that is a category also has a vector of its own, which learns what its scores miss. So
     # it must keep the scores that it had in training, which a table then lists.
     places = pd.Index(column.keys).get_indexer(categories)
     each: list[TextProjection] = []
-    for k in range(len(best.bias)):
+    for k in range(n_folds):
         scores = CrossFittedScores(column.features, best.weights[:, k], best.bias[k])
         listed = best.scores[places, k]
         if len(absent := np.flatnonzero(places < 0)):
@@ -278,7 +316,9 @@ def with_text_scores(
         scores = [replace(own, features=components.features) for own in earlier] or None
         if pd.notna(cells).any():
             column = _TextColumn.of(components.features, cells, rows)
-            scores = _fit_column(column, categories, earlier, start + (i + 1) * seconds_each)
+            scores = _fit_column(
+                column, len(specs), categories, earlier, start + (i + 1) * seconds_each
+            )
         if scores is None:
             texts[j] = components.unused()
             scores = [components.unused(rows.targets.shape[2])] * len(specs)

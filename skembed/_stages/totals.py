@@ -7,23 +7,23 @@ lot. What they add goes to the rows that are predicted to be outliers, and the r
 import math
 from dataclasses import replace
 from functools import partial
-from operator import add
+from operator import add, attrgetter
 
 import numpy as np
 
-from .._data.chunks import Chunk, ChunkList, ChunkSource
+from .._data.chunks import NO_FOLD, Chunk, ChunkList, ChunkSource
 from .._data.dataset import Folds
 from .._data.target import target_of
+from .._forecast.observations import ratio
 from .._model.model import FittedModel, OutOfFold
 from .._tasks.outliers import TotalCorrection, find_outliers, fit_tail_compression
 from .._tasks.regression import SquaredError
 from .._utils.messages import quietly
 from .._utils.ops import NUMPY
+from .chooser import choose
 
 # Under a time limit, the total is that of a sample of this many rows.
 _HURRIED_ROWS = 50_000
-# The outliers must go with the predictions by this many standard errors, to be shared out by them.
-_MIN_T = 2
 
 
 def with_right_total(model: FittedModel, folds: Folds, deadline: float) -> FittedModel:
@@ -32,20 +32,20 @@ def with_right_total(model: FittedModel, folds: Folds, deadline: float) -> Fitte
     if not (isinstance(task, SquaredError) and task.is_mean and model.history):
         return model
     # A level holds each series to its own total, where a common shift would swamp the small ones.
-    if model.spec.level and not (task.tails or task.has_log_link):
+    if (level := model.spec.level) and level.grid.series and not (task.tails or task.has_log_link):
         return model
     source: ChunkSource = rows
     sample = rows.sampled()
     if deadline < math.inf:
         source = sample = sample.thinned(_HURRIED_ROWS)
-    y = np.concatenate(sample.gather(partial(_targets, task)))
+    y = sample.stacked(partial(_targets, task))
     is_outlier = np.transpose([find_outliers(column) for column in y.T])
     tails, slopes = fit_tail_compression(y, is_outlier), np.ones((3, y.shape[1]))
     with np.errstate(over="ignore"):
         ends = np.nan_to_num([tails.low - tails.unit, tails.high + tails.unit])
     correction = TotalCorrection(ends, slopes, np.zeros(y.shape[1]))
     if task.tails:
-        slopes[1] = _held_out_slope(model, correction, sample, y)
+        slopes[1] = _held_out_slopes(model, correction, folds, sample)
     correction = _balanced(correction, source.reduce(partial(_sums, model, correction), add), task)
     return model.with_tasks(lambda own: replace(own, correction=correction))  # type: ignore[type-var]
 
@@ -58,26 +58,41 @@ def _each_fold(model: FittedModel) -> list[FittedModel]:
     return [replace(model, folds=(fold,)) for fold in model.folds]
 
 
-def _held_out_slope(
-    model: FittedModel, correction: TotalCorrection, sample: ChunkList, y: np.ndarray
+def _held_out_slopes(
+    model: FittedModel, correction: TotalCorrection, folds: Folds, sample: ChunkList
 ) -> np.ndarray:
-    """How much the targets rise with the ordinary predictions, where that is clearly over 1."""
-    infer = OutOfFold(_each_fold(model), model).infer
+    """For each target, how much it rises with the ordinary predictions on held-out rows."""
+    task, infer = model.spec.task, OutOfFold(_each_fold(model), model).infer
+    assert isinstance(task, SquaredError)
+    held = sample.mapped(lambda chunk: chunk.rows(np.flatnonzero(chunk.folds != NO_FOLD)))
+    if not held.n_rows:
+        return np.ones(task.n_outputs)
 
     def predict(chunk: Chunk) -> np.ndarray:
         table = model.schema.view(chunk.table)
         return infer(table, np.arange(table.n_rows), chunk.folds, "predictions")
 
-    below, within, above = correction.parts(NUMPY, np.concatenate(sample.gather(predict)))
-    weights = np.concatenate(sample.gather(Chunk.row_weights))[:, None] * (below == above)
-    weights /= np.maximum(weights.sum(axis=0), 1e-300)
+    below, within, above = correction.parts(NUMPY, held.stacked(predict))
+    weights = held.stacked(Chunk.row_weights)[:, None] * (below == above)
+    y = held.stacked(partial(_targets, task))
     # In units of the largest, so that no square overflows.
-    x, errors = (own / np.abs(y).max(axis=0) for own in (within, y - within))
-    x, errors = (own - (weights * own).sum(axis=0) for own in (x, errors))
-    terms = weights * x * errors
-    covariance, noise = terms.sum(axis=0), np.square(terms).sum(axis=0)
-    is_clear = covariance > _MIN_T * np.sqrt(noise)
-    return 1 + is_clear * covariance / np.maximum((weights * x * x).sum(axis=0), 1e-300)
+    x, errors = (own / np.abs(y).max(axis=0).clip(1e-300) for own in (within, y - within))
+    parts = folds.for_choices(held).stacked(attrgetter("folds"))
+    excess = partial(_excess_slope, parts, held.stacked(Chunk.clusters))
+    return 1 + np.array(list(map(excess, x.T, errors.T, weights.T)))
+
+
+def _excess_slope(
+    folds: np.ndarray, clusters: np.ndarray, x: np.ndarray, errors: np.ndarray, weights: np.ndarray
+) -> float:
+    """How much the ``errors`` rise with the predictions ``x``, if the slope that the other
+    ``folds`` find holds in each fold; otherwise 0."""
+    x, errors = (own - ratio(weights @ own, weights.sum(), 0) for own in (x, errors))
+    products, squares = (np.bincount(folds, weights * x * own) for own in (errors, x))
+    of_others = ratio(products.sum() - products, squares.sum() - squares, 0).clip(0)
+    losses = [weights * errors**2, weights * (errors - of_others[folds] * x) ** 2]
+    is_confirmed = choose("total's slope", losses, clusters)
+    return max(products.sum() / squares.sum(), 0) if is_confirmed else 0
 
 
 def _sums(model: FittedModel, correction: TotalCorrection, chunk: Chunk) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Tables in, typed columns out: the only code that knows the input containers."""
 
-from .cached import CachedTable
 from .cells import Column, Key, Markers, category_key, distinct
 from .containers import read_table
 from .files import warn_of_file_faults
@@ -15,38 +14,6 @@ from .roles import (
     merge_roles,
 )
 from .schema import ColumnSpec, Schema
-from .table import Table, find_column
+from .table import CachedTable, Table, find_column
 from .target import Target, read_target, read_weights
 from .times import NAIVE, UNITS_PER_SECOND, TimeFormat, Timestamps, merge_zones, zone_name
-
-__all__ = [
-    "CATEGORICAL",
-    "NAIVE",
-    "NUMERICAL",
-    "TAGS",
-    "TIME",
-    "UNITS_PER_SECOND",
-    "VECTOR",
-    "CachedTable",
-    "Column",
-    "ColumnSpec",
-    "Key",
-    "Markers",
-    "Schema",
-    "Table",
-    "Target",
-    "TimeFormat",
-    "Timestamps",
-    "category_key",
-    "declared_roles",
-    "distinct",
-    "find_column",
-    "infer_role",
-    "merge_roles",
-    "merge_zones",
-    "read_table",
-    "read_target",
-    "read_weights",
-    "warn_of_file_faults",
-    "zone_name",
-]

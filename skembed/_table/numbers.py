@@ -8,7 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +100,6 @@ def _unit_and_factor(cell: re.Match[str], has_magnitudes: bool) -> tuple[str | N
 
 
 @stored_as("number_format")
-@dataclass(frozen=True)
 class NumberFormat:
     unit: str
     decimal_mark: str
@@ -141,7 +140,6 @@ class NumberFormat:
 
 
 @stored_as("duration_format")
-@dataclass(frozen=True)
 class DurationFormat(NumberFormat):
     """Durations such as ``2h 50m``, as seconds."""
 

@@ -1,7 +1,7 @@
 """The columns that an estimator was fitted on, and how later tables are held to them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,6 @@ from .table import Table, find_column
 
 
 @stored_as("column")
-@dataclass(frozen=True)
 class ColumnSpec:
     """One fitted column."""
 
@@ -59,7 +58,6 @@ def markers_by_column(
 
 
 @stored_as("schema")
-@dataclass(frozen=True)
 class Schema:
     """The fitted columns, in order."""
 
@@ -165,9 +163,14 @@ class Schema:
         return replace(self, columns=columns)
 
     def view(self, table: Table) -> Table:
-        """``table`` with the fitted names, markers and blank columns."""
-        return table.viewed_as(
-            self.names, self.markers, self.blank, self._layouts, self._number_formats
+        """``table`` with the fitted names, markers of gaps, blank columns and formats."""
+        return replace(
+            table,
+            names=self.names,
+            markers=self.markers,
+            blanked=self.blank,
+            layouts=self._layouts,
+            number_formats=self._number_formats,
         )
 
     def wrap(

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -36,7 +35,6 @@ _ZONE_RANGE = np.array(["1800", "9999-12-29"], "datetime64[s]").astype(np.float6
 
 
 @stored_as("time_format")
-@dataclass(frozen=True)
 class TimeFormat:
     """How to read a time column; the fields are ``TemporalFeaturizer``'s parameters."""
 

@@ -1,1 +1,1 @@
-"""What a network is trained to predict, and by which loss."""
+"""The tasks: for each kind of target, its coding, its loss, and how outputs become predictions."""

@@ -5,36 +5,34 @@ Outputs have shape (n_members, n_rows, n_outputs). Losses run only in training, 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from .._data.chunks import Chunk, ChunkSource
 from .._data.encoded import Encoded
-from .._utils.ops import Array, Ops
+from .._utils.ops import Array, Ops, Tensor
 from .._utils.records import stored_as
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-MeanLoss = TypeVar("MeanLoss", float, "Tensor")
+MeanLoss = TypeVar("MeanLoss", float, Tensor)
 
 
 class Objective(ABC):
-    """A loss. Each member of a network trains on its own loss, and is validated with the others."""
+    """A loss on outputs of shape (n_members, n_rows, n_outputs).
+
+    Each member of an ensemble trains on its own loss. Validation uses their joint prediction.
+    """
 
     @property
     @abstractmethod
     def n_outputs(self) -> int: ...
 
     @abstractmethod
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
-        """The members' mean loss on each row."""
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """The members' mean loss on each row, of shape (n_rows,)."""
 
-    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
-        """The loss of the members' joint prediction on each row."""
+    def ensemble_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """The loss of the members' joint prediction on each row, of shape (n_rows,)."""
         return self.member_loss(outputs.mean(dim=0, keepdim=True), target)
 
 
@@ -53,7 +51,8 @@ class Task:
         """Refuse targets that the loss cannot take."""
 
     def for_table(self, rows: ChunkSource) -> Self:
-        """The task with whatever must be the same in all folds, found from all ``rows``."""
+        """The task with what it learns from all ``rows`` before they are split, such as their
+        outliers."""
         return self
 
     def continues(self, other: "Task") -> bool:
@@ -61,7 +60,8 @@ class Task:
         return False
 
     def fitted_on(self, training: ChunkSource) -> Self:
-        """The task with whatever it takes from the training rows' targets."""
+        """The task with what it learns from the ``training`` targets, such as their mean and
+        scale."""
         return self
 
     def for_monotonic(self) -> Self:
@@ -74,7 +74,6 @@ class Task:
 
 
 @stored_as("reconstruction")
-@dataclass(frozen=True)
 class Reconstruction(Task):
     """Masked cells are predicted from the rest of their row."""
 
@@ -82,16 +81,24 @@ class Reconstruction(Task):
 
 
 class Supervised(Task, Objective):
+    """A task that has a target, and so a loss and predictions."""
+
     # Whether the outputs are logarithms of the mean of ``level_values``.
     has_log_link: ClassVar[bool] = False
 
     @abstractmethod
+    def encode(self, chunk: Chunk) -> np.ndarray:
+        """The target as the loss takes it: class codes of shape (n_rows,), or else (n_rows, k)."""
+
+    @abstractmethod
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
-        """The members' joint prediction: float64 of shape (n_rows, n_outputs)."""
+        """From the outputs to the members' joint prediction: float64 of shape (n_rows,
+        n_outputs)."""
 
     @abstractmethod
     def level_values(self, chunk: Chunk) -> np.ndarray:
-        """Values of shape (n_rows, n_outputs) whose mean in time is the target's level."""
+        """The target as numbers that can be averaged, of shape (n_rows, n_outputs): scaled values,
+        or for classes an indicator of each. Their mean at some time is the target's level then."""
 
     @abstractmethod
     def level_zeros(self) -> list[float]:
@@ -99,7 +106,7 @@ class Supervised(Task, Objective):
         the target has no natural zero."""
 
     def level_values_of(self, predictions: np.ndarray) -> np.ndarray | None:
-        """The mean of ``level_values`` that some ``predictions`` imply; None if they imply none."""
+        """The ``predictions`` in the units of ``level_values``; None unless they predict a mean."""
         return None
 
     def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
@@ -112,7 +119,8 @@ class Supervised(Task, Objective):
         return self
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """What is left for least squares to add to one model's ``outputs`` (n_rows, n_outputs)."""
+        """The values to which least squares should be fitted, to improve a model that has these
+        ``outputs``. Both have shape (n_rows, n_outputs)."""
         return np.asarray(target - outputs)
 
     def output_directions(self, outputs: np.ndarray) -> np.ndarray:
@@ -126,7 +134,8 @@ class Supervised(Task, Objective):
         return np.ones(self.n_outputs)
 
     def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
-        """The difference in summed loss that makes one model e times less likely than another."""
+        """How much summed loss corresponds to 1 in negative log likelihood, where the loss of a row
+        is ``mean_loss`` on average."""
         return 2 * mean_loss + 1e-30
 
     def decide(self, ops: Ops[Array], predictions: Array) -> Array:

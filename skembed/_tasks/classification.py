@@ -1,38 +1,50 @@
 """The losses of classes: one class for each row, or several labels."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._data.chunks import Chunk
 from .._data.target import CLASSIFICATION, ClassCodes, target_of
-from .._utils.ops import NUMPY, Array, Ops
+from .._utils.ops import NUMPY, Array, Ops, Tensor
 from .._utils.records import stored_as
 from .base import MeanLoss, Supervised, Task
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 _MAX_LOGIT = 700.0
 
 
-def log_likelihood(logits: "Tensor", codes: "Tensor") -> "Tensor":
+def log_likelihood(logits: Tensor, codes: Tensor) -> Tensor:
+    """The logarithm of the softmax probability of each row's class, as (n_members, n_rows)."""
     # torch before 2.6 gathers wrongly by an expanded index.
     chosen = codes.expand(logits.shape[:-1]).contiguous()[None]
     # torch's softmax is slow along a short last axis.
     return logits.movedim(-1, 0).log_softmax(dim=0).gather(0, chosen)[0]
 
 
-@stored_as("log_loss")
-@dataclass(frozen=True)
-class LogLoss(Supervised):
-    coding: ClassCodes
+class _Classification(Supervised):
+    """A task whose predictions are probabilities, and whose loss is their negative logarithm."""
+
     name = CLASSIFICATION
-    loss_name = "log loss"
+    # For several labels, a level's logarithm is near enough to its log-odds for the network to
+    # learn the rest.
     has_log_link = True
+
+    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
+        return 1
+
+    def level_zeros(self) -> list[float]:
+        return [math.inf] * self.n_outputs
+
+    def level_values_of(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+@stored_as("log_loss")
+class LogLoss(_Classification):
+    """The cross-entropy of a softmax, with one output for each class."""
+
+    coding: ClassCodes
+    loss_name = "log loss"
 
     @property
     def n_outputs(self) -> int:
@@ -71,19 +83,10 @@ class LogLoss(Supervised):
         """Of two classes, the prediction is the second's probability."""
         return np.resize([-1, 1], self.n_outputs)
 
-    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
-        return 1
-
-    def level_zeros(self) -> list[float]:
-        return [math.inf] * self.n_outputs
-
-    def level_values_of(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions
-
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return -log_likelihood(outputs, target).mean(dim=0)
 
-    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def ensemble_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return math.log(len(outputs)) - log_likelihood(outputs, target).logsumexp(dim=0)
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
@@ -94,16 +97,12 @@ class LogLoss(Supervised):
 
 
 @stored_as("multilabel_log_loss")
-@dataclass(frozen=True)
-class MultiLabel(Supervised):
+class MultiLabel(_Classification):
     """The sum of each label's binary log loss. The outputs are log-odds."""
 
     n_labels: int
 
-    name = CLASSIFICATION
     loss_name = "summed log loss"
-    # A level's logarithm is near enough to its log-odds for the network to learn the rest.
-    has_log_link = True
 
     @property
     def n_outputs(self) -> int:
@@ -123,20 +122,11 @@ class MultiLabel(Supervised):
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return self.encode(chunk).astype(np.float64)
 
-    def level_zeros(self) -> list[float]:
-        return [math.inf] * self.n_labels
-
-    def level_values_of(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions
-
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         shares = self.link(NUMPY, outputs[None])
         return np.asarray((target - shares) / (shares * (1 - shares)).mean(axis=0).clip(1e-3))
 
-    def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
-        return 1
-
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return (outputs.logaddexp(outputs.new_zeros(())) - outputs * target).sum(dim=2).mean(dim=0)
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:

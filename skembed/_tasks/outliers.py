@@ -1,8 +1,6 @@
 """Outliers in a numerical target. They are compressed before training, so that they do not set the
 scale for all other rows, and the predictions are then corrected to add up to the true total."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from .._utils.ops import NUMPY, Array, Ops
@@ -16,7 +14,6 @@ _MIN_ROWS = 20
 
 
 @stored_as("tail_compression")
-@dataclass(frozen=True)
 class TailCompression:
     """Leaves the ordinary range of each target as it is, and takes a logarithm beyond it.
 
@@ -65,7 +62,6 @@ def fit_tail_compression(numbers: np.ndarray, is_outlier: np.ndarray) -> TailCom
 
 
 @stored_as("total_correction")
-@dataclass(frozen=True)
 class TotalCorrection:
     """A rising function of the prediction that is linear below, within and above the range of the
     ordinary targets. The last axis of each array is for the targets."""

@@ -3,9 +3,9 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,22 +16,19 @@ from .._table import Target, read_target
 from .._table.numbers import NumberFormat
 from .._utils import rules
 from .._utils.messages import warn
-from .._utils.ops import NUMPY, Array, Ops
+from .._utils.ops import NUMPY, Array, Ops, Tensor
 from .._utils.records import stored_as
 from .base import MeanLoss, Supervised, Task
 from .outliers import TailCompression, TotalCorrection, find_outliers, fit_tail_compression
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 # Under a log link, a prediction stays within e to this power of the mean.
 _MAX_LOG = 30.0
 
 
 @stored_as("squared_error")
-@dataclass(frozen=True)
 class SquaredError(Supervised):
+    """Squared error on the standardised target. The other regression losses extend it."""
+
     coding: StandardScores = field(default_factory=lambda: StandardScores(np.empty(0), np.empty(0)))
     # None if the target has no outliers.
     tails: TailCompression | None = None
@@ -82,6 +79,7 @@ class SquaredError(Supervised):
         return replace(target, number_formats=self.number_formats) if is_written else target
 
     def _compressed(self, target: Target) -> Target:
+        """The target with any outliers drawn in, by ``tails``."""
         target = self.as_at_fit(target)
         if self.tails is None or len(target.names) != len(self.tails.unit):
             return target
@@ -113,7 +111,7 @@ class SquaredError(Supervised):
         zeros = zeros if self.tails is None else self.tails.compress(zeros)
         return ((zeros - self.coding.mean) / self.coding.scale).tolist()
 
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return (outputs - target).square().mean(dim=(0, 2))
 
     def link(self, ops: Ops[Array], outputs: Array) -> Array:
@@ -128,8 +126,9 @@ class SquaredError(Supervised):
 
 
 @stored_as("absolute_error")
-@dataclass(frozen=True)
 class AbsoluteError(SquaredError):
+    """Absolute error, whose best prediction is the median."""
+
     loss_name = "scaled absolute error"
     is_mean = False
 
@@ -148,12 +147,11 @@ class AbsoluteError(SquaredError):
     def loss_per_nat(self, mean_loss: MeanLoss) -> MeanLoss | float:
         return mean_loss + 1e-30
 
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return (outputs - target).abs().mean(dim=(0, 2))
 
 
 @stored_as("quantile")
-@dataclass(frozen=True)
 class Pinball(AbsoluteError):
     """The pinball loss, for one quantile of each target, or a list of quantiles of a single
     target."""
@@ -193,14 +191,14 @@ class Pinball(AbsoluteError):
     def level_zeros(self) -> list[float]:
         return super().level_zeros() * len(self._rising)
 
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         errors = target - outputs
         # By plain numbers, since a tensor of them would have to be sent to the device.
         parts = zip(self._rising, errors.chunk(len(self._rising), dim=2), strict=True)
         leaning = sum((quantile - 0.5) * part.mean(dim=(0, 2)) for quantile, part in parts)
         return errors.abs().mean(dim=(0, 2)) / 2 + leaning / len(self._rising)
 
-    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def ensemble_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         joint = outputs.mean(dim=0, keepdim=True)
         return self.member_loss(joint.sort().values if self._rising[1:] else joint, target)
 
@@ -249,7 +247,6 @@ class Pinball(AbsoluteError):
 
 
 @stored_as("poisson")
-@dataclass(frozen=True)
 class Poisson(SquaredError):
     """The Poisson deviance. The outputs are the logarithm of the target divided by its mean."""
 
@@ -277,13 +274,13 @@ class Poisson(SquaredError):
         mean = StandardScores.fit(training, self.as_at_fit).mean
         return replace(self, coding=StandardScores(0 * mean, np.where(mean > 0, mean, 1)))
 
-    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+    def _deviance(self, logs: Tensor, target: Tensor) -> Tensor:
         return target.xlogy(target) - target * (logs + 1) + logs.exp()
 
-    def member_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def member_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return 2 * self._deviance(outputs.clamp(-_MAX_LOG, _MAX_LOG), target).mean(dim=(0, 2))
 
-    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def ensemble_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         return self.member_loss(outputs.logsumexp(0, keepdim=True) - math.log(len(outputs)), target)
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -298,18 +295,18 @@ class Poisson(SquaredError):
 
 
 @stored_as("gamma")
-@dataclass(frozen=True)
 class Gamma(Poisson):
+    """The gamma deviance, for positive amounts whose noise grows in proportion to their mean."""
+
     loss_name = "gamma deviance"
     takes_zeros = False
     power = 2.0
 
-    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+    def _deviance(self, logs: Tensor, target: Tensor) -> Tensor:
         return logs - target.clamp(min=1e-37).log() + target * (-logs).exp() - 1
 
 
 @stored_as("tweedie")
-@dataclass(frozen=True)
 class Tweedie(Poisson):
     """The deviance of a sum of a Poisson number of gamma amounts, for 1 < ``power`` < 2."""
 
@@ -319,13 +316,12 @@ class Tweedie(Poisson):
     def continues(self, other: Task) -> bool:
         return super().continues(other) and vars(other)["power"] == self.power
 
-    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+    def _deviance(self, logs: Tensor, target: Tensor) -> Tensor:
         a, b = 1 - self.power, 2 - self.power
         return target**b / (a * b) - target * (a * logs).exp() / a + (b * logs).exp() / b
 
 
 @stored_as("log_link_squared_error")
-@dataclass(frozen=True)
 class LogLinkSquaredError(Poisson):
     """Squared error, learned through a logarithmic link. The steps follow the Poisson deviance,
     which has the same best prediction, and lets a few large targets shake them less."""
@@ -354,12 +350,12 @@ class LogLinkSquaredError(Poisson):
     def _means(self, ops: Ops[Array], outputs: Array) -> Array:
         return super()._means(ops, ops.clip(outputs, -_MAX_LOG, self.max_output))
 
-    def _deviance(self, logs: "Tensor", target: "Tensor") -> "Tensor":
+    def _deviance(self, logs: Tensor, target: Tensor) -> Tensor:
         # The link was chosen on a sample, so a target may yet be negative.
         deviance = target.xlogy(target.abs()) - target * (logs + 1) + logs.exp()
         return deviance / self.variation**2
 
-    def ensemble_loss(self, outputs: "Tensor", target: "Tensor") -> "Tensor":
+    def ensemble_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         means = outputs.clamp(-_MAX_LOG, self.max_output).exp().mean(dim=0)
         return ((means - target) / self.variation).square().mean(dim=1)
 

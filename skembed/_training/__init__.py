@@ -1,1 +1,1 @@
-"""Training: the only part of a fit that loads torch."""
+"""Trains the head, in torch: its batches, optimiser and loop. Start with ``Trainer.step``."""

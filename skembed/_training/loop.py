@@ -46,7 +46,7 @@ class _Timer:
 
 
 def _run_epoch(trainer: Trainer, steps: Steps, timer: _Timer) -> float:
-    """Take all steps, or as many as there is time for. Returns the mean loss."""
+    """Take all steps of an epoch, or as many as there is time for, and return their mean loss."""
     sums: Tensor | int = 0
     for more, n_rows in steps:
         sums = sums + more

@@ -50,9 +50,11 @@ class Masker:
     def mask(
         self, inputs: Mapping[str, Tensor], n_rows: int, rate: float, *, by_rarity: bool = False
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """The inputs with a share of the cells masked, and that mask, as (n_rows, n_columns).
+        """The inputs with a share ``rate`` of the cells masked, and that mask, as (n_rows,
+        n_columns).
 
-        With ``by_rarity``, further cells are masked for being rare. Those are not in the mask.
+        With ``by_rarity``, rare categories and tags are also swapped for [UNK] at random. Those
+        cells are not in the mask that is returned.
         """
         masked, draws = dict(inputs), self.draw_cells(n_rows)
         for packed in self._groups:
@@ -140,10 +142,7 @@ class MaskedCells(Objective):
 
 
 def contrastive_loss(
-    network: BoundNetwork[Tensor],
-    hidden: Tensor,
-    inputs: Mapping[str, Tensor],
-    column_of: Tensor,
+    network: BoundNetwork[Tensor], hidden: Tensor, inputs: Mapping[str, Tensor], column_of: Tensor
 ) -> Tensor:
     """The loss of picking each row out of its batch, given a copy in which some cells are another
     row's (SCARF; Bahri et al., 2022).

@@ -16,6 +16,7 @@ _NEGLIGIBLE, _FLUSH_EVERY = 1e-12, 64
 
 
 def _norms(matrices: Tensor) -> Tensor:
+    """The Frobenius norm of each matrix of a stack, of shape (n_matrices, 1, 1)."""
     return torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-20)
 
 
@@ -97,8 +98,11 @@ class Optimiser:
         return [x for tensors in by_name for x in tensors.values()] + adam
 
     def step(self, loss: Tensor, penalties: Tensor | None = None) -> None:
-        """Any ``penalties``, one for each fold, weigh half the squared distance of that fold's
-        penalised weights from their start."""
+        """Take one step down the gradient of ``loss``, and update the running average.
+
+        Any ``penalties``, of shape (n_folds,), weigh half the squared distance of each fold's
+        penalised weights from their initial values.
+        """
         found = torch.autograd.grad(loss, list(self._learned.values()), allow_unused=True)
         gradients = {k: g for k, g in zip(self._learned, found, strict=True) if g is not None}
         self.n_steps += 1

@@ -20,6 +20,8 @@ from .trainer import Trainer
 
 
 class _Progress(NamedTuple):
+    """The state of a trainer as arrays, which travel between the client and the workers."""
+
     state: list[np.ndarray]
     n_steps: int
     is_repeat: bool

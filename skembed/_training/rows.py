@@ -29,6 +29,8 @@ _SAMPLE_CELLS = 2**21
 
 @dataclass(frozen=True)
 class FitRows:
+    """All encoded rows of a fit: those that train, and for each fold those that it holds out."""
+
     n_training: int
     # Each call yields all training rows, in chunks; unless they stay on a cluster's workers.
     epoch: Callable[[], Iterable[Rows]] | Rounds
@@ -61,8 +63,10 @@ class FitRows:
 
 
 def encode_rows(
-    pack: PackedSpecs, folds: Folds, seed: int, replay: SyntheticRows | None = None
+    pack: PackedSpecs, folds: Folds, seed: int, rehearsal: SyntheticRows | None = None
 ) -> FitRows:
+    """Encode the rows of ``folds`` for all folds' networks. Any ``rehearsal`` adds synthetic rows
+    to those that train."""
     weights = [
         some for some in folds.rows.sampled().gather(attrgetter("weights")) if some is not None
     ]
@@ -82,7 +86,7 @@ def encode_rows(
         validation = [_of_fold(concatenate(aside), k, slice(None)) for k in range(folds.n_folds)]
     else:
         validation = held if folds.validated_share == 1 else by_fold(folds.validated)
-    for_training = partial(_for_training, pack, replay)
+    for_training = partial(_for_training, pack, rehearsal)
     pieces = list(map(for_training, pieces, chunks))
     spec = pack.specs[0]
     width = max(len(spec.schema) + getattr(spec.task, "n_outputs", 0), chunk_width(spec.encodings))
@@ -92,6 +96,7 @@ def encode_rows(
 
 
 def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:
+    """A chunk's inputs, with its target and weights for each fold on their second axis."""
     inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table), quiet=True)
     weights = np.ones((chunk.table.n_rows, len(pack.specs)), np.float32)
     if chunk.weights is not None:
@@ -117,7 +122,7 @@ def _synthetic(pack: PackedSpecs, sets: list[list[Chunk]]) -> list[Rows]:
 
 
 def _for_training(
-    pack: PackedSpecs, replay: SyntheticRows | None, rows: Rows, chunk: Chunk
+    pack: PackedSpecs, rehearsal: SyntheticRows | None, rows: Rows, chunk: Chunk
 ) -> Rows:
     """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out; and add
     any synthetic rows."""
@@ -130,7 +135,7 @@ def _for_training(
     is_used = is_training.any(axis=1)
     rows = rows if is_used.all() else rows.map(itemgetter(is_used))
     with quietly():
-        return concatenate([rows, *_synthetic(pack, replay(chunk))]) if replay else rows
+        return concatenate([rows, *_synthetic(pack, rehearsal(chunk))]) if rehearsal else rows
 
 
 def _encode_for_training(

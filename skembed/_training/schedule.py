@@ -16,6 +16,8 @@ Scorer = Callable[[list[Chunk], Task], Callable[[FittedModel], float]]
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings of training, after every ``"auto"`` has been resolved."""
+
     max_epochs: int
     patience: int
     # Whether a steady rise of the validation loss ends training before the patience does.
@@ -45,6 +47,8 @@ class Schedule:
 
 @dataclass(frozen=True)
 class WarmStart:
+    """What a fold takes over from the source of a refit. In any other fit it is empty."""
+
     # The network starts from these. It draws any others at random.
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
     # An earlier linear model of the same target, on the new inputs.

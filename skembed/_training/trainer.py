@@ -1,4 +1,4 @@
-"""The packed folds in training: their steps, and the running average of their weights."""
+"""A training step of all folds at once, and the batches that it is taken on."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -45,7 +45,7 @@ def batch_slices(n_rows: int, batch_size: int) -> list[slice]:
 
 
 def _first_weights(network: Network, seed: int) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """One fold's weights, and a seed for each dropout site."""
+    """One fold's initial weights by name, and a seed for each of its dropout sites."""
     draws, weights, seeds = TorchRandomNumbers(torch.Generator().manual_seed(seed)), {}, {}
     for name, item in network.declared().items():
         if isinstance(item, Weight):
@@ -62,7 +62,7 @@ def _by_member(outputs: Tensor) -> Tensor:
 
 
 class _SingleFold:
-    """One fold as a pack of its own, which is how it runs on the rows that it holds out."""
+    """One fold's network by itself, as it runs on the rows that this fold holds out."""
 
     def __init__(self, spec: ModelSpec, n_outputs: int, device: torch.device) -> None:
         self.pack = PackedSpecs((spec,))
@@ -81,7 +81,8 @@ def _on_device(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[s
 
 
 class Trainer:
-    """Trains all folds on the same batches. Each ignores the loss of the rows that it holds out."""
+    """Trains the networks of all folds on the same batches. A fold ignores the loss of the rows
+    that it holds out, since those have a weight of zero for it."""
 
     def __init__(
         self,
@@ -163,10 +164,11 @@ class Trainer:
         return {name: (low[name], high[name]) for name in low}
 
     def _recentred(self, weights: Mapping[str, Tensor], sign: int) -> dict[str, Tensor]:
-        """The weights with the biases that suit centred ramps (sign 1), or back again (sign -1).
+        """The weights with the biases that suit ramps from which their means are subtracted
+        (``sign`` 1), or back again (``sign`` -1).
 
-        The optimiser works on the former. There a step of one bin's weight bends the curve, where
-        it would otherwise also lift it for nearly all rows.
+        The optimiser works on centred ramps. There a step of one bin's weight bends the curve. With
+        plain ramps it would also lift the curve for nearly all rows.
         """
         biases = {
             bias: weights[bias] + sign * (means * weights[weight]).sum(dim=1)
@@ -179,6 +181,7 @@ class Trainer:
         return self.optimiser.state() + [seen_weight for _, seen_weight in self._tables]
 
     def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
+        """The rows as tensors on the training device, with lists of tags padded to one length."""
         return rows.map(lambda array: torch.as_tensor(padded(array), device=self._device))
 
     def _piece_rows(self, rows: Encoded[np.ndarray]) -> int:
@@ -190,13 +193,16 @@ class Trainer:
     def _prepare(
         self, rows: Encoded[Tensor], masker: Masker, *, is_training: bool
     ) -> Encoded[Tensor]:
-        """The rows with their groups' random changes, and the target that reconstruction makes."""
+        """The rows after their column groups' random changes, such as hiding a date. In a fit
+        without a target, some cells are then masked and become the target."""
         if is_training or self._schedule.masks_validation_dates:
             rows = masker.augment(rows, is_training=is_training)
         objective = self._objective
         return objective.prepare(rows, masker) if isinstance(objective, MaskedCells) else rows
 
     def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Pieces]:
+        """Each fold's validation rows as tensors, in pieces. Their random changes are drawn once,
+        so that all epochs are judged alike."""
         maskers = (
             Masker(alone.pack, self._generator, self._device) for alone in self._single_folds
         )
@@ -209,7 +215,8 @@ class Trainer:
         ]
 
     def batches(self, chunk: Encoded[np.ndarray], *, is_repeat: bool) -> Iterator[Encoded[Tensor]]:
-        """Shuffle and mask a chunk of rows. It ``is_repeat`` after the first epoch."""
+        """The batches of a chunk of rows, shuffled and with some cells masked. ``is_repeat`` says
+        that an earlier epoch has trained on these rows."""
         if not chunk.n_rows:
             return
         batch_size = self._schedule.batch_size
@@ -226,20 +233,25 @@ class Trainer:
     def steps(
         self, chunks: Iterable[Encoded[np.ndarray]], is_repeat: bool
     ) -> Iterator[tuple[Tensor, int]]:
-        """Train on these rows. For each step it yields the result of ``step``, and its rows'
-        number."""
+        """Train on the rows of these ``chunks``. After each step it yields the result of ``step``,
+        and the number of rows in that batch."""
         for chunk in chunks:
             for batch in self.batches(chunk, is_repeat=is_repeat):
                 yield self.step(batch), batch.n_rows
 
     def _note_seen(self, rows: Encoded[Tensor]) -> None:
+        """Record which tokens each fold has trained on, for ``averaged``."""
         assert rows.weights is not None
         for lookup, seen_weight in self._tables:
             for tokens in rows.inputs[lookup.input].T:
                 seen_weight.index_add_(0, tokens, rows.weights)
 
     def step(self, batch: Encoded[Tensor]) -> Tensor:
-        """Take one step. Returns the batch's summed loss, and the number of losses in that sum."""
+        """Take one step of the optimiser on a batch, for all folds.
+
+        The batch's target has shape (n_rows, n_folds, ...), and its weights (n_rows, n_folds). The
+        result holds two numbers: the summed loss, and how many terms that sum has.
+        """
         assert batch.target is not None and batch.weights is not None
         network = BoundNetwork(
             self.packed, self._ops, self._recentred(self.optimiser.current, -1) | self._constants
@@ -258,17 +270,21 @@ class Trainer:
         return torch.stack([total.detach(), batch.weights.count_nonzero()])
 
     def _penalties(self, losses: Tensor, weights: Tensor) -> Tensor:
-        """Each fold's penalty on its tokens' vectors. It grows with that fold's own errors: where
-        the target has little noise, a single row is enough to learn a category."""
+        """The strength of each fold's L2 penalty on its tokens' vectors, of shape (n_folds,).
+
+        It grows with that fold's own errors: where the target has little noise, a single row is
+        enough to learn a category.
+        """
         assert isinstance(self._objective, Supervised)
         means = (losses.view_as(weights) * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=1e-20)
         penalties = torch.full_like(means, self._schedule.token_penalty)
         return penalties * self._objective.loss_per_nat(means)
 
     def averaged(self) -> list[dict[str, Tensor]]:
-        """A copy of each fold's averaged weights.
+        """A copy of each fold's weights, averaged over the recent steps.
 
-        A category that a fold has not trained on gets its pretrained vector, or its column's [UNK].
+        A category that a fold has not trained on gets its vector in the source of a refit, or else
+        that of its column's [UNK].
         """
         folds, average = [], self._recentred(self.optimiser.average, -1)
         for k in range(self.packed.n_folds):
@@ -295,18 +311,3 @@ class Trainer:
                 losses = self._objective.ensemble_loss(outputs[0], block.target[:, 0])
                 total, weight = total + losses @ block.weights[:, 0], weight + block.weights.sum()
         return float(total / weight)
-
-    def outputs(
-        self, k: int, weights: Mapping[str, Tensor], rows: Encoded[np.ndarray]
-    ) -> np.ndarray:
-        """The outputs of fold ``k``'s network, of shape (n_members, n_rows, n_outputs)."""
-        network, first = self._single_folds[k].bind(weights), self.packed.networks[0]
-        # Filled in place: small results kept between large blocks would fragment the heap.
-        outputs = np.empty((first.backbone.n_members, rows.n_rows, first.n_outputs), np.float32)
-        size = min(self._block_rows, self._piece_rows(rows))
-        for i, block in enumerate(map(self.to_device, rows.slices(size))):
-            start = i * size
-            outputs[:, start : start + block.n_rows] = (
-                network.outputs(block.inputs)[0].cpu().numpy()
-            )
-        return outputs

@@ -11,10 +11,13 @@ from scipy import sparse
 
 from .optional import kernels_for
 
+# For annotations, in the modules that must load without torch.
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor as Tensor
+else:
+    Tensor = Any
 
-Array = TypeVar("Array", np.ndarray, "Tensor")
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 ACTIVATIONS = ("identity", "relu", "tanh", "softplus", "hardtanh", "tanhshrink")
 NORM_EPSILON = 1e-5

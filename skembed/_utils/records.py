@@ -1,8 +1,8 @@
 """Fitted values as records: plain dicts of builtins and arrays, which is what a pickle holds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
@@ -52,17 +52,16 @@ def register(
 
 
 def _field_values(value: Any) -> Record:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {own.name: getattr(value, own.name) for own in fields(value)}
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def stored_as(name: str) -> Callable[[Class], Class]:
-    """Store a dataclass as ``{"type": name, field: value, ...}``, wherever its code lives.
-
-    A field that a record lacks takes its default.
-    """
+    """Make a class a frozen dataclass that is stored as ``{"type": name, field: value, ...}``,
+    wherever its code lives. A field that a record lacks takes its default."""
 
     def decorate(cls: Class) -> Class:
-        register(name, cls, _field_values, cls)
+        register(name, dataclass(frozen=True)(cls), _field_values, cls)
         return cls
 
     return decorate

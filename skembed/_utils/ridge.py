@@ -1,5 +1,8 @@
-"""The two ridge regressions that scikit-learn has no function for: a dense one that chooses its own
-penalty, and many on one sparse matrix, solved together by conjugate gradients."""
+"""Ridge regressions under squared error.
+
+``fixed_ridge`` is scikit-learn's. It has no function for the other two needs: ``ridge`` chooses its
+own penalty, and ``ridge_path`` solves hundreds of regressions on one sparse matrix together.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ from itertools import count
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
+from sklearn import config_context
 
 # As shares of the rows' total weight.
 _PENALTIES = 10.0 ** np.arange(-5, 3.1, 0.5)
@@ -19,6 +23,19 @@ _ADAPTATION = 0.3
 # So many regressions are solved at a time.
 _BLOCK_COLUMNS = 64
 _TINY = 1e-20
+
+
+def fixed_ridge(design: np.ndarray, values: np.ndarray, penalty: float) -> np.ndarray:
+    """The slopes (n_columns, n_outputs) of a ridge regression of ``values`` (n_rows, n_outputs)
+    that has this ``penalty`` and no intercept."""
+    # Imported here, since a server that only loads models does not need it.
+    from sklearn.linear_model import ridge_regression
+
+    if not values.size:
+        return np.zeros((design.shape[1], 0))
+    with config_context(skip_parameter_validation=True):
+        slopes = ridge_regression(design, values, penalty, solver="cholesky", check_input=False)
+    return np.reshape(slopes, (-1, design.shape[1])).T
 
 
 def ridge(

@@ -1,7 +1,7 @@
-"""The defaults that were tuned on benchmark tables, in one place.
+"""The defaults of training and of the outputs that were tuned on benchmark tables.
 
 Those that are parameters of the estimators or of the configs, such as ``learning_rate`` and
-``d_hidden``, are in their signatures.
+``d_hidden``, are in their signatures. A limit or threshold that one module uses is at its top.
 """
 
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Tuned:
         (2.9143, -2.1424, 0.4568),
     )
     orthogonalise_every: int = 8
-    # Without a target, so stale a factor gives vectors that are worse for search.
+    # Without a target, a factor that is kept for so long gives vectors that are worse for search.
     orthogonalise_every_without_target: int = 4
     # The ramps' weights are summed, so at the full rate the embedding would move too fast.
     ramp_lr_multiplier: float = 0.6

@@ -19,6 +19,7 @@ from .._head.layer import Weight, prefixed
 from .._model.fold import Fold
 from .._model.outputs import ColumnVectors, embedding_weights, member_prefix
 from .._utils.ops import NUMPY
+from .._utils.ridge import fixed_ridge
 from .._utils.tuned import TUNED
 from .effects import Effects, has_curves
 
@@ -36,6 +37,14 @@ class Alignment(NamedTuple):
     shifts: np.ndarray
 
 
+def _affine_map(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and the shift of shape (1, width) that best take the rows of ``x`` to ``y``."""
+    centre, mean = (own.mean(axis=0, keepdims=True, dtype=np.float64) for own in (x, y))
+    penalty = _PENALTY * np.square(x - centre).sum() / x.shape[1] + 1e-8
+    matrix = fixed_ridge(x - centre, y - mean, penalty)
+    return matrix, mean - centre @ matrix
+
+
 def align(vectors: Sequence[np.ndarray], is_training: np.ndarray, width: int) -> Alignment:
     """The maps into a common space of ``width`` coordinates, at most d, from each fold's
     ``vectors`` of the same rows, of shape (n_columns, n_rows, d).
@@ -50,14 +59,9 @@ def align(vectors: Sequence[np.ndarray], is_training: np.ndarray, width: int) ->
     maps, shifts = [], []
     for own, mask in zip(vectors, is_training.T, strict=True):
         rows = mask if mask.any() else ~mask
-        x, y = own[:, rows].astype(np.float64), common[:, rows]
-        centre = x.mean(axis=1, keepdims=True)
-        left, sizes, right = np.linalg.svd(x - centre, full_matrices=False)
-        penalty = _PENALTY * np.square(sizes).sum(axis=1, keepdims=True) / x.shape[2] + 1e-8
-        inverse = right.swapaxes(1, 2) * (sizes / (sizes**2 + penalty))[:, None]
-        mean = y.mean(axis=1, keepdims=True, dtype=np.float64)
-        maps.append(inverse @ (left.swapaxes(1, 2) @ (y - mean)))
-        shifts.append(mean - centre @ maps[-1])
+        matrices, offsets = zip(*map(_affine_map, own[:, rows], common[:, rows]), strict=True)
+        maps.append(matrices)
+        shifts.append(offsets)
     return Alignment(np.array(maps, np.float32), np.array(shifts, np.float32))
 
 
@@ -148,10 +152,7 @@ def _on_merged_inputs(
 
 
 def _aligned(
-    weights: list[Arrays],
-    leading: list[Arrays],
-    vectors: list[np.ndarray],
-    is_training: np.ndarray,
+    weights: list[Arrays], leading: list[Arrays], vectors: list[np.ndarray], is_training: np.ndarray
 ) -> tuple[list[Arrays], Alignment]:
     """Each fold's weights with its leading ones in front, and the maps that pass those through and
     align the rest."""

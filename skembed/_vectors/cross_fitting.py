@@ -12,15 +12,13 @@ from .._data.encoded import Encoded
 from .._data.target import StandardScores
 from .._head.packing import fold_suffix, own_entries
 from .._model.fold import BoundFolds, Fold
-from .._model.linear import LinearModel
 from .._model.model import FittedModel
 from .._model.outputs import RowVectors
-from .._stages.blend import best_constant, fit_linear_model, summed_loss
+from .._stages.linear import fit_linear_models
 from .._tasks.regression import LogLinkSquaredError, SquaredError
 from .._training.rows import FitRows, without_fold_axis
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
-from ..nn._ops import isolated_torch_settings
 from .columns import align, shared_columns
 from .effects import Effects, additive_effects, with_text_effects
 
@@ -30,7 +28,6 @@ _SAMPLE_ROWS, _SAMPLE_FLOATS = (256, 2048), 2**24
 _SOFTENING = 0.1
 
 
-@isolated_torch_settings(1)
 def align_folds(
     model: FittedModel, rows: FitRows, deadline: float, needs_row: bool
 ) -> tuple[FittedModel, list[FittedModel]]:
@@ -57,8 +54,7 @@ def align_folds(
         # There is nothing to align, and no effect to show.
         columns, each = folds[0].columns(), [folds[0].columns()]
     else:
-        effects = [_effects(fold, k, rows, deadline) for k, fold in enumerate(folds)]
-        effects = effects if all(effects) else [{} for _ in folds]
+        effects = _effects(folds, rows, deadline) or [{} for _ in folds]
         columns, each = shared_columns(folds, inputs, is_training, effects, directions)
         columns, each = with_text_effects(columns, each, folds, effects, directions)
     alone = [
@@ -115,21 +111,21 @@ def _half_whitening(rows: np.ndarray) -> np.ndarray:
     return np.asarray(axes * shares**-0.25 @ axes.T, np.float32)
 
 
-def _effects(fold: Fold, k: int, rows: FitRows, deadline: float) -> Effects:
-    if fold.linear is None:
-        return {}
-    linear: LinearModel | None = fold.linear
-    task, training = fold.task, _for_effects(fold, rows.sample(k))
+def _effects(folds: Sequence[Fold], rows: FitRows, deadline: float) -> list[Effects]:
+    """Each fold's additive effects of its columns; none if the folds have no linear models."""
+    if not (linear := [fold.linear for fold in folds if fold.linear]):
+        return []
+    first, task = folds[0], folds[0].task
+    training = [_for_effects(first, rows.sample(k)) for k in range(len(folds))]
     if is_log := isinstance(task, LogLinkSquaredError):
         task = SquaredError(StandardScores(np.zeros(1), np.ones(1)))
-    # The fold's own linear model leaves to a level what tells the series apart. Under a chosen
-    # link its effects multiply, where the next model can only add them.
-    if is_log or fold.spec.level is not None:
-        held = _for_effects(fold, without_fold_axis(rows.held[k]))
-        constant = best_constant(summed_loss(task, training), training.n_rows, task.n_outputs)
-        linear = fit_linear_model(fold.spec.linear_inputs, task, constant, training, held, deadline)
-    fold = replace(fold, spec=replace(fold.spec, task=task))
-    return additive_effects(fold, linear, training) if linear else {}
+    # The folds' own linear models leave to a level what tells the series apart. Under a chosen
+    # link their effects multiply, where the next model can only add them.
+    if is_log or first.spec.level is not None:
+        held = [_for_effects(first, without_fold_axis(own)) for own in rows.held]
+        linear = fit_linear_models([fold.spec for fold in folds], task, training, held, deadline)
+    plain = (replace(fold, spec=replace(fold.spec, task=task)) for fold in folds)
+    return list(map(additive_effects, plain, linear, training))
 
 
 def _for_effects(fold: Fold, rows: Encoded[np.ndarray]) -> Encoded[np.ndarray]:

@@ -1,5 +1,6 @@
 """The configs of the embeddings and of the backbones."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from .._persistence.state import public
@@ -52,11 +53,10 @@ class LinearEmbeddings(EmbeddingConfig):
     (2, 12)
     """
 
-    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "activation": _ACTIVATION}
+    d_embedding: int = 16
+    activation: str = "relu"
 
-    def __init__(self, d_embedding: int = 16, activation: str = "relu") -> None:
-        self.d_embedding = d_embedding
-        self.activation = activation
+    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "activation": _ACTIVATION}
 
 
 @public
@@ -84,6 +84,12 @@ class PeriodicEmbeddings(EmbeddingConfig):
     (2, 12)
     """
 
+    d_embedding: int = 16
+    frequencies: int = 32
+    frequencies_init_scale: float = 0.01
+    activation: str = "relu"
+    lite: bool = False
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "d_embedding": SIZE,
         "frequencies": SIZE,
@@ -91,20 +97,6 @@ class PeriodicEmbeddings(EmbeddingConfig):
         "activation": _ACTIVATION,
         "lite": rules.BOOL,
     }
-
-    def __init__(
-        self,
-        d_embedding: int = 16,
-        frequencies: int = 32,
-        frequencies_init_scale: float = 0.01,
-        activation: str = "relu",
-        lite: bool = False,
-    ) -> None:
-        self.d_embedding = d_embedding
-        self.frequencies = frequencies
-        self.frequencies_init_scale = frequencies_init_scale
-        self.activation = activation
-        self.lite = lite
 
 
 @public
@@ -136,6 +128,13 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
     (2, 12)
     """
 
+    d_embedding: int = 16
+    bins: BinsLike = 32
+    activation: str = "identity"
+    version: str = "B"
+    strategy: str = "quantile"
+    extrapolate: bool = False
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "d_embedding": SIZE,
         "bins": BINS,
@@ -144,22 +143,6 @@ class PiecewiseLinearEmbeddings(EmbeddingConfig):
         "strategy": STRATEGY,
         "extrapolate": rules.BOOL,
     }
-
-    def __init__(
-        self,
-        d_embedding: int = 16,
-        bins: BinsLike = 32,
-        activation: str = "identity",
-        version: str = "B",
-        strategy: str = "quantile",
-        extrapolate: bool = False,
-    ) -> None:
-        self.d_embedding = d_embedding
-        self.bins = bins
-        self.activation = activation
-        self.version = version
-        self.strategy = strategy
-        self.extrapolate = extrapolate
 
 
 @public
@@ -207,11 +190,10 @@ class SinusoidalEmbeddings(EmbeddingConfig):
     (2, 12)
     """
 
-    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "base": rules.number(0, 1e15)}
+    d_embedding: int = 16
+    base: float = 10_000
 
-    def __init__(self, d_embedding: int = 16, base: float = 10_000) -> None:
-        self.d_embedding = d_embedding
-        self.base = base
+    _rules: ClassVar[dict[str, rules.Rule]] = {"d_embedding": SIZE, "base": rules.number(0, 1e15)}
 
 
 # The registry of numerical embeddings, by their "embedding_type".
@@ -260,34 +242,22 @@ class TemporalEmbeddings(EmbeddingConfig):
     (2, 5)
     """
 
+    index: str | int | ColumnList | None
+    order: Orders = "auto"
+    periods: Periods = PERIODS
+    trend: bool = True
+    d_embedding: int = 16
+    _: KW_ONLY
+    trend_clip: bool = False
+    unit: str = "s"
+    format: str | None = None
+    timezone: Zone | None = None
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "index": rules.COLUMN | rules.COLUMNS,
         "d_embedding": SIZE,
         **TEMPORAL_RULES,
     }
-
-    def __init__(
-        self,
-        index: str | int | ColumnList | None,
-        order: Orders = "auto",
-        periods: Periods = PERIODS,
-        trend: bool = True,
-        d_embedding: int = 16,
-        *,
-        trend_clip: bool = False,
-        unit: str = "s",
-        format: str | None = None,
-        timezone: Zone | None = None,
-    ) -> None:
-        self.index = index
-        self.order = order
-        self.periods = periods
-        self.trend = trend
-        self.d_embedding = d_embedding
-        self.trend_clip = trend_clip
-        self.unit = unit
-        self.format = format
-        self.timezone = timezone
 
 
 class LinearBackbone(Config):
@@ -318,20 +288,17 @@ class MLPBackbone(Config):
     (2, 8)
     """
 
+    n_layers: int = 2
+    d_hidden: int = 128
+    dropout: float = 0.1
+    n_members: int = 1
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_layers": SIZE,
         "d_hidden": SIZE,
         "dropout": _DROPOUT,
         "n_members": SIZE,
     }
-
-    def __init__(
-        self, n_layers: int = 2, d_hidden: int = 128, dropout: float = 0.1, n_members: int = 1
-    ) -> None:
-        self.n_layers = n_layers
-        self.d_hidden = d_hidden
-        self.dropout = dropout
-        self.n_members = n_members
 
 
 @public
@@ -355,13 +322,12 @@ class TransformerBackbone(Config):
     (2, 32)
     """
 
+    n_layers: int = 2
+    n_heads: int = 4
+    dropout: float = 0.1
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_layers": SIZE,
         "n_heads": SIZE,
         "dropout": _DROPOUT,
     }
-
-    def __init__(self, n_layers: int = 2, n_heads: int = 4, dropout: float = 0.1) -> None:
-        self.n_layers = n_layers
-        self.n_heads = n_heads
-        self.dropout = dropout

@@ -70,6 +70,10 @@ class EmbeddingLayer(EmbeddingConfig):
     (2, 18)
     """
 
+    num: EmbeddingConfig | None = None
+    temp: TemporalEmbeddings | None = None
+    by_column: Mapping[Any, Any] | None = None
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "num": rules.NONE
         | rules.Rule(
@@ -79,16 +83,6 @@ class EmbeddingLayer(EmbeddingConfig):
         "temp": rules.NONE | rules.instance("a TemporalEmbeddings", TemporalEmbeddings),
         "by_column": rules.NONE | rules.instance("a dict such as {'hour': 'periodic'}", Mapping),
     }
-
-    def __init__(
-        self,
-        num: EmbeddingConfig | None = None,
-        temp: TemporalEmbeddings | None = None,
-        by_column: Mapping[Any, Any] | None = None,
-    ) -> None:
-        self.num = num
-        self.temp = temp
-        self.by_column = by_column
 
 
 def parameter_names(config: type) -> list[str]:

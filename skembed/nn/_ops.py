@@ -131,9 +131,6 @@ class TorchOps(Ops[Tensor]):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         return nn.functional.scaled_dot_product_attention(queries, keys, values)
 
-    def softmax(self, x: Tensor) -> Tensor:
-        return x.softmax(-1)
-
     @torch.no_grad()
     def track(self, statistic: Tensor, value: Tensor, momentum: float) -> None:
         statistic.lerp_(value, momentum)

@@ -6,7 +6,7 @@ import ndonnx
 import onnx
 from sklearn.base import BaseEstimator, is_classifier
 
-from .._columns.reading import Encoder
+from .._columns.reading import read_all
 from .._estimator import fitted_state
 from .._learner import Learner
 from .._table import CATEGORICAL, TAGS, TIME, VECTOR, TimeFormat
@@ -57,7 +57,7 @@ def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     forward_pass = model.forward_pass(
         reader.ops, checked_output(learner) if is_pipeline else "predictions"
     )
-    values = forward_pass.function(Encoder.of(forward_pass.encodings, reader).each())
+    values = forward_pass.function(read_all(forward_pass.encodings, reader)(None))
     if is_pipeline:
         return {"features": values}
     decided = model.supervised.decide(reader.ops, values)

@@ -29,9 +29,14 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         """The fitted value with its summary cut down to what ``fit`` keeps."""
         return fitted
 
-    def _learn(self, data: Dataset) -> Fitted:
+    def _uses_target(self) -> bool:
+        return False
+
+    def _fit_dataset(self, read: Callable[[bool], Dataset]) -> None:
+        self._check_params()
+        data = read(self._uses_target())
         schema = self._with_layouts(self._schema_of(data.header, data.sampled()), data, None)
-        return self._condense(self._update(data, schema, None))
+        self._adopt(self._condense(self._update(data, schema, None)))
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return [NUMERICAL] * len(schema)

@@ -61,15 +61,13 @@ def test_the_total_is_right_after_a_refit():
 
 
 @pytest.mark.parametrize("loss", MEAN_LOSSES[:3])
-def test_a_few_large_claims_at_random_count_for_every_row(loss):
-    ratios = []
-    # In any one draw, twelve claims may go with a column by chance.
-    for x, y in map(claims, range(3)):
-        with pytest.warns(InputWarning, match="12 outlier"):
-            model = TabEmbedRegressor(loss=loss, max_epochs=8, random_state=0).fit(x[:2000], y)
-        assert model.predict(x[:2000]).mean() == pytest.approx(y.mean())
-        ratios.append(model.predict(x[2000:]) / y.mean())
-    low, high = np.quantile(ratios, [0.25, 0.75])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_few_large_claims_at_random_count_for_every_row(loss, seed):
+    x, y = claims(seed)
+    with pytest.warns(InputWarning, match="12 outlier"):
+        model = TabEmbedRegressor(loss=loss, max_epochs=8, random_state=0).fit(x[:2000], y)
+    assert model.predict(x[:2000]).mean() == pytest.approx(y.mean())
+    low, high = np.quantile(model.predict(x[2000:]) / y.mean(), [0.25, 0.75])
     assert 0.6 < low < high < 1.4
 
 

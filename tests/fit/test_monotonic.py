@@ -223,7 +223,7 @@ def test_partial_dependence_shows_the_constraint(models):
     ],
 )
 def test_what_cannot_keep_the_guarantee_is_refused_before_training(params, message, monkeypatch):
-    monkeypatch.setattr("skembed._fit.train.train_folds", None)
+    monkeypatch.setattr("skembed._fit.fit.train_folds", None)
     with pytest.raises(ValueError, match=message):
         constrained(**params).fit(X.assign(income=X["income"].fillna(0)), Y)
 

@@ -22,7 +22,7 @@ from skembed import (
     TabEmbedRegressor,
     TemporalFeaturizer,
 )
-from skembed._table import cached, table
+from skembed._table import table
 from skembed.preprocessing.binning._bins import BinLocator
 from skembed.preprocessing.scaling._zscore import ZScore
 from skembed.preprocessing.temporal._fourier import FourierFeatures
@@ -163,9 +163,8 @@ def test_a_default_fit_converts_each_raw_column_once(monkeypatch):
 
         return counted
 
-    for module in (table, cached):
-        for name in ("to_numbers", "to_times", "distinct"):
-            monkeypatch.setattr(module, name, counting(getattr(module, name)))
+    for name in ("to_numbers", "to_times", "distinct"):
+        monkeypatch.setattr(table, name, counting(getattr(table, name)))
     written = X.assign(day=X["when"].dt.strftime("%d/%m/%Y"), price=X["age"].map("${:.2f}".format))
     assert TabEmbedRegressor(max_epochs=1).fit(written, Y).settings_["n_folds"] == 5
     # Text is split into its distinct values, and only those are parsed.

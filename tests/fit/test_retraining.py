@@ -55,7 +55,7 @@ def test_numbers_that_have_moved_are_followed(config):
 def test_wider_bins_start_from_the_same_curve():
     source = small(config="piecewise", backbone="linear", validation=None).fit(X[["age"]], Y)
     wider = pd.DataFrame({"age": np.r_[X["age"], np.linspace(5, 95, 40)]})
-    frozen = {"learning_rate": 1e-12, "max_epochs": 1, "n_folds": 1}
+    frozen = {"learning_rate": 1e-12, "max_epochs": 1}
     models = (retrained(source, table, None, **frozen) for table in (X[["age"]], wider))
     # As they were trained, before they are mapped to the source's coordinates.
     unmapped = (with_fit(m, replace(fitted_state(m), column_vectors=None)) for m in models)

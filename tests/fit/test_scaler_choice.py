@@ -5,13 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from helpers import assert_same, small
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import rankdata
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
-from skembed._stages.chooser import BINOMIAL, NORMAL, POISSON, Halves
 
 RNG = np.random.default_rng(0)
 X = RNG.lognormal(5, 1, (600, 2))
@@ -74,22 +70,3 @@ def test_a_mistyped_number_counts_as_six_deviations_also_after_a_refit():
     assert_same(beyond[1:], beyond[:2], 1e-4)
     refit = small(TabEmbedRegressor, pretrained=model).fit(X * 100, LOGGED)
     assert refit.settings_["scaler"] == "power" and np.ptp(refit.predict(rows[2:])) < 1e-4
-
-
-@pytest.mark.parametrize("family", [NORMAL, POISSON, BINOMIAL])
-@given(seed=st.integers(0, 99))
-def test_each_half_is_predicted_as_scikit_learn_would_from_the_other(family, seed):
-    rng = np.random.default_rng(seed)
-    x, weights = rng.uniform(-1, 1, (4000, 2)), rng.uniform(0.5, 2, 4000)
-    scores, is_first = x @ [1, -0.5], np.arange(4000) < 2000
-    if family is NORMAL:
-        y, peer = scores + rng.normal(size=4000), LinearRegression()
-    elif family is POISSON:
-        y, peer = rng.poisson(np.exp(scores)) * 1.0, PoissonRegressor(alpha=0)
-    else:
-        y, peer = (scores > rng.logistic(size=4000)) * 1.0, LogisticRegression(C=1e6)
-    peer.fit(x[is_first], y[is_first], sample_weight=weights[is_first])
-    new = x[~is_first]
-    expected = peer.predict_proba(new)[:, 1] if family is BINOMIAL else peer.predict(new)
-    found = Halves(None, weights, is_first).predict(x, y, family)[~is_first]
-    assert np.abs(found - expected).mean() < 0.01

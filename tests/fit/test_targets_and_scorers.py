@@ -126,7 +126,7 @@ def test_an_auc_of_several_classes_is_that_of_the_folds_that_have_them_all(scori
 
 
 def test_quantiles_are_calibrated_without_a_linear_model(monkeypatch):
-    monkeypatch.setattr("skembed._fit.train._LINEAR_TIME_SHARE", -1)
+    monkeypatch.setattr("skembed._stages.blend._LINEAR_TIME_SHARE", -1)
     model = small(TabEmbedRegressor, loss="quantile", quantile=0.9, time_limit=600, max_epochs=1)
     assert model.fit(X, AMOUNTS).settings_["blend"] is None
     assert np.mean(model.predict(X) > AMOUNTS) == pytest.approx(0.9, abs=0.06)

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 
 from skembed import PiecewiseBinner, TabEmbedClassifier, TabEmbedRegressor
 from skembed._estimator import fitted_state
-from skembed._fit import train as folds
+from skembed._fit import fit
 
 X, Y = mixed_table(200)
 Split = namedtuple("Split", "training held")
@@ -23,7 +23,7 @@ Split = namedtuple("Split", "training held")
 @pytest.fixture
 def trained(monkeypatch):
     """Each fold's split, and the fitted fold."""
-    calls, train_folds = [], folds.train_folds
+    calls, train_folds = [], fit.train_folds
 
     def record(specs, rows, *args, **kwargs):
         model = train_folds(specs, rows, *args, **kwargs)
@@ -33,7 +33,7 @@ def trained(monkeypatch):
             calls.append((Split(*sides), fold))
         return model
 
-    monkeypatch.setattr(folds, "train_folds", record)
+    monkeypatch.setattr(fit, "train_folds", record)
     return calls
 
 
@@ -87,12 +87,12 @@ def with_tariffs(n=900):
 def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     config, backbone, table, loss, trained, monkeypatch
 ):
-    # Whether there is a level, and which scaler, is decided once for all folds.
+    # Whether there is a level is decided once, for all folds.
     monkeypatch.setattr("skembed._stages.levels.fit_levels", lambda *_: None)
     rows, y = table()
     y, groups = y - y.min() + 1, np.arange(len(y)) % 29
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
-    model.set_params(loss=loss, quantile=0.7, scaler="robust").fit(rows, y, groups=groups)
+    model.set_params(loss=loss, quantile=0.7).fit(rows, y, groups=groups)
     is_held = np.isin(groups, trained[0][0].held.groups)
     # Shuffled, since all folds share the target's mean and scale.
     y[is_held] = y[is_held][::-1]

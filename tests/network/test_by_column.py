@@ -19,7 +19,7 @@ def widths(pipe):
 def test_named_columns_get_their_config_and_inherit_the_width():
     own = {"age": "identity", 3: {"embedding_type": "piecewise", "bins": 3}}
     config = {"embedding_type": "linear", "d_embedding": 4, "by_column": own}
-    pipe = small(config=config, scaler="robust").fit(X, Y)
+    pipe = small(config=config).fit(X, Y)
     assert [widths(pipe)[name] for name in NUMBERS] == [1, 4, 4]
     assert pipe.describe_columns()["n_bins"].dropna().to_dict() == {"income": 3}
     alone = small(config="identity").fit_transform(X[["age"]], Y)

@@ -1,7 +1,6 @@
 """The recipes of docs/contributing.md: a column group and a loss."""
 
 import pickle
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from helpers import assert_same, small
 
 from skembed import TabEmbedRegressor
 from skembed import _columns as groups
-from skembed._columns.base import ColumnGroup, ReconstructionTargets
+from skembed._columns.base import ColumnGroup
 from skembed._head.embedding import Branch
 from skembed._head.numerical import Linear
 from skembed._tasks.regression import LOSSES, SquaredError
@@ -18,7 +17,6 @@ from skembed._utils.records import stored_as
 
 
 @stored_as("angles")
-@dataclass(frozen=True)
 class Angles(ColumnGroup):
     """Degrees, seen through their cosine."""
 
@@ -46,11 +44,6 @@ class Angles(ColumnGroup):
     def mask(self, inputs, is_masked):
         return {"cosines": inputs["cosines"].masked_fill(is_masked, np.nan)}
 
-    def cells(self):
-        return ReconstructionTargets(
-            np.arange(len(self.positions)), lambda inputs: inputs["cosines"]
-        )
-
 
 @pytest.mark.parametrize("has_target", [True, False])
 def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
@@ -65,7 +58,6 @@ def test_a_new_kind_of_column_is_one_group(has_target, monkeypatch):
 
 
 @stored_as("cubed_error")
-@dataclass(frozen=True)
 class CubedError(SquaredError):
     is_mean = False
 

@@ -83,10 +83,12 @@ def test_titles_that_were_never_seen_are_predicted(backbone):
 
 @pytest.mark.parametrize("y", [Y, None], ids=["with y", "without y"])
 def test_a_new_title_lands_near_those_that_it_resembles(y):
-    pipe = small(config="piecewise").fit(X, y)
+    pipe = small().fit(X, y)
     known = pipe.category_embeddings("title")
+    new = pipe.transform({"title": "Senior Police Officer IV", "age": 30})[0, :8]
+    assert "Police Officer" in (known - new).pow(2).sum(axis=1).idxmin()
     titles = X["title"].str.rpartition(" ")[0].unique()
-    new = pipe.transform(pd.DataFrame({"title": titles + " IV", "age": 30}))[:, None, :16]
+    new = pipe.transform(pd.DataFrame({"title": titles + " IV", "age": 30}))[:, None, :8]
     nearest = known.index[np.square(new - known.to_numpy()).sum(axis=2).argmin(axis=1)]
     # By chance it would be one in 80.
     assert np.mean(list(map(str.startswith, nearest, titles))) > 0.6
@@ -195,8 +197,7 @@ def test_a_useless_text_changes_no_answer_and_leaves_no_terms():
 @pytest.mark.parametrize("output", ["columns", "row"])
 def test_random_texts_do_not_give_away_a_noise_target(output, monkeypatch):
     # Even if the column is used, as it is when chance confirms it.
-    monkeypatch.setattr("skembed._stages.text._MIN_T", -np.inf)
-    monkeypatch.setattr("skembed._stages.text._MIN_GAIN", -np.inf)
+    monkeypatch.setattr("skembed._stages.text.choose", lambda *_: 1)
     y = np.random.default_rng(1).normal(size=1000)
     pipe, table = small(output=output, max_epochs=5), sentences(1000)[0]
     assert cross_val_score(Ridge(), pipe.fit_transform(table, y), y).mean() < 0.02

@@ -78,9 +78,11 @@ def test_identity_without_a_scaler():
 
 
 def test_temporal_width():
-    pipe = small(config={"temporal": {"index": 0, **WAVES}}, n_folds=1).fit(LINE)
+    pipe = small(config={"temporal": {"index": 0, **WAVES}}).fit(LINE)
     assert pipe.transform([[0.5]]).shape == (1, 5)
-    assert pipe.module_.temporal[0].weight.shape == (6, 4)
+    # The three networks' weights lie side by side.
+    assert pipe.module_.temporal[0].weight.shape == (6, 3 * 4)
+    assert pipe.set_params(n_folds=1).fit(LINE).module_.temporal[0].weight.shape == (6, 4)
 
 
 def test_linear_and_time_end_with_the_trend():

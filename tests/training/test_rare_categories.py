@@ -23,7 +23,7 @@ def test_the_penalty_holds_back_the_memorising_of_noise(cells, monkeypatch):
 
     penalised = last_loss()
     monkeypatch.setattr(Trainer, "_penalties", lambda *_: None)
-    assert penalised < 0.98 * last_loss()
+    assert penalised < 0.96 * last_loss()
 
 
 @pytest.mark.parametrize("is_regression", [True, False])

@@ -7,7 +7,7 @@ from helpers import assert_same, mixed_table, small
 from sklearn.exceptions import ConvergenceWarning
 
 from skembed import TabEmbedPipeline, TabEmbedRegressor
-from skembed._fit import train as folds
+from skembed._stages import linear
 from skembed._training.trainer import Trainer
 
 X, Y = mixed_table(400)
@@ -50,13 +50,13 @@ def test_a_limit_that_is_not_reached_changes_nothing(steps):
 
 
 def test_the_linear_models_are_left_out_if_they_would_take_the_time(monkeypatch):
-    now, fit = [1000.0], folds.fit_linear_model
+    now, build = [1000.0], linear._InputDesign.__init__
     monkeypatch.setattr(time, "monotonic", lambda: now[-1])
     monkeypatch.setattr(
-        folds, "fit_linear_model", lambda *a, **k: now.append(now[-1] + 10) or fit(*a, **k)
+        linear._InputDesign, "__init__", lambda *args: now.append(now[-1] + 10) or build(*args)
     )
     blends = [
         small(TabEmbedRegressor, n_folds=3, time_limit=t).fit(X, Y).settings_["blend"]
         for t in (200, 100)
     ]
-    assert blends[0] and blends[1] is None and len(now) == 1 + 3 + 1
+    assert blends[0] and blends[1] is None and len(now) == 1 + 3 + 3

@@ -25,7 +25,6 @@ class FoldByFold(Backbone):
 
 
 @stored_as("batch_ensemble")
-@dataclass(frozen=True)
 class BatchEnsemble(FoldByFold):
     """MLPs that share their matrices. Each member rescales the matrices' rows and columns."""
 
@@ -165,7 +164,6 @@ class GatedBackbone(FoldByFold):
 
 
 @stored_as("gated_times")
-@dataclass(frozen=True)
 class GatedTimes(Times):
     """Time columns that give the network their Fourier features alone."""
 
@@ -180,7 +178,6 @@ class GatedTimes(Times):
 
 
 @stored_as("gated_spec")
-@dataclass(frozen=True)
 class GatedSpec(ModelSpec):
     """The spec of a model that has ``GatedTimes``."""
 

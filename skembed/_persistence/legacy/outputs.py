@@ -6,7 +6,6 @@ could no longer be loaded.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
 from operator import add
@@ -21,7 +20,6 @@ from ..._utils.records import stored_as
 
 
 @stored_as("scaled_row")
-@dataclass(frozen=True)
 class ScaledRow:
     """The first fold's last hidden layer, centred and scaled."""
 
@@ -43,7 +41,6 @@ class ScaledRow:
 
 
 @stored_as("repeated_row")
-@dataclass(frozen=True)
 class RepeatedRow:
     """A row whose coordinates are repeated, to fill a width that was not trained."""
 
@@ -61,7 +58,6 @@ class RepeatedRow:
 
 
 @stored_as("unlike_folds")
-@dataclass(frozen=True)
 class UnlikeFolds(FittedModel):
     # Those that are not shaped like the first. Only predictions use them.
     other_folds: tuple[Fold, ...] = ()

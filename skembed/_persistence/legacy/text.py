@@ -2,7 +2,7 @@
 words as tags."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property, lru_cache
 from typing import Any, cast
 
@@ -26,7 +26,6 @@ def _grams_of(word: str) -> list[str]:
 
 
 @stored_as("ngram_encoder")
-@dataclass(frozen=True)
 class NgramEncoder:
     """The TF-IDF of whether a text has each n-gram, times ``components``. It stands in for a
     ``TextProjection``."""
@@ -111,7 +110,6 @@ class NgramEncoder:
 
 
 @stored_as("ngram_categories")
-@dataclass(frozen=True)
 class NgramCategories(Categories):
     """Categorical columns whose ``texts`` are ``NgramEncoder``s, and so have no terms."""
 
@@ -124,7 +122,6 @@ class NgramCategories(Categories):
 
 
 @stored_as("word_tags")
-@dataclass(frozen=True)
 class WordTags(TagVocabulary):
     """Words that are read as tags. New words and spellings are nothing unusual among those."""
 

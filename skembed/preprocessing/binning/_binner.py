@@ -1,7 +1,7 @@
 """Piecewise-linear encoding of numerical columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -24,7 +24,6 @@ from ._ramps import RampLayout
 
 
 @stored_as("fitted_binner")
-@dataclass(frozen=True)
 class FittedBinner:
     schema: Schema
     plan: BinPlan
@@ -89,7 +88,17 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
     [[1.0, 1.0, 0.5, 0.0]]
     """
 
-    bin_edges_: list[np.ndarray]
+    bins: BinsLike = 32
+    _: KW_ONLY
+    strategy: str = "quantile"
+    encode: str = "piecewise"
+    extrapolate: bool = False
+    task: str = "auto"
+    subsample: int | None = SUBSAMPLE
+    missing_values: MissingValues | None = None
+    dtype: DTypeLike = np.float32
+    random_state: RandomState | None = None
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "bins": BINS,
         "strategy": STRATEGY,
@@ -101,29 +110,6 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
         "dtype": rules.DTYPE,
         "random_state": rules.RANDOM_STATE,
     }
-
-    def __init__(
-        self,
-        bins: BinsLike = 32,
-        *,
-        strategy: str = "quantile",
-        encode: str = "piecewise",
-        extrapolate: bool = False,
-        task: str = "auto",
-        subsample: int | None = SUBSAMPLE,
-        missing_values: MissingValues | None = None,
-        dtype: DTypeLike = np.float32,
-        random_state: RandomState | None = None,
-    ) -> None:
-        self.bins = bins
-        self.strategy = strategy
-        self.encode = encode
-        self.extrapolate = extrapolate
-        self.task = task
-        self.subsample = subsample
-        self.missing_values = missing_values
-        self.dtype = dtype
-        self.random_state = random_state
 
     def _uses_target(self) -> bool:
         return self.strategy == "tree"

@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypedDict, TypeVar
 
@@ -248,7 +247,6 @@ def bins_by_column(
 
 
 @stored_as("bins")
-@dataclass(frozen=True)
 class Bins:
     """Each column's rising edges, and its median, at which a gap is located."""
 
@@ -294,7 +292,6 @@ class ColumnSample(TypedDict):
 
 
 @stored_as("bin_plan")
-@dataclass(frozen=True)
 class BinPlan:
     """How bins are fitted: ``finish(summarise(source))``."""
 

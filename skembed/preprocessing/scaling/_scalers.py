@@ -1,9 +1,8 @@
 """What the ``scaler`` parameter offers: ways to bring numbers to a size that a network can take.
 Gaps stay NaN."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -56,7 +55,7 @@ class SklearnTransformer(Protocol):
     def transform(self, X: Any, /) -> np.ndarray: ...
 
 
-class Scaler(ABC):
+class Scaler:
     """Scales a block of numbers in two steps: ``scale(ops, prepare(numbers))``."""
 
     # Whether the result is small enough that no network overflows on it.
@@ -77,8 +76,9 @@ class Scaler(ABC):
         """The part of the scaling that runs only in NumPy. It may refuse a column by name."""
         return numbers
 
-    @abstractmethod
-    def scale(self, ops: Ops[Array], numbers: Array) -> Array: ...
+    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
+        """The part of the scaling that every back end runs, on (n_rows, n_columns)."""
+        return numbers
 
     def extended(self, sample: np.ndarray, has_moved: np.ndarray) -> Self:
         """The scaler for a refit, with at least the marked columns fitted anew on
@@ -92,7 +92,6 @@ class Scaler(ABC):
 
 
 @stored_as("unscaled")
-@dataclass(frozen=True)
 class Unscaled(Scaler):
     is_bounded = False
 
@@ -104,12 +103,8 @@ class Unscaled(Scaler):
             )
         return numbers
 
-    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        return numbers
-
 
 @stored_as("standard")
-@dataclass(frozen=True)
 class Standard(Scaler):
     """``scaler="robust"``, ``"power"`` or ``"zscore"``: a fitted ``PowerZScore``."""
 
@@ -164,7 +159,6 @@ def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @stored_as("ranks")
-@dataclass(frozen=True)
 class Ranks(Scaler):
     """``scaler="rank"``: a rising, piecewise linear function of each column."""
 
@@ -224,7 +218,6 @@ def _uses_names(transformer: Any) -> bool:
 
 
 @stored_as("custom_scaler")
-@dataclass(frozen=True)
 class CustomScaler(Scaler):
     transformer: SklearnTransformer
     # If it takes a frame, that frame's columns.
@@ -307,15 +300,9 @@ class CustomScaler(Scaler):
             )
         return np.where(missing, np.nan, scaled).clip(-LIMIT, LIMIT)
 
-    def scale(self, ops: Ops[Array], numbers: Array) -> Array:
-        return numbers
-
 
 def fit_scaler(
-    scaler: str | SklearnTransformer | None,
-    data: Dataset,
-    schema: Schema,
-    positions: Sequence[int],
+    scaler: str | SklearnTransformer | None, data: Dataset, schema: Schema, positions: Sequence[int]
 ) -> Scaler:
     """Fit what the ``scaler`` parameter names, on the columns at ``positions``."""
     if scaler is None:

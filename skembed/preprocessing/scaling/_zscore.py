@@ -5,7 +5,7 @@ rows.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial, reduce
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -47,7 +47,6 @@ ScoreSummary = Any
 
 
 @stored_as("zscore")
-@dataclass(frozen=True)
 class ZScore:
     """The z-score of each column's values x, or with ``is_power``, of sign(x) * log1p(|x|)."""
 
@@ -112,7 +111,6 @@ class ZScore:
 
 
 @stored_as("robust_zscore")
-@dataclass(frozen=True)
 class RobustZScore(ZScore):
     """Robust scaling with a soft clip at ±3, as in RealMLP (Holzmüller et al., 2024).
 
@@ -177,7 +175,6 @@ class RobustZScore(ZScore):
 
 
 @stored_as("fitted_zscore")
-@dataclass(frozen=True)
 class FittedZScore:
     schema: Schema
     # These columns are blank in the schema, so their cells are never read.
@@ -263,8 +260,13 @@ class PowerZScore(Preprocessor[FittedZScore]):
     [-1.0, 0.0, 0.0, 1.0]
     """
 
-    mean_: np.ndarray
-    scale_: np.ndarray
+    _: KW_ONLY
+    apply_power_transform: bool = True
+    robust: bool = False
+    fill_value: float = np.nan
+    categorical: ColumnList | None = None
+    missing_values: MissingValues | None = None
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "apply_power_transform": rules.BOOL,
         "robust": rules.BOOL,
@@ -274,21 +276,6 @@ class PowerZScore(Preprocessor[FittedZScore]):
         "categorical": rules.COLUMNS,
         "missing_values": rules.MISSING_VALUES,
     }
-
-    def __init__(
-        self,
-        *,
-        apply_power_transform: bool = True,
-        robust: bool = False,
-        fill_value: float = np.nan,
-        categorical: ColumnList | None = None,
-        missing_values: MissingValues | None = None,
-    ) -> None:
-        self.apply_power_transform = apply_power_transform
-        self.robust = robust
-        self.fill_value = fill_value
-        self.categorical = categorical
-        self.missing_values = missing_values
 
     def _categorical_positions(self, schema: Schema) -> list[int]:
         return [j for j, role in enumerate(self._declared_roles(schema)) if role != NUMERICAL]

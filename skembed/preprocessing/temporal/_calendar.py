@@ -2,7 +2,6 @@
 such as 9999-12-31 standing in for a gap."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -48,7 +47,6 @@ def _round_down(ops: Ops[Array], x: Array, step: float, origin: float) -> Array:
 
 
 @stored_as("resolution")
-@dataclass(frozen=True)
 class Resolution:
     """The grid on which a column's times fell at fit, such as whole days or the first of each
     month. Later times are rounded down to it."""

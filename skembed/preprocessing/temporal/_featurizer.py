@@ -1,7 +1,7 @@
 """Harmonics and a trend for time columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import ClassVar, TypeVar
 
@@ -37,7 +37,6 @@ def _with_current_parameters(settings: TemporalSettings, fitted: Fourier) -> Fou
 
 
 @stored_as("fitted_featurizer")
-@dataclass(frozen=True)
 class FittedFeaturizer:
     schema: Schema
     plan: FourierPlan
@@ -81,7 +80,7 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         The ``strptime`` layout of text. By default, ISO 8601 or the one layout that all of a
         column fits.
     timezone : str, optional
-        The zone whose fourier gives the phases, and which naive times are in. By default, the
+        The zone whose clock gives the phases, and which naive times are in. By default, the
         column's zone at ``fit``.
     missing_values : list or dict, optional
         Further values that mean missing, for all columns or by column.
@@ -105,35 +104,22 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
     [1.0, -1.0]
     """
 
-    order_: list[list[int]]
+    _: KW_ONLY
+    periods: Periods = PERIODS
+    order: Orders = (4, 1, 7, 0)
+    trend: bool = True
+    trend_clip: bool = False
+    unit: str = "s"
+    format: str | None = None
+    timezone: Zone | None = None
+    missing_values: MissingValues | None = None
+    dtype: DTypeLike = np.float32
+
     _rules: ClassVar[dict[str, rules.Rule]] = {
         **TEMPORAL_RULES,
         "missing_values": rules.MISSING_VALUES,
         "dtype": rules.DTYPE,
     }
-
-    def __init__(
-        self,
-        *,
-        periods: Periods = PERIODS,
-        order: Orders = (4, 1, 7, 0),
-        trend: bool = True,
-        trend_clip: bool = False,
-        unit: str = "s",
-        format: str | None = None,
-        timezone: Zone | None = None,
-        missing_values: MissingValues | None = None,
-        dtype: DTypeLike = np.float32,
-    ) -> None:
-        self.periods = periods
-        self.order = order
-        self.trend = trend
-        self.trend_clip = trend_clip
-        self.unit = unit
-        self.format = format
-        self.timezone = timezone
-        self.missing_values = missing_values
-        self.dtype = dtype
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return [TIME] * len(schema)

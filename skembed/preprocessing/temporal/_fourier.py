@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol, Self, TypedDict
 
@@ -137,7 +137,6 @@ def _is_time_of_day(column: ColumnTimes) -> bool:
 
 
 @stored_as("fourier_features")
-@dataclass(frozen=True)
 class FourierFeatures:
     """One fitted time column: how it is read, and the sines, cosines and trend that it gives."""
 
@@ -228,7 +227,6 @@ class FourierFeatures:
 
 
 @stored_as("fourier_plan")
-@dataclass(frozen=True)
 class FourierPlan:
     """How Fourier features are fitted: ``finish`` on each entry of ``summarise(source)``."""
 

@@ -1,7 +1,6 @@
 """A time column as the estimators that train read it."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -46,7 +45,6 @@ def _read_seconds(table: Table, j: int, time_format: TimeFormat) -> np.ndarray:
 
 
 @stored_as("timeline")
-@dataclass(frozen=True)
 class Timeline:
     """One time column's ``TemporalFeaturizer``, and the two steps that come before it: dates far
     from all others are masked, and times are rounded down to the resolution that they had at fit.

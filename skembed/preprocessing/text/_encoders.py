@@ -133,7 +133,6 @@ def _sentence_vectors(model: Any, texts: list[str]) -> np.ndarray:
 
 
 @stored_as("sentence_model")
-@dataclass(frozen=True)
 class SentenceModel(TextEncoder):
     """A sentence-transformers model. Its weights are not stored, and load at the first use."""
 
@@ -166,7 +165,6 @@ class _IdentityPickler(pickle.Pickler):
 
 
 @stored_as("text_transformer")
-@dataclass(frozen=True)
 class TextTransformer(TextEncoder):
     """A fitted scikit-learn transformer, which takes a Series of strings."""
 

@@ -1,7 +1,7 @@
 """The features of a text, and the linear maps that take them to a few numbers for the network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Self
 
@@ -34,7 +34,6 @@ def _sample(texts: Sequence[str], seed: int) -> list[str]:
 
 
 @stored_as("text_features")
-@dataclass(frozen=True)
 class TextFeatures:
     """How the texts of one column become a design matrix. Its dense part is a text's log length,
     and then its vector from any ``encoder``. Its sparse part is the TF-IDF of its ``terms``."""
@@ -87,7 +86,6 @@ class TextFeatures:
 
 
 @stored_as("text_projection")
-@dataclass(frozen=True)
 class TextProjection:
     """A linear map of a text's features. A gap gives zeros."""
 

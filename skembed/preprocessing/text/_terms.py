@@ -8,7 +8,7 @@ once, which is quick in NumPy and which an ONNX graph can repeat. Stored models 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Generic, NamedTuple, Self
@@ -68,7 +68,6 @@ def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 @stored_as("alphabet")
-@dataclass(frozen=True)
 class Alphabet:
     """The characters that are read. Any other separates words, as a space does."""
 
@@ -163,7 +162,6 @@ def _frequencies(
 
 
 @stored_as("terms")
-@dataclass(frozen=True)
 class Terms:
     alphabet: Alphabet
     # The hashes of the known terms, and each one's inverse document frequency.

@@ -63,7 +63,7 @@ def min_count(min_frequency: float, n_rows: int) -> float:
     return min_frequency * (1 if isinstance(min_frequency, Integral) else n_rows * (1 - 1e-12))
 
 
-def _in_main_spellings(
+def in_main_spellings(
     values: np.ndarray, counts: np.ndarray, known: Sequence[Key] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """The counts with all spellings of a category merged. ``known`` categories stay as they are."""
@@ -73,15 +73,10 @@ def _in_main_spellings(
 
 
 def frequent_tokens(
-    values: np.ndarray,
-    counts: np.ndarray,
-    n_cells: int,
-    min_frequency: float,
-    limit: int | None,
-    known: Sequence[Key] = (),
+    values: np.ndarray, counts: np.ndarray, n_cells: int, min_frequency: float, limit: int | None
 ) -> ColumnTokens:
-    """The tokens of a column in whose ``n_cells`` these ``values`` were counted."""
-    values, counts = _in_main_spellings(values, counts, known)
+    """The tokens of a column in whose ``n_cells`` these ``values``, in their main spellings, were
+    counted."""
     minimum = min_count(min_frequency, n_cells)
     kept = _most_frequent(counts, minimum, limit)
     # Good and Turing: a new cell lacks a token about as often as a training cell would, had it
@@ -100,8 +95,8 @@ def extended_tokens(
     limit: int | None,
 ) -> ColumnTokens:
     """The ``old`` tokens, and after them the new ones among the ``frequent_tokens``."""
-    values, counts = _in_main_spellings(values, counts, known := list(old.categories))
-    new = frequent_tokens(values, counts, n_cells, min_frequency, limit, known)
+    values, counts = in_main_spellings(values, counts, list(old.categories))
+    new = frequent_tokens(values, counts, n_cells, min_frequency, limit)
     before = dict(zip(old.categories, old.counts, strict=True))
     now = dict(zip(values, counts, strict=True))
     both, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
@@ -219,7 +214,7 @@ class CategoryCounter:
 
     def _tokens(self, column: ColumnCounts) -> ColumnTokens:
         tokens = frequent_tokens(
-            column["values"], column["counts"], column["n_rows"], *self._limits
+            *in_main_spellings(column["values"], column["counts"]), column["n_rows"], *self._limits
         )
         # Values that were too rare even to be counted are unseen too.
         n_uncounted = column["n_present"] - column["counts"].sum()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Self
@@ -63,7 +63,6 @@ def count_tags(table: Table, j: int, separator: str | None) -> Counter[Key]:
 
 
 @stored_as("tag_vocabulary")
-@dataclass(frozen=True)
 class TagVocabulary:
     """The tags of one column that have a token."""
 

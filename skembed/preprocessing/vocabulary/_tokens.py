@@ -4,7 +4,6 @@ typed in another way."""
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 from typing import Protocol
@@ -171,7 +170,6 @@ def counted(keys: Iterable[Key], counts: Iterable[int]) -> tuple[np.ndarray, np.
 
 
 @stored_as("column_tokens")
-@dataclass(frozen=True)
 class ColumnTokens:
     """The categories of one column that have a token."""
 
@@ -205,7 +203,6 @@ class ColumnTokens:
 
 
 @stored_as("vocabulary")
-@dataclass(frozen=True)
 class Vocabulary:
     """Token j is column j's [UNK]. Its others run from ``offsets[j]`` up to ``offsets[j + 1]``."""
 

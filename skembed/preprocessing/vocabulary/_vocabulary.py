@@ -1,7 +1,7 @@
 """One integer token for each cell of a table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import ClassVar
 
 import numpy as np
@@ -26,7 +26,6 @@ _UNKNOWN, _NUMBER = "[UNK]", "[num]"
 
 
 @stored_as("fitted_vocabulary")
-@dataclass(frozen=True)
 class FittedVocabulary:
     schema: Schema
     # The role that the user gave each column, if any.
@@ -76,24 +75,15 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
     [[2, 4], [3, 1]]
     """
 
-    _rules: ClassVar[dict[str, rules.Rule]] = VOCABULARY_RULES
+    _: KW_ONLY
+    numerical: ColumnList | None = None
+    categorical: ColumnList | None = None
+    time: ColumnList | None = None
+    min_frequency: float = 1
+    max_categories: int | None = None
+    missing_values: MissingValues | None = None
 
-    def __init__(
-        self,
-        *,
-        numerical: ColumnList | None = None,
-        categorical: ColumnList | None = None,
-        time: ColumnList | None = None,
-        min_frequency: float = 1,
-        max_categories: int | None = None,
-        missing_values: MissingValues | None = None,
-    ) -> None:
-        self.numerical = numerical
-        self.categorical = categorical
-        self.time = time
-        self.min_frequency = min_frequency
-        self.max_categories = max_categories
-        self.missing_values = missing_values
+    _rules: ClassVar[dict[str, rules.Rule]] = VOCABULARY_RULES
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return declared_roles(
