@@ -1,8 +1,8 @@
 """Tables and estimators that several test files use."""
 
-import copy
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -19,6 +19,7 @@ from skembed import (
     TabEmbedRegressor,
     TemporalFeaturizer,
 )
+from skembed._estimator import fitted_state, with_fit
 
 TYPES = ["identity", "linear", "periodic", "piecewise", "batchnorm", "layernorm", "sinusoidal"]
 NUMBERS = ["age", "income", "visits"]
@@ -91,7 +92,10 @@ def _fitted_once(name):
 def fitted(name, **params):
     """An estimator and the table that it was fitted on. Both are the caller's to change."""
     X, y = table_for(name)
-    return fit(make(name, **params), X, y) if params else copy.deepcopy(_fitted_once(name)), X
+    if params:
+        return fit(make(name, **params), X, y), X
+    shared = _fitted_once(name)
+    return with_fit(shared, replace(fitted_state(shared))), X
 
 
 def output(estimator, X):

@@ -242,9 +242,9 @@ class ColumnGroup(OptionalMethods, ABC):
         """The head's inputs, by name, for some rows of the ``columns`` that ``read`` gave."""
         return columns
 
-    @abstractmethod
     def branches(self) -> list[Branch]:
         """The layers that embed the group's columns, each with the names of its inputs."""
+        return []
 
     @abstractmethod
     def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._estimator import fitted_state
 from .._head.categorical import Projection, TextTokens, TokenVectors
-from .._head.embedding import Branch, ServedEmbedding
-from .._head.layer import Layer
+from .._head.embedding import BoundEmbedding, Branch
+from .._head.layer import Layer, Weights
 from .._table import CATEGORICAL
 from .._utils.messages import warn
 from .._utils.ops import NUMPY, Array, Tensor
@@ -205,10 +205,12 @@ class Categories(ColumnGroup):
             weights["projection"] = LinearWeight(columns[text], is_intercept=False)
         return weights | self._features.linear_weights()
 
-    def vectors(self, served: ServedEmbedding, j: int) -> np.ndarray:
+    def vectors(
+        self, embedding: BoundEmbedding[np.ndarray], weights: Weights[np.ndarray], j: int
+    ) -> np.ndarray:
         """The vector of each category of the column at position ``j``, and then of its [UNK]."""
         tokens = np.append(np.arange(*self.vocabulary.offsets[j : j + 2]), j)
-        weights = served.weights.under("categorical")
+        weights = weights.under("categorical")
         vectors = weights["weight"][tokens]
         keys = [*self.vocabulary.columns[j].categories, None]
         for feature in (f for f in self.features if f.position == j):
@@ -217,7 +219,7 @@ class Categories(ColumnGroup):
         if j in self.texts:
             ngrams = self.texts[j].encode(keys)
             vectors += ngrams @ weights["projection"][list(self.texts).index(j)]
-        unit_wave = served.bound.unit_wave
+        unit_wave = embedding.unit_wave
         return vectors if unit_wave is None else vectors + unit_wave
 
     def _unknown(self, tokens: Tensor, is_masked: Tensor) -> Tensor:

@@ -62,9 +62,6 @@ class ExactValues(ColumnGroup):
             first += len(values)
         return {self._name: ops.concat(tokens, 1)}
 
-    def branches(self) -> list[Branch]:
-        return []
-
     def backbone_branches(self) -> list[Branch]:
         layer = TokenVectors(self._n_tokens, _D_EMBEDDING)
         return [Branch(self._name, layer, self.positions, (self._name,))]

@@ -69,9 +69,6 @@ class TextScores(ColumnGroup):
     def chunk_width(self) -> float:
         return len(self.positions) * self.scores[0].width / 8
 
-    def branches(self) -> list[Branch]:
-        return []
-
     def backbone_branches(self) -> list[Branch]:
         return [text_branch(self.positions, self.d_components + self.scores[0].width, TEXT_SCORES)]
 

@@ -129,7 +129,8 @@ def count_training_workers() -> int:
 
 
 class ClusterRounds(AbstractContextManager["ClusterRounds"]):
-    """See ``Rounds``. Each worker holds one buffer of rows at a time, and the client none."""
+    """Training rows that stay on a cluster's workers. Each worker holds one buffer of rows at a
+    time, and the client none. Leaving its context frees them."""
 
     def __init__(
         self,
@@ -179,6 +180,11 @@ class ClusterRounds(AbstractContextManager["ClusterRounds"]):
         state: Callable[[], Item],
         round_rows: int,
     ) -> Iterator[Item]:
+        """Go through all rows in rounds, and yield each round's merged results.
+
+        In a round, each worker calls ``work(state(), rows, seed, its number of threads)`` on about
+        ``round_rows`` of its rows. ``work`` must be the same in every epoch.
+        """
         shared_work = self._shared[0] if self._shared else self._share(work)
         buffers, n = self._draw_buffers(), self.n_workers
         n_rounds = math.ceil(self._n_rows / len(buffers) / round_rows)

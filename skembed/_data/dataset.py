@@ -4,7 +4,7 @@ memory, and the rows together with their folds."""
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 from .._table import Schema, Table
 from .._utils.tuned import TUNED
 from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
-from .encoded import Encoded
+from .encoded import Rows
 from .fold_assignment import FoldAssigner
+
+if TYPE_CHECKING:
+    from .cluster import ClusterRounds
 
 
 class Splitter(Protocol):
@@ -22,29 +25,6 @@ class Splitter(Protocol):
     def split(
         self, X: np.ndarray, y: np.ndarray | None, groups: ArrayLike | None, /
     ) -> Iterable[tuple[ArrayLike, ArrayLike]]: ...
-
-
-class Rounds(Protocol):
-    """Training rows that stay on a cluster's workers. Leaving its context frees them."""
-
-    n_workers: int
-
-    def __enter__(self) -> Self: ...
-
-    def __exit__(self, *error: object) -> None: ...
-
-    def epoch(
-        self,
-        work: Callable[[Summary, Encoded[np.ndarray], int, int], Summary],
-        merge: Merge[Summary],
-        state: Callable[[], Summary],
-        round_rows: int,
-    ) -> Iterator[Summary]:
-        """Go through all rows in rounds, and yield each round's merged results.
-
-        In a round, each worker calls ``work(state(), rows, seed, its number of threads)`` on about
-        ``round_rows`` of its rows. ``work`` must be the same in every epoch.
-        """
 
 
 class Dataset(ChunkSource, Protocol):
@@ -85,13 +65,10 @@ class Dataset(ChunkSource, Protocol):
         thresholds."""
 
     def epochs(
-        self,
-        encode: Callable[[Chunk], Encoded[np.ndarray]],
-        seed: int,
-        encoded_sample: list[Encoded[np.ndarray]],
-    ) -> Callable[[], Iterator[Encoded[np.ndarray]]] | Rounds:
+        self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]
+    ) -> "Callable[[], Iterator[Rows]] | ClusterRounds":
         """A function whose every call yields all rows, encoded, in well-mixed chunks. If a
-        cluster's workers can train, the rows stay with them, as ``Rounds``.
+        cluster's workers can train, the rows stay with them, as ``ClusterRounds``.
 
         ``encoded_sample`` has the rows of ``sampled()``, encoded.
         """
@@ -163,11 +140,8 @@ class LoadedData:
         return LoadedData(chunk), assigner
 
     def epochs(
-        self,
-        encode: Callable[[Chunk], Encoded[np.ndarray]],
-        seed: int,
-        encoded_sample: list[Encoded[np.ndarray]],
-    ) -> Callable[[], Iterator[Encoded[np.ndarray]]]:
+        self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]
+    ) -> Callable[[], Iterator[Rows]]:
         return lambda: iter(encoded_sample)
 
 

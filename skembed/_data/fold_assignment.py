@@ -243,11 +243,6 @@ class FoldAssigner:
         # By the later digits, since the first ones say which rows a single network holds out.
         return replace(chunk, folds=(self._draws(chunk) * 2**20).astype(np.intp) % n_parts)
 
-    def _folds_at(self, places: np.ndarray) -> np.ndarray:
-        """Cut the range from 0 to ``held_share`` into one equal part for each fold."""
-        folds = (places * self.n_folds).astype(np.intp)
-        return np.where(places < self.held_share, folds, NO_FOLD)
-
     @property
     def _even_limits(self) -> np.ndarray:
         return np.arange(1, self.n_folds + 1) * self.held_share / self.n_folds
@@ -285,7 +280,8 @@ class FoldAssigner:
         strata = np.full(len(numbers), len(by_rarity))
         np.minimum.at(strata, units, np.argsort(by_rarity)[classes])
         order, places = self._line_up(strata, np.bincount(units))
-        folds = self._folds_at(places)
+        # The places below ``held_share`` go to the folds, in equal parts.
+        folds = np.where(places < self.held_share, (places * self.n_folds).astype(np.intp), NO_FOLD)
         if self.n_folds > 1 and len(np.unique(folds)) < self.n_folds:
             folds = np.arange(len(folds)) % self.n_folds
         folds = folds[np.argsort(order)]

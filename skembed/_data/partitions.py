@@ -15,8 +15,8 @@ from dask.delayed import Delayed
 from .._table import Table, read_table
 from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
 from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
-from .dataset import Rounds, Splitter
-from .encoded import Encoded, concatenate
+from .dataset import Splitter
+from .encoded import Rows, concatenate
 from .fold_assignment import FoldAssigner
 
 Targets: TypeAlias = pd.Series | pd.DataFrame | None
@@ -311,13 +311,10 @@ class Partitions:
         return replace(assigned, sample=sample), assigner
 
     def epochs(
-        self,
-        encode: Callable[[Chunk], Encoded[np.ndarray]],
-        seed: int,
-        encoded_sample: list[Encoded[np.ndarray]],
-    ) -> Callable[[], Iterator[Encoded[np.ndarray]]] | Rounds:
-        def load(tasks: list[Delayed]) -> Encoded[np.ndarray] | None:
-            present: list[Encoded[np.ndarray]] = _flat(compute(*tasks))
+        self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]
+    ) -> Callable[[], Iterator[Rows]] | ClusterRounds:
+        def load(tasks: list[Delayed]) -> Rows | None:
+            present: list[Rows] = _flat(compute(*tasks))
             return concatenate(present) if present else None
 
         n_workers = min(count_training_workers(), math.ceil(self._length / _MIN_WORKER_ROWS))

@@ -45,13 +45,6 @@ class Branch:
         return given + [inputs[name] for name in self.backbone_inputs if for_backbone]
 
 
-class ServedEmbedding(NamedTuple):
-    """An embedding that is bound to NumPy, and the weights that it is bound to."""
-
-    bound: "BoundEmbedding[np.ndarray]"
-    weights: Weights[np.ndarray]
-
-
 class ColumnOutput(NamedTuple):
     """One column's place in the table, and the size of its vector in the output."""
 

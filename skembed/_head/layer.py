@@ -15,7 +15,6 @@ from .._utils.ops import Array, Ops
 from .._utils.rules import Shape
 
 Item = TypeVar("Item")
-Value = TypeVar("Value", covariant=True)
 
 
 class RandomNumbers(Protocol):
@@ -85,18 +84,12 @@ def prefixed(prefix: str, entries: Mapping[str, Item]) -> dict[str, Item]:
     return {f"{prefix}.{name}": entry for name, entry in entries.items()}
 
 
-class Named(Protocol[Value]):
-    """Anything in which a value can be looked up by name, such as a dict."""
-
-    def __getitem__(self, name: str, /) -> Value: ...
-
-
 @dataclass(slots=True)
 class Weights(Generic[Array]):
     """A view of the arrays whose names start with ``prefix``, so that a layer finds its weights by
     their short names, wherever it is in the network."""
 
-    arrays: Named[Array]
+    arrays: Mapping[str, Array]
     prefix: str = ""
 
     def __getitem__(self, name: str) -> Array:

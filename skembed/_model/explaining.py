@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from .._columns.reading import chunk_width, encode_table
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._forecast.level import Level, add_level
 from .._head.backbones import NoBackbone, SharedMLP
 from .._head.layer import Weights
@@ -86,7 +86,7 @@ class ColumnTerms:
         embedded = self._bound.embed(inputs)[0]
         return self._joined(embedded, self._linear_terms(inputs, len(embedded)))
 
-    def means(self, rows: Encoded[np.ndarray]) -> ColumnMeans:
+    def means(self, rows: Rows) -> ColumnMeans:
         embedded = self._bound.embed(rows.inputs)[0]
         linear = self._linear_terms(rows.inputs, rows.n_rows)
         return ColumnMeans(

@@ -13,7 +13,6 @@ from .._columns.numbers import Numbers
 from .._columns.reading import TableReader
 from .._columns.times import Times
 from .._estimator import fitted_state, with_fit
-from .._head.embedding import ServedEmbedding
 from .._table import CATEGORICAL, NAIVE, Schema, read_table
 from .._utils.ops import NUMPY
 from .._utils.summaries import between
@@ -21,6 +20,7 @@ from ..preprocessing._base import Preprocessor
 from ..preprocessing.binning._bins import Bins
 from ..preprocessing.binning._ramps import RampLayout
 from .model import FittedModel
+from .outputs import ColumnVectors
 
 _N_POINTS = 600
 _CYCLES_SHOWN = 3
@@ -77,8 +77,7 @@ def category_vectors(model: FittedModel, column: str | int) -> tuple[pd.DataFram
     if not isinstance(group, Categories):
         categorical = [names[i] for i in model.schema.positions(CATEGORICAL)]
         raise ValueError(f"Column {names[j]!r} is not categorical; {categorical} are.")
-    tokens = group.vocabulary.columns[j]
-    vectors = group.vectors(model.columns.served(), j)
+    tokens, vectors = group.vocabulary.columns[j], model.columns.category_vectors(j)
     index = pd.Index([*tokens.categories, "[UNK]"], dtype=object, name=names[j])
     outputs = [f"{names[j]}_emb{i}" for i in range(vectors.shape[1])]
     return pd.DataFrame(vectors, index, outputs), tokens.counts
@@ -100,14 +99,14 @@ class EmbeddingTrace:
 def trace(model: FittedModel, j: int, span: Span | None) -> EmbeddingTrace | None:
     """The trace of the column at position ``j``; None if its values have no order."""
     group = model.columns.group_of(j)
-    arguments = model.columns.served(), group.positions.index(j), span
+    arguments = model.columns, group.positions.index(j), span
     if isinstance(group, Numbers):
         return _trace_number(group, *arguments)
     return _trace_time(group, *arguments) if isinstance(group, Times) else None
 
 
 def _trace_number(
-    group: Numbers, served: ServedEmbedding, i: int, span: Span | None
+    group: Numbers, columns: ColumnVectors, i: int, span: Span | None
 ) -> EmbeddingTrace:
     """The trace of the ``i``-th column, with the other numerical columns held at their
     means."""
@@ -122,11 +121,11 @@ def _trace_number(
     no_odd_text = {f.name: np.zeros((len(raw), 1), np.int32) for f in group.features}
     inputs = group.encode(NUMPY, {"raw": numbers, "prepared": prepared} | no_odd_text)
     [branch] = group.branches()
-    embedding = served.bound.part(branch, inputs)[:, i]
+    embedding = columns.bind(NUMPY).part(branch, inputs)[:, i]
     stages = EmbeddingTrace(
         raw, group.numbers(inputs)[:, i], "scaled value", embedding, edges=edges
     )
-    weights = served.weights.under(branch.name)
+    weights = columns.arrays(NUMPY).under(branch.name)
     if group.bins is not None:
         own = RampLayout(Bins([group.bins.edges[i]], group.bins.medians[[i]]), [], False)
         stages.basis = own.encode(NUMPY, raw[:, None], group.extrapolates, np.float32)
@@ -136,7 +135,7 @@ def _trace_number(
     return stages
 
 
-def _trace_time(group: Times, served: ServedEmbedding, i: int, span: Span | None) -> EmbeddingTrace:
+def _trace_time(group: Times, columns: ColumnVectors, i: int, span: Span | None) -> EmbeddingTrace:
     """The trace of the ``i``-th column: by default, over the last few cycles of its shortest
     period."""
     fourier = group.fouriers[i]
@@ -161,7 +160,7 @@ def _trace_time(group: Times, served: ServedEmbedding, i: int, span: Span | None
         raw.tz_localize(None).to_numpy(),
         features[:, -1] if fourier.trend else days,
         "trend" if fourier.trend else "days elapsed",
-        served.bound.part(alone, {"times": features})[:, 0],
+        columns.bind(NUMPY).part(alone, {"times": features})[:, 0],
         features[:, : fourier.n_waves] if fourier.n_waves else None,
         "harmonics",
     )

@@ -98,6 +98,10 @@ class FittedModel:
         """Whether it had a target, and was trained for at least one epoch."""
         return bool(self.history) and isinstance(self.spec.task, Supervised)
 
+    def each_fold(self) -> list[Self]:
+        """Each fold as a model of its own."""
+        return [replace(self, folds=(fold,)) for fold in self.folds]
+
     def with_levels(self, levels: Sequence[Level]) -> Self:
         """The model with another level in each fold."""
         pairs = zip(self.folds, levels, strict=True)

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from .._columns import ColumnGroup, embedding_of
-from .._head.embedding import BoundEmbedding, Branch, Embedding, ServedEmbedding
+from .._columns.categories import Categories
+from .._head.embedding import BoundEmbedding, Branch, Embedding
 from .._head.layer import Declared, Layer, Weights, filled, prefixed
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
@@ -111,8 +113,9 @@ class ColumnVectors:
     def bind(self, ops: Ops[Array]) -> BoundEmbedding[Array]:
         return self.embedding.bind(ops, self.arrays(ops))
 
-    def served(self) -> ServedEmbedding:
-        return ServedEmbedding(self.bind(NUMPY), self.arrays(NUMPY))
+    def category_vectors(self, j: int) -> np.ndarray:
+        """The vector of each category of the column at position ``j``, and then of its [UNK]."""
+        return cast(Categories, self.group_of(j)).vectors(self.bind(NUMPY), self.arrays(NUMPY), j)
 
     def group_of(self, j: int) -> ColumnGroup:
         """The group that embeds the column at position ``j``."""

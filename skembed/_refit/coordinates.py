@@ -198,7 +198,6 @@ def category_corrections(
 ) -> np.ndarray:
     """What must be added to the table of a refitted model's category vectors, for the ``absent``
     categories of each column to have the vectors that they had in the ``source``."""
-    served = source.columns.served(), model.columns.served()
     before, now = (
         next(g for g in m.columns.groups if isinstance(g, Categories)) for m in (source, model)
     )
@@ -208,8 +207,8 @@ def category_corrections(
         # The last of a column's vectors is that of its [UNK], whose key is None.
         tokens = [np.array([g.vocabulary.lookups[j][k] for k in keys], int) for g in (before, now)]
         old, new = (
-            group.vectors(embedding, j)[np.maximum(own - group.vocabulary.offsets[j], -1)]
-            for group, embedding, own in zip((before, now), served, tokens, strict=True)
+            fitted.columns.category_vectors(j)[np.maximum(own - group.vocabulary.offsets[j], -1)]
+            for group, fitted, own in zip((before, now), (source, model), tokens, strict=True)
         )
         corrections[tokens[1]] = old.astype(np.float64) - new
     return corrections

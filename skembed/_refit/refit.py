@@ -9,7 +9,6 @@ import numpy as np
 
 from .._columns.base import FitContext
 from .._data.dataset import Dataset
-from .._data.target import target_of
 from .._fit.columns import read_columns_as_before
 from .._fit.fit import fit_model, new_spec, train
 from .._fit.parameters import TrainingParameters, check_constraints
@@ -155,7 +154,8 @@ class _Refit:
         ]
         keys = series_keys(self.params.series, specs[0])
         # Another quantity, or one that has outliers for the first time, needs a scale of its own.
-        keeps_scale = is_same and _has_outliers(self.task) <= _has_outliers(source.spec.task)
+        had, has = (bool(getattr(own, "tails", None)) for own in (source.spec.task, self.task))
+        keeps_scale = is_same and has <= had
         earlier = source if continues and (keeps_scale or source.spec.level) else None
         if source.spec.level and set(source.spec.level.grid.key_positions) & {*context.constrained}:
             earlier = None
@@ -204,7 +204,7 @@ def _with_all_classes(earlier: Task, call: FitCall) -> FitCall:
 def _with_earlier_link(earlier: Task, call: FitCall, data: Dataset) -> FitCall:
     if not (isinstance(earlier, LogLinkSquaredError) and isinstance(call.task, SquaredError)):
         return call
-    can = can_take_logarithm(call.task, data.sampled().chunks)
+    can = can_take_logarithm(call.task, data)
     return replace(call, task=with_log_link(call.task)) if can else call
 
 
@@ -233,14 +233,10 @@ def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
     some = data.sampled().thinned(_N_CHECKED)
     with quietly():
         found = some.gather(lambda c: source.infer(source.schema.view(c.table), "predictions"))
-        y = some.stacked(lambda c: task.as_at_fit(target_of(c)).numbers())
+        y = some.stacked(task.numbers)
     errors = np.abs(np.concatenate(found) - y).mean(axis=0)
     spread = np.abs(y - y.mean(axis=0)).mean(axis=0)
     return bool((errors <= np.maximum(4 * spread, earlier.coding.scale / 2)).all())
-
-
-def _has_outliers(task: Task) -> bool:
-    return isinstance(task, SquaredError) and task.tails is not None
 
 
 def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:

@@ -10,7 +10,7 @@ from operator import itemgetter
 import numpy as np
 import torch
 
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._forecast.level import add_level
 from .._model.explaining import ColumnTerms
 from .._model.fold import Fold
@@ -31,7 +31,7 @@ def _block_rows(fold: Fold, column_terms: ColumnTerms) -> int:
     return max(_BLOCK_FLOATS // (len(fold.spec.schema) * column_terms.d_widest), 8)
 
 
-def with_column_means(model: FittedModel, samples: Iterable[Encoded[np.ndarray]]) -> FittedModel:
+def with_column_means(model: FittedModel, samples: Iterable[Rows]) -> FittedModel:
     """The model that ``explain`` needs, from a shuffled sample of each fold's training rows."""
     folds = []
     for fold, sample in zip(model.folds, samples, strict=True):
@@ -42,7 +42,7 @@ def with_column_means(model: FittedModel, samples: Iterable[Encoded[np.ndarray]]
 
 
 def permutation_importances(
-    model: FittedModel, held: Sequence[Encoded[np.ndarray]], n_training: int, schedule: Schedule
+    model: FittedModel, held: Sequence[Rows], n_training: int, schedule: Schedule
 ) -> np.ndarray:
     """Each column's share of the rise in the loss on the ``held`` rows when it is shuffled."""
     rng, n_columns = np.random.default_rng(schedule.seed), len(model.schema)
@@ -64,7 +64,7 @@ def permutation_importances(
     return rises / rises.sum() if rises.any() else rises
 
 
-def _rises(fold: Fold, column_terms: ColumnTerms, rows: Encoded[np.ndarray]) -> np.ndarray:
+def _rises(fold: Fold, column_terms: ColumnTerms, rows: Rows) -> np.ndarray:
     """For each column, the summed rise in the loss when each row takes the next row's cell."""
     assert rows.target is not None and rows.weights is not None
     terms = column_terms.of(rows.inputs).swapaxes(0, 1)

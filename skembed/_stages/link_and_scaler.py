@@ -21,9 +21,8 @@ from .._columns.base import FitContext
 from .._columns.numbers import Numbers
 from .._columns.reading import TableReader
 from .._data.chunks import Chunk, ChunkList
-from .._data.dataset import Folds
+from .._data.dataset import Dataset, Folds
 from .._data.encoded import Encoded
-from .._data.target import target_of
 from .._model.spec import ModelSpec
 from .._tasks.base import Supervised, Task
 from .._tasks.regression import LogLinkSquaredError, SquaredError
@@ -75,8 +74,7 @@ def _held_out_losses(
 
 def with_link(task: Task, spec: ModelSpec, folds: Folds) -> Task:
     """The ``task``, or its form with a logarithmic link if held-out rows confirm that."""
-    sample = folds.rows.sampled()
-    if not (isinstance(task, SquaredError) and can_take_logarithm(task, sample.chunks)):
+    if not (isinstance(task, SquaredError) and can_take_logarithm(task, folds.rows)):
         return task
     if (rows := _sample(folds)) is None:
         return task
@@ -90,9 +88,9 @@ def with_link(task: Task, spec: ModelSpec, folds: Folds) -> Task:
     return tasks[choose("link", losses, rows.stacked(Chunk.clusters))]
 
 
-def can_take_logarithm(task: SquaredError, chunks: list[Chunk]) -> bool:
+def can_take_logarithm(task: SquaredError, data: Dataset) -> bool:
     """Whether the task is the plain squared error of one target, which is never negative."""
-    each = (task.as_at_fit(target_of(chunk)).numbers() for chunk in chunks)
+    each = data.sampled().gather(task.numbers)
     is_plain = type(task) is SquaredError and task.tails is None
     return is_plain and all(y.shape[1] == 1 and y.min() >= 0 for y in each)
 

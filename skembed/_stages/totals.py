@@ -13,7 +13,6 @@ import numpy as np
 
 from .._data.chunks import NO_FOLD, Chunk, ChunkList, ChunkSource
 from .._data.dataset import Folds
-from .._data.target import target_of
 from .._forecast.observations import ratio
 from .._model.model import FittedModel, OutOfFold
 from .._tasks.outliers import TotalCorrection, find_outliers, fit_tail_compression
@@ -38,7 +37,7 @@ def with_right_total(model: FittedModel, folds: Folds, deadline: float) -> Fitte
     sample = rows.sampled()
     if deadline < math.inf:
         source = sample = sample.thinned(_HURRIED_ROWS)
-    y = sample.stacked(partial(_targets, task))
+    y = sample.stacked(task.numbers)
     is_outlier = np.transpose([find_outliers(column) for column in y.T])
     tails, slopes = fit_tail_compression(y, is_outlier), np.ones((3, y.shape[1]))
     with np.errstate(over="ignore"):
@@ -50,19 +49,11 @@ def with_right_total(model: FittedModel, folds: Folds, deadline: float) -> Fitte
     return model.with_tasks(lambda own: replace(own, correction=correction))  # type: ignore[type-var]
 
 
-def _targets(task: SquaredError, chunk: Chunk) -> np.ndarray:
-    return task.as_at_fit(target_of(chunk)).numbers()
-
-
-def _each_fold(model: FittedModel) -> list[FittedModel]:
-    return [replace(model, folds=(fold,)) for fold in model.folds]
-
-
 def _held_out_slopes(
     model: FittedModel, correction: TotalCorrection, folds: Folds, sample: ChunkList
 ) -> np.ndarray:
     """For each target, how much it rises with the ordinary predictions on held-out rows."""
-    task, infer = model.spec.task, OutOfFold(_each_fold(model), model).infer
+    task, infer = model.spec.task, OutOfFold(model.each_fold(), model).infer
     assert isinstance(task, SquaredError)
     held = sample.mapped(lambda chunk: chunk.rows(np.flatnonzero(chunk.folds != NO_FOLD)))
     if not held.n_rows:
@@ -74,7 +65,7 @@ def _held_out_slopes(
 
     below, within, above = correction.parts(NUMPY, held.stacked(predict))
     weights = held.stacked(Chunk.row_weights)[:, None] * (below == above)
-    y = held.stacked(partial(_targets, task))
+    y = held.stacked(task.numbers)
     # In units of the largest, so that no square overflows.
     x, errors = (own / np.abs(y).max(axis=0).clip(1e-300) for own in (within, y - within))
     parts = folds.for_choices(held).stacked(attrgetter("folds"))
@@ -99,12 +90,12 @@ def _sums(model: FittedModel, correction: TotalCorrection, chunk: Chunk) -> np.n
     """Weighted sums of shape (3, 5, n_targets): over the rows that are predicted below the ordinary
     range, all rows, and those above it; of 1, the target, and the three parts of the prediction."""
     assert isinstance(model.spec.task, SquaredError)
-    table, y = model.schema.view(chunk.table), _targets(model.spec.task, chunk)
+    table, y = model.schema.view(chunk.table), model.spec.task.numbers(chunk)
     # The correction is made in each fold. That matters only where it is not one straight line.
     is_bent = (np.abs(correction.ends) < np.finfo(np.float64).max).any()
     with quietly():
         each = [
-            own.infer(table, "predictions") for own in (_each_fold(model) if is_bent else [model])
+            own.infer(table, "predictions") for own in (model.each_fold() if is_bent else [model])
         ]
     below, within, above = np.mean([correction.parts(NUMPY, own) for own in each], axis=0)
     weights = chunk.row_weights()[:, None] * np.array([below < 0, np.ones_like(y), above > 0])

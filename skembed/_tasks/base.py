@@ -10,7 +10,7 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 
 from .._data.chunks import Chunk, ChunkSource
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._utils.ops import Array, Ops, Tensor
 from .._utils.records import stored_as
 
@@ -109,7 +109,7 @@ class Supervised(Task, Objective):
         """The ``predictions`` in the units of ``level_values``; None unless they predict a mean."""
         return None
 
-    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Rows) -> Self:
         """The task with any correction that the ``outputs`` on the validation rows call for."""
         return self
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from .._data.chunks import Chunk, ChunkSource
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._data.target import REGRESSION, StandardScores, refuse_values, target_of
 from .._table import Target, read_target
 from .._table.numbers import NumberFormat
@@ -77,6 +77,10 @@ class SquaredError(Supervised):
         """The target with the formats of the fit, since a few rows alone may read otherwise."""
         is_written = any(self.number_formats) and len(self.number_formats) == len(target.names)
         return replace(target, number_formats=self.number_formats) if is_written else target
+
+    def numbers(self, chunk: Chunk) -> np.ndarray:
+        """A chunk's targets in their own units, of shape (n_rows, n_targets)."""
+        return self.as_at_fit(target_of(chunk)).numbers()
 
     def _compressed(self, target: Target) -> Target:
         """The target with any outliers drawn in, by ``tails``."""
@@ -213,7 +217,7 @@ class Pinball(AbsoluteError):
             return joint, ops.xp.ones_like(joint[:, :1])
         return joint, joint[:, self.n_outputs - 1 :] - joint[:, :1]
 
-    def calibrated(self, outputs: Callable[[], np.ndarray], held: Encoded[np.ndarray]) -> Self:
+    def calibrated(self, outputs: Callable[[], np.ndarray], held: Rows) -> Self:
         """Shift each quantile to cover its share of the ``held`` rows, since dropout's noise makes
         the learned ones too wide."""
         joint, unit = self._rising_outputs(NUMPY, outputs())
@@ -339,7 +343,7 @@ class LogLinkSquaredError(Poisson):
 
     def fitted_on(self, training: ChunkSource) -> Self:
         usual, task = StandardScores.fit(training, self.as_at_fit), super().fitted_on(training)
-        highest = training.reduce(lambda c: self.as_at_fit(target_of(c)).numbers().max(), max)
+        highest = training.reduce(lambda c: self.numbers(c).max(), max)
         variation = usual.scale[0] / task.coding.scale[0]
         return replace(task, variation=float(variation), highest_target=float(highest))
 

@@ -4,19 +4,21 @@ their states are then averaged (local SGD; Stich, 2019)."""
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.dataset import Rounds
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._utils.tuned import TUNED
 from ..nn._ops import isolated_torch_settings
 from .kernels import resolve_device
 from .schedule import Schedule
 from .trainer import Trainer
+
+if TYPE_CHECKING:
+    from .._data.cluster import ClusterRounds
 
 
 class _Progress(NamedTuple):
@@ -46,7 +48,7 @@ def _local_steps(
     build: Callable[[Schedule], Trainer],
     schedule: Schedule,
     start: _Progress,
-    rows: Encoded[np.ndarray],
+    rows: Rows,
     seed: int,
     n_threads: int,
 ) -> _Progress:
@@ -69,7 +71,7 @@ def _mean(a: _Progress, b: _Progress) -> _Progress:
 
 
 def cluster_epoch(
-    rounds: Rounds,
+    rounds: "ClusterRounds",
     build: Callable[[Schedule], Trainer],
     trainer: Trainer,
     schedule: Schedule,

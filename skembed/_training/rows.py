@@ -9,16 +9,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._columns.reading import chunk_width, encode_table
 from .._data.chunks import Chunk
-from .._data.dataset import Folds, Rounds
+from .._data.dataset import Folds
 from .._data.encoded import Encoded, Rows, concatenate
 from .._head.packing import fold_suffix, own_entries
 from .._model.spec import PackedSpecs
 from .._utils.messages import quietly
+
+if TYPE_CHECKING:
+    from .._data.cluster import ClusterRounds
 
 # Gives sets of synthetic rows that train beside a chunk. Each set is a chunk for every fold.
 SyntheticRows = Callable[[Chunk], list[list[Chunk]]]
@@ -33,7 +37,7 @@ class FitRows:
 
     n_training: int
     # Each call yields all training rows, in chunks; unless they stay on a cluster's workers.
-    epoch: Callable[[], Iterable[Rows]] | Rounds
+    epoch: "Callable[[], Iterable[Rows]] | ClusterRounds"
     # For each fold, the rows that it holds out, and those that decide when to stop. Both are
     # encoded for that fold alone, and are empty lists if there are none.
     held: list[Rows]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.encoded import Encoded, padded
+from .._data.encoded import Encoded, Rows, padded
 from .._head.backbones import SharedMLP
 from .._head.forward import BoundNetwork
 from .._head.layer import Weight
@@ -180,11 +180,11 @@ class Trainer:
         """All tensors that the next steps depend on, always in the same order."""
         return self.optimiser.state() + [seen_weight for _, seen_weight in self._tables]
 
-    def to_device(self, rows: Encoded[np.ndarray]) -> Encoded[Tensor]:
+    def to_device(self, rows: Rows) -> Encoded[Tensor]:
         """The rows as tensors on the training device, with lists of tags padded to one length."""
         return rows.map(lambda array: torch.as_tensor(padded(array), device=self._device))
 
-    def _piece_rows(self, rows: Encoded[np.ndarray]) -> int:
+    def _piece_rows(self, rows: Rows) -> int:
         """How many rows go to torch at once, so that their padded and masked copies stay small."""
         return max(
             0 if rows.has_long_lists else _PIECE_CELLS // rows.width, self._schedule.batch_size
@@ -200,7 +200,7 @@ class Trainer:
         objective = self._objective
         return objective.prepare(rows, masker) if isinstance(objective, MaskedCells) else rows
 
-    def prepare_validation(self, held: Sequence[Encoded[np.ndarray]]) -> list[Pieces]:
+    def prepare_validation(self, held: Sequence[Rows]) -> list[Pieces]:
         """Each fold's validation rows as tensors, in pieces. Their random changes are drawn once,
         so that all epochs are judged alike."""
         maskers = (
@@ -214,7 +214,7 @@ class Trainer:
             for rows, masker in zip(held, maskers, strict=False)
         ]
 
-    def batches(self, chunk: Encoded[np.ndarray], *, is_repeat: bool) -> Iterator[Encoded[Tensor]]:
+    def batches(self, chunk: Rows, *, is_repeat: bool) -> Iterator[Encoded[Tensor]]:
         """The batches of a chunk of rows, shuffled and with some cells masked. ``is_repeat`` says
         that an earlier epoch has trained on these rows."""
         if not chunk.n_rows:
@@ -230,9 +230,7 @@ class Trainer:
                 piece = self._masker.drop_tokens(piece, rate)
             yield from map(piece.map, map(itemgetter, batch_slices(piece.n_rows, batch_size)))
 
-    def steps(
-        self, chunks: Iterable[Encoded[np.ndarray]], is_repeat: bool
-    ) -> Iterator[tuple[Tensor, int]]:
+    def steps(self, chunks: Iterable[Rows], is_repeat: bool) -> Iterator[tuple[Tensor, int]]:
         """Train on the rows of these ``chunks``. After each step it yields the result of ``step``,
         and the number of rows in that batch."""
         for chunk in chunks:

@@ -62,6 +62,8 @@ def stored_as(name: str) -> Callable[[Class], Class]:
 
     def decorate(cls: Class) -> Class:
         register(name, dataclass(frozen=True)(cls), _field_values, cls)
+        # What it has cached does not travel to a cluster's workers.
+        cls.__getstate__ = _field_values  # type: ignore[assignment]
         return cls
 
     return decorate

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from .._data.encoded import Encoded
+from .._data.encoded import Encoded, Rows
 from .._data.target import StandardScores
 from .._head.packing import fold_suffix, own_entries
 from .._model.fold import BoundFolds, Fold
@@ -128,7 +128,7 @@ def _effects(folds: Sequence[Fold], rows: FitRows, deadline: float) -> list[Effe
     return list(map(additive_effects, plain, linear, training))
 
 
-def _for_effects(fold: Fold, rows: Encoded[np.ndarray]) -> Encoded[np.ndarray]:
+def _for_effects(fold: Fold, rows: Rows) -> Rows:
     """The rows without any level, and with their target as it would be without a chosen link."""
     if isinstance(fold.task, LogLinkSquaredError) and rows.target is not None:
         rows = replace(rows, target=(rows.target - 1) / fold.task.variation)

@@ -9,7 +9,7 @@ import numpy as np
 from .._columns import Categories
 from .._columns.features import TextEffectFeature
 from .._columns.text_scores import TEXT_SCORES
-from .._data.encoded import Encoded
+from .._data.encoded import Rows
 from .._head.categorical import TextTokens
 from .._head.embedding import Branch
 from .._head.numerical import Piecewise
@@ -46,7 +46,7 @@ def centred_ramps(
     return (ramps - means) * is_present, means
 
 
-def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]) -> Effects:
+def additive_effects(fold: Fold, linear: LinearModel, rows: Rows) -> Effects:
     """The effects that the ``linear`` model of a fold's training ``rows`` has found. On a small
     table, a ridge fit to its residuals then bends each number's line into a curve."""
     effects, branches = Effects(), fold.network.embedding.branches
@@ -69,9 +69,7 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray])
     return effects
 
 
-def _add_curves(
-    effects: Effects, fold: Fold, linear: LinearModel, rows: Encoded[np.ndarray]
-) -> None:
+def _add_curves(effects: Effects, fold: Fold, linear: LinearModel, rows: Rows) -> None:
     branches = fold.network.embedding.branches
     curves = [(b, cast(Piecewise, b.layer.core)) for b in branches if has_curves(b)]
     n_ramps = sum(len(edges) - 1 for _, layer in curves for edges in layer.bin_edges)

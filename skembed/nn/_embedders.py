@@ -1,6 +1,7 @@
 """torch modules that each own the weights of one layer of the head, and run its arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import torch
 from numpy.typing import ArrayLike
@@ -48,7 +49,9 @@ class LayerModule(nn.Module):
 
     def _bound(self) -> tuple[TorchOps, Weights[Tensor]]:
         own = None if self._activation is None else {self._activation: self.activation}
-        return TorchOps(self.training, activations=own), Weights(_Attributes(self))
+        return TorchOps(self.training, activations=own), Weights(
+            cast(Mapping[str, Tensor], _Attributes(self))
+        )
 
     def _unit_wave(self) -> Tensor | None:
         return self._layer.unit_wave(*self._bound())

@@ -13,7 +13,7 @@ from .._columns.numbers import numerical_branch
 from .._columns.times import temporal_branches
 from .._data.encoded import padded
 from .._head.categorical import TextTokens, TokenVectors, WithAddends
-from .._head.embedding import BoundEmbedding, Branch, Embedding
+from .._head.embedding import BoundEmbedding, Embedding
 from .._head.layer import Layer
 from .._head.temporal import DatedTemporal, Temporal
 from .._model.outputs import FoldMean
@@ -193,18 +193,15 @@ class EmbedderLayer(nn.Module):
         """Build the layer for a fitted embedding, with a new module for each of its branches."""
         module = cls.__new__(cls)
         nn.Module.__init__(module)
-        module._add_branches(embedding.all_branches)
-        module._arrange(embedding)
-        return module
-
-    def _add_branches(self, branches: Sequence[Branch]) -> None:
-        self.categorical, temporal = None, nn.ModuleList()
-        for branch in branches:
+        module.categorical, temporal = None, nn.ModuleList()
+        for branch in embedding.all_branches:
             if branch.name.startswith("temporal."):
                 temporal.append(_module_for(branch.layer))
             else:
-                setattr(self, branch.name, _module_for(branch.layer))
-        self.temporal = temporal
+                setattr(module, branch.name, _module_for(branch.layer))
+        module.temporal = temporal
+        module._arrange(embedding)
+        return module
 
     def _bind(self, *arguments: Tensor | None) -> tuple[BoundEmbedding[Tensor], dict[str, Tensor]]:
         pairs = zip(self._arguments, arguments, strict=False)

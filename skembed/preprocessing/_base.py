@@ -1,10 +1,11 @@
 """What the four preprocessors share: ``fit``, ``partial_fit`` and Dask take the same steps."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 
 from .._data.chunks import Chunk, ChunkSource, ColumnSubset
 from .._data.dataset import Dataset, LoadedData
@@ -20,6 +21,7 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
     """Base of the preprocessors, whose fitted value keeps a summary for ``partial_fit``."""
 
     missing_values: MissingValues | None
+    _preserved_dtypes: ClassVar[list[str]] = []
 
     def _update(self, source: ChunkSource, schema: Schema, earlier: Fitted | None) -> Fitted:
         """Summarise ``source``, merge that with the ``earlier`` summary, and finish."""
@@ -84,6 +86,16 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
         chunk = self._chunk(table, y)
         self._adopt(self._update(chunk, self._with_layouts(schema, chunk, earlier), earlier))
         return self
+
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
+        """Output names: those of the input columns."""
+        return np.array(fitted_state(self).schema.input_names(input_features), dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._uses_target()
+        tags.transformer_tags.preserves_dtype = self._preserved_dtypes
+        return tags
 
 
 def fit_on_columns(

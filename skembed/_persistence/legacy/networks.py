@@ -39,9 +39,6 @@ class BatchEnsemble(FoldByFold):
     def d_widest(self, shapes: Shapes) -> int:
         return self.n_members * self.d_hidden
 
-    def n_activations(self, shapes: Shapes) -> int:
-        return self.n_members * self.n_layers * self.d_hidden
-
     def weights(self, shapes: Shapes) -> Declared:
         widths = [width for n_columns, width in shapes for _ in range(n_columns)]
         k, d_out, declared = self.n_members, self.d_hidden, Declared()
@@ -136,9 +133,6 @@ class GatedBackbone(FoldByFold):
 
     def d_widest(self, shapes: Shapes) -> int:
         return self.inner.d_widest(shapes)
-
-    def n_activations(self, shapes: Shapes) -> int:
-        return self.inner.n_activations(shapes)
 
     def weights(self, shapes: Shapes) -> Declared:
         declared = self.inner.weights(shapes)

@@ -2,7 +2,6 @@
 words as tags."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import cached_property, lru_cache
 from typing import Any, cast
 
@@ -103,10 +102,6 @@ class NgramEncoder:
         weights = ops.cast(is_found, np.float32) * ops.constant(self.idf.astype(np.float32))
         squares = ndonnx.maximum(ndonnx.sum(weights * weights, axis=1, keepdims=True), 1)
         return ops.matmul(weights * squares**-0.5, ops.constant(self.components.astype(np.float32)))
-
-    def __getstate__(self) -> dict[str, object]:
-        """Leave out the cache of encoded words, which cannot be pickled."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 @stored_as("ngram_categories")

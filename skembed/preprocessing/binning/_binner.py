@@ -7,7 +7,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
-from sklearn.utils import Tags
 
 from ..._data.chunks import ChunkSource, ColumnSubset
 from ..._data.target import fit_coding
@@ -161,12 +160,6 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
         fitted = fitted_state(self)
         names = fitted.layouts[self.encode].names(fitted.schema.input_names(input_features))
         return np.array(names, dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = self._uses_target()
-        tags.transformer_tags.preserves_dtype = []
-        return tags
 
 
 def widened_binner(

@@ -171,9 +171,7 @@ class Ranks(Scaler):
         values, scores = zip(*map(_knots, sample.T), strict=True)
         return cls(list(values), list(scores))
 
-    @property
-    def name(self) -> str:
-        return "rank"
+    name = "rank"
 
     @cached_property
     def _bins(self) -> Bins:

@@ -4,7 +4,7 @@ Each kind of z-score is fitted from a summary of the rows, which can be merged w
 rows.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import KW_ONLY, replace
 from functools import partial, reduce
 from numbers import Real
@@ -267,6 +267,7 @@ class PowerZScore(Preprocessor[FittedZScore]):
     categorical: ColumnList | None = None
     missing_values: MissingValues | None = None
 
+    _preserved_dtypes: ClassVar[list[str]] = ["float64"]
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "apply_power_transform": rules.BOOL,
         "robust": rules.BOOL,
@@ -352,10 +353,6 @@ class PowerZScore(Preprocessor[FittedZScore]):
         values = fitted.scaler.invert(read_output(X, len(fitted.schema)))
         values[:, list(fitted.schema.blank)] = np.nan
         return values
-
-    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
-        """Output names: those of the input columns."""
-        return np.array(fitted_state(self).schema.input_names(input_features), dtype=object)
 
 
 def rescaled(scaler: PowerZScore, sample: np.ndarray, has_moved: np.ndarray) -> PowerZScore:

@@ -7,7 +7,6 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
-from sklearn.utils import Tags
 
 from ..._data.chunks import ChunkSource, ColumnSubset
 from ..._data.formats import infer_layouts
@@ -170,11 +169,6 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
             names += [f"{name}_{w}{i}" for w in ("sin", "cos") for i in range(sum(fourier.orders))]
             names += [f"{name}_trend"] * bool(self.trend)
         return np.array(names, dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = []
-        return tags
 
 
 def widened_featurizer(featurizer: TemporalFeaturizer, source: ChunkSource) -> TemporalFeaturizer:

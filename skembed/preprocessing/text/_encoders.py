@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType
@@ -90,10 +90,6 @@ class TextEncoder(ABC):
             while not is_fit and len(cache) > max(_CACHED_BYTES // vectors[0].nbytes, n_before):
                 cache.popitem(last=False)
         return vectors
-
-    def __getstate__(self) -> dict[str, object]:
-        """The cache does not travel to a cluster's workers."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def _agree(vectors: np.ndarray, expected: np.ndarray) -> bool:

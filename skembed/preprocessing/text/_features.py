@@ -153,10 +153,6 @@ class TextProjection:
         weights, bias, outputs = (x.astype(np.float32) @ matrix.astype(np.float32) for x in arrays)
         return replace(self, weights=weights, bias=bias, listed_outputs=outputs)
 
-    def __getstate__(self) -> dict[str, object]:
-        """The caches do not travel to a cluster's workers."""
-        return {k: x for k, x in vars(self).items() if k not in ("_padded", "lookup")}
-
 
 def principal_components(
     features: TextFeatures, texts: Sequence[str], width: int, seed: int, *, has_target: bool

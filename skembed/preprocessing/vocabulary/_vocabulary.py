@@ -1,13 +1,11 @@
 """One integer token for each cell of a table."""
 
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
-from sklearn.utils import Tags
 
 from ..._data.chunks import ChunkSource
 from ..._data.formats import infer_layouts
@@ -156,15 +154,6 @@ class FeatureVocabulary(Preprocessor[FittedVocabulary]):
                 f"{numbers[row, j]:g} is not a token of column {names[j]!r}; see vocabulary_."
             )
         return np.asarray(fitted.values(np.nan)[tokens])
-
-    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
-        """Output names: those of the input columns."""
-        return np.array(fitted_state(self).schema.input_names(input_features), dtype=object)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = []
-        return tags
 
 
 def extended_vocabulary(
