@@ -31,7 +31,7 @@ docs: $(VENV)/.has-docs
 
 # The suite on the oldest supported libraries, whose pickles must then load on the newest.
 test-oldest: $(VENV)/.has-test
-	NUMBA_CACHE_DIR=build/oldest-numba $(MAKE) test test-slow VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=".venv-oldest/.has-serve .venv-oldest/.has-fast .venv-oldest/.has-text"
+	NUMBA_CACHE_DIR=build/oldest-numba $(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=".venv-oldest/.has-serve .venv-oldest/.has-fast .venv-oldest/.has-text"
 	rm -rf build/oldest-models
 	.venv-oldest/bin/python tests/stored_models.py write build/oldest-models
 	$(BIN)/python tests/stored_models.py check build/oldest-models

@@ -28,21 +28,19 @@ from skembed import PiecewiseBinner
 
 
 def _calendar(task: Task) -> Any:
-    """A step that turns the time column into calendar parts and categories into text."""
+    """A step that turns the time columns into calendar parts and categories into text."""
 
     def convert(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.assign(
             **{c: frame[c].astype(object).fillna("missing").astype(str) for c in task.categorical}
         )
-        if task.time is None:
-            return frame
-        time = frame[task.time]
-        return frame.drop(columns=task.time).assign(
-            hour_of_day=time.dt.hour + time.dt.minute / 60,
-            weekday=time.dt.day_of_week,
-            day_of_year=time.dt.day_of_year,
-            epoch_seconds=(time - pd.Timestamp(0)).dt.total_seconds(),
-        )
+        for name in frame.select_dtypes("datetime"):
+            time = frame.pop(name)
+            frame[f"{name}_hour"] = time.dt.hour + time.dt.minute / 60
+            frame[f"{name}_weekday"] = time.dt.day_of_week
+            frame[f"{name}_day_of_year"] = time.dt.day_of_year
+            frame[f"{name}_seconds"] = (time - pd.Timestamp(0)).dt.total_seconds()
+        return frame
 
     return FunctionTransformer(convert)
 

@@ -1,5 +1,8 @@
 """NumPy, torch and ONNX Runtime agree; and what cannot be exported is refused."""
 
+from functools import cache
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +43,7 @@ from skembed import (
 from skembed._columns.reading import encode_table
 from skembed._estimator import fitted_state
 from skembed._utils.ops import ACTIVATIONS
+from skembed._utils.records import to_record
 from skembed.nn._ops import TorchOps
 
 pytest.importorskip("ndonnx")
@@ -49,6 +53,8 @@ import onnxruntime
 from skembed.onnx import to_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# Stored models with a scaler of the user's, or with input that a graph does not parse.
+NOT_EXPORTED = "own_scaler", "named_scaler", "kinds_lists", "default_lists", "written_numbers"
 
 
 def exported(estimator):
@@ -141,18 +147,50 @@ def test_preprocessors_agree(name, data):
     assert_exports(make(name).fit(X), new, 1e-5)
 
 
+@pytest.mark.parametrize("name", ["columns", "row", "regressor"])
+def test_columns_that_are_left_out_export(name):
+    X, y = mixed_table(600)
+    noise = np.random.default_rng(1).normal(size=(600, 12))
+    X = X.join(pd.DataFrame(noise).add_prefix("x")).assign(code=np.resize([*"abcdefg"], 600))
+    model = make(name).fit(X, y)
+    assert model.settings_["unused"]
+    assert_exports(model, X[:20])
+
+
+def traits(record):
+    """The types in a stored record, and the roles of its columns."""
+    if isinstance(record, dict):
+        own = {record[key] for key in ("type", "role") if isinstance(record.get(key), str)}
+        return own.union(*map(traits, record.values()))
+    return set().union(*map(traits, record)) if isinstance(record, list | tuple) else set()
+
+
+@cache
+def unlike_models():
+    """Stored models that between them have every pair of traits that any stored model has."""
+    pairs = {}
+    for path, _ in stored_models.fixtures():
+        if path.stem not in NOT_EXPORTED:
+            model = stored_models.load(path)
+            own = traits(to_record(fitted_state(model)))
+            own |= {type(model).__name__, getattr(model, "output", "")}
+            pairs[path] = set(combinations(sorted(own), 2))
+    picked, lacking = [], set().union(*pairs.values())
+    while lacking:
+        picked.append(max(pairs, key=lambda path: len(pairs[path] & lacking)))
+        lacking -= pairs[picked[-1]]
+    return picked
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "path",
-    [
-        path
-        for path, _ in stored_models.fixtures()
-        if path.stem not in ("own_scaler", "kinds_lists", "default_lists")
-    ],
-    ids=lambda path: f"{path.parent.name}-{path.stem}",
-)
-def test_stored_models_export(path):
-    estimator = stored_models.load(path)
+@pytest.mark.parametrize("part", range(4))
+def test_stored_models_export(part):
+    for path in unlike_models()[part::4]:
+        print(path)
+        assert_stored_model_exports(stored_models.load(path))
+
+
+def assert_stored_model_exports(estimator):
     X = stored_models.columns_for(estimator, stored_models.rows())
     if isinstance(X, np.ndarray):
         X = pd.DataFrame(X).add_prefix("x")

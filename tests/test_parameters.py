@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X, Y = mixed_table(200)
 X = X.assign(
     text=X["visits"].astype(str),
-    title=job_titles(200)[0]["title"] + np.where(Y > 0.75, " (full time)", "").astype(object),
+    title=job_titles(200)[0]["title"] + np.where(Y > 1.5, " (full time)", "").astype(object),
     posix=(X["when"] - pd.Timestamp(0)).dt.total_seconds(),
     written=X["when"].dt.strftime("2021-%m-0") + (X["visits"] + 1).astype(str),
 )
@@ -74,6 +74,7 @@ TRAINING = COLUMNS | {
     "text": [["city"]],
     "text_encoder": [FunctionTransformer(spelling), {"text": ["title"]}],
     "series": [["city"]],
+    "feature_selection": [None],
 }
 # These leave the result alone; the tests in training/ check what they do.
 ELSEWHERE = {"verbose", "device", "n_jobs"}
@@ -117,9 +118,15 @@ CONFIGS = TIMES | BINS | {
 }  # fmt: skip
 
 
+RESULTS = {}
+
+
 def result(estimator, columns):
-    fit(estimator, X[columns], COUNTS)
-    return output(estimator, NEW[columns]), len(getattr(estimator, "history_", ()))
+    """The output and the number of epochs. Many cases start from one estimator, so it is kept."""
+    if (key := (repr(estimator.get_params()), type(estimator), *columns)) not in RESULTS:
+        fit(estimator, X[columns], COUNTS)
+        RESULTS[key] = output(estimator, NEW[columns]), len(getattr(estimator, "history_", ()))
+    return RESULTS[key]
 
 
 def assert_differ(first, second, columns):

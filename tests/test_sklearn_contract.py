@@ -31,12 +31,12 @@ ESTIMATORS = [
     small(),
     small(output="row"),
     small(n_folds=1),
-    small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02),
+    small(TabEmbedRegressor),
     *(
-        small(TabEmbedRegressor, max_epochs=15, learning_rate=0.02, loss=loss, quantile=0.5)
+        small(TabEmbedRegressor, loss=loss, quantile=0.5)
         for loss in ("absolute_error", "poisson", "tweedie", "gamma", "quantile")
     ),
-    small(TabEmbedClassifier, max_epochs=15, learning_rate=0.02),
+    small(TabEmbedClassifier),
 ]
 TRANSFORMER_CHECKS = [
     checks.check_set_output_transform,

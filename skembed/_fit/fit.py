@@ -1,7 +1,7 @@
 """A fit, from top to bottom."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +12,16 @@ from .._data.dataset import Dataset, Folds
 from .._head.backbones import Backbone, NoBackbone, SharedMLP, Transformer
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec, PackedSpecs, missing_shares
-from .._stages.blend import linear_models, with_blend, with_calibrated_tasks
+from .._stages.blend import with_blend, with_calibrated_tasks
 from .._stages.importances import permutation_importances, with_column_means
 from .._stages.levels import Levels, series_keys, with_target
 from .._stages.linear import best_constant
 from .._stages.link_and_scaler import with_link, with_scaler
+from .._stages.relevance import choose_columns
 from .._stages.shared_times import with_shared_times
 from .._stages.text import with_averaged_scores, with_text_scores
 from .._tasks.base import Supervised
-from .._training.folds import check_training_memory, objective_of, train_networks
+from .._training.folds import objective_of, train_networks
 from .._training.rows import FitRows, SyntheticRows, encode_rows, without_fold_axis
 from .._training.schedule import Schedule, WarmStart
 from ..config._base import built_from
@@ -76,7 +77,7 @@ def train(
 
     rows = encode_rows(PackedSpecs(tuple(specs)), plan.folds, plan.schedule.seed, rehearsal)
     specs = list(map(with_averaged_scores, specs))
-    model = train_folds(specs, plan.folds, rows, plan.schedule, starts)
+    model = train_folds(specs, plan.folds, rows, plan.schedule, starts, plan.kept_columns)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
     model = replace(
         model,
@@ -101,17 +102,21 @@ def train_folds(
     rows: FitRows,
     schedule: Schedule,
     starts: Sequence[WarmStart],
+    kept: Collection[int] | None,
 ) -> FittedModel:
-    """Train each fold's network on the encoded ``rows``, and blend it with a linear model."""
+    """Train each fold's network on the encoded ``rows``, and blend it with a linear model.
+
+    The networks may leave out any column but those at ``kept``. If that is None, they read all
+    alike.
+    """
     task, objective = specs[0].task, objective_of(specs[0], rows)
-    network, indices = specs[0].network(objective.n_outputs), range(len(specs))
-    check_training_memory(network, len(specs), min(schedule.batch_size, rows.n_training))
-    if not isinstance(task, Supervised):
-        zeros = [np.zeros(objective.n_outputs, np.float32)] * len(specs)
-        return train_networks(specs, objective, folds, rows, schedule, starts, zeros)
-    n_held = max(_HELD_OUTPUTS // network.n_member_outputs, 16)
+    n_outputs, indices = objective.n_outputs, range(len(specs))
+    n_held = max(_HELD_OUTPUTS // (specs[0].backbone.n_members * n_outputs), 16)
     held = [next(without_fold_axis(some).slices(n_held)) for some in rows.held]
-    linear = linear_models(specs, rows, held, schedule, starts)
+    if not isinstance(task, Supervised):
+        zeros = [np.zeros(n_outputs, np.float32)] * len(specs)
+        return train_networks(specs, objective, folds, rows, schedule, starts, zeros)
+    specs, starts, linear = choose_columns(specs, rows, held, schedule, starts, kept)
     constants = [own.constant for own in linear]
     constants = constants or [best_constant(task, rows.sample(k)) for k in indices]
     model = train_networks(specs, task, folds, rows, schedule, starts, constants)

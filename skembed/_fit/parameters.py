@@ -126,6 +126,10 @@ class TrainingParameters:
         In a table with a date, the columns that tell its series apart, such as ``["shop"]``. Each
         series gets its own level of the target. ``"auto"`` lets held-out rows choose the columns,
         and None allows only one level for the whole table.
+    feature_selection : "auto" or None, default="auto"
+        With a target, ``"auto"`` scales each column for the network by its relevance, and leaves
+        out the useless ones, if held-out rows confirm that. It never leaves out a column that
+        another parameter names. None has the network read every column alike.
     """
 
     embedding_config: EmbeddingLike = None
@@ -138,6 +142,7 @@ class TrainingParameters:
     text: ColumnList | str | None = "auto"
     text_encoder: TextEncoderLike = None
     series: ColumnList | str | None = "auto"
+    feature_selection: str | None = "auto"
     missing_values: MissingValues | None = None
     min_frequency: float = 2
     max_categories: int | None = 1_000_000
@@ -166,6 +171,7 @@ class TrainingParameters:
         "text": _AUTO | rules.COLUMNS,
         "text_encoder": TEXT_ENCODER,
         "series": _AUTO | rules.COLUMNS,
+        "feature_selection": _AUTO | rules.NONE,
         "n_folds": _AUTO | rules.integer(1),
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),

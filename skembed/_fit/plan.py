@@ -1,6 +1,6 @@
 """The plan of a fit: its folds, its validation rows, and what each "auto" setting becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import numpy as np
 from joblib import cpu_count
 
 from .._columns.numbers import Numbers
+from .._columns.times import named_times
 from .._data.chunks import ChunkList
 from .._data.dataset import Dataset, Folds
 from .._data.fold_assignment import CopyFinder, FoldAssigner, FoldAssignment
@@ -19,6 +20,7 @@ from .._tasks.regression import SquaredError
 from .._training.rows import FitRows
 from .._training.schedule import Schedule, Scorer
 from .._utils.tuned import TUNED
+from ..config._resolve import resolve_embedding
 from .parameters import TrainingParameters
 
 if TYPE_CHECKING:
@@ -60,6 +62,8 @@ class FitPlan:
 
     folds: Folds
     schedule: Schedule
+    # The positions of the columns that no network may leave out; None under feature_selection=None.
+    kept_columns: frozenset[int] | None
 
     def settings(self, model: FittedModel) -> dict[str, object]:
         """The entries of ``settings_`` that the plan, and then the fit, have chosen."""
@@ -79,6 +83,7 @@ class FitPlan:
             "patience": schedule.patience,
             "series": [model.schema.names[j] for j in keys] or None,
             "text": [model.schema.names[j] for j, own in texts.items() if own.is_used] or None,
+            "unused": [model.schema.names[j] for j in model.spec.unused] or None,
             "link": link,
             "blend": model.blend and asdict(model.blend),
         }
@@ -128,7 +133,20 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         masks_validation_dates=call.given is None and params.validation == "auto",
         scorer=call.scorer,
     )
-    return FitPlan(folds, schedule)
+    kept = _kept_columns(params, spec) if params.feature_selection else None
+    return FitPlan(folds, schedule, kept)
+
+
+def _kept_columns(params: TrainingParameters, spec: ModelSpec) -> frozenset[int]:
+    """The columns that a parameter names. And the empty ones, which a refit may find filled."""
+    schema, config = spec.schema, resolve_embedding(params.embedding_config)
+    settings = [params.numerical, params.categorical, params.time, params.text, params.series]
+    settings += [config.by_column, named_times(config, schema)]
+    by_name = params.missing_values, getattr(config.num, "bins", None)
+    settings += [own for own in by_name if isinstance(own, Mapping)]
+    lists = (own for own in settings if not isinstance(own, str | None))
+    named = {schema.position(column, "A parameter") for own in lists for column in own}
+    return schema.blank | named | {j for j, direction in enumerate(spec.monotonic) if direction}
 
 
 def count_threads(n_jobs: int | None) -> int | None:

@@ -1,13 +1,13 @@
 """The embedding of categories, and what is added to it for their text, tags or rank."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._utils.ops import Array, Ops
-from .layer import Declared, Layer, Weight, Weights, token_table, uniform
+from .layer import Declared, Layer, Weight, Weights, Wrapper, token_table, uniform
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class TokenVectors(Layer):
 
     def weights(self) -> Declared:
         return {"weight": token_table(self.n_tokens, self.d_embedding)}
+
+    def can_omit(self, i: int) -> bool:
+        return True
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         return lambda tokens: ops.take(weights["weight"], ops.reshape(tokens, -1))
@@ -76,6 +79,12 @@ class TextTokens(TokenVectors):
         start = np.tile(leading, (self.n_text, 1, 1))
         return super().weights() | {"projection": Weight(start.shape, lambda _: start.copy())}
 
+    def can_omit(self, i: int) -> bool:
+        return self.places[i] == self.n_text
+
+    def with_columns(self, kept: Sequence[int]) -> Self:
+        return replace(self, places=tuple(self.places[i] for i in kept))
+
     def constants(self) -> dict[str, np.ndarray]:
         return {"places": np.array(self.places, np.int64)}
 
@@ -111,35 +120,22 @@ class Addend(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WithAddends(Layer):
+class WithAddends(Wrapper):
     """A layer, plus the ``Addend``s of some of its columns.
 
     It takes the inputs of the ``inner`` layer and then one for each addend, and gives (n_rows,
     n_columns, d_embedding).
     """
 
-    inner: Layer
     n_columns: int
     addends: tuple[Addend, ...]
 
-    @property
-    def core(self) -> Layer:
-        return self.inner
+    def can_omit(self, i: int) -> bool:
+        return self.inner.can_omit(i) and all(addend.column != i for addend in self.addends)
 
-    @property
-    def d_embedding(self) -> int:  # type: ignore[override]
-        return self.inner.d_embedding
-
-    @property
-    def d_widest(self) -> int:
-        return self.inner.d_widest
-
-    @property
-    def is_separable(self) -> bool:  # type: ignore[override]
-        return self.inner.is_separable
-
-    def with_width(self, d_embedding: int) -> Self:
-        return replace(self, inner=self.inner.with_width(d_embedding))
+    def with_columns(self, kept: Sequence[int]) -> Self:
+        addends = tuple(own._replace(column=kept.index(own.column)) for own in self.addends)
+        return type(self)(self.inner.with_columns(kept), len(kept), addends)
 
     def weights(self) -> Declared:
         own = {
@@ -153,9 +149,6 @@ class WithAddends(Layer):
         places = np.full(self.n_columns, len(columns), np.int64)
         places[columns] = np.arange(len(columns))
         return self.inner.constants() | {"addend_places": places}
-
-    def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
-        return self.inner.unit_wave(ops, weights)
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         embed, n = self.inner.bind(ops, weights), len(self.addends)

@@ -2,16 +2,16 @@
 outputs."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
 from .._utils.ops import Array, Ops
 from .backbones import Shapes, join
-from .layer import Declared, Layer, Weights, prefixed
+from .layer import Declared, Layer, PickedColumns, Weights, prefixed
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,17 @@ class Branch:
     def shape(self) -> tuple[int, int]:
         """The shape of its output for one row: (n_columns, width)."""
         return len(self.positions), self.layer.d_embedding + self.layer.trend
+
+    def without(self, unused: Collection[int]) -> Self:
+        """The branch without the columns at these positions, as far as its layer can omit them."""
+        layer, positions = self.layer, self.positions
+        if all(j in unused for j in positions):
+            return replace(self, layer=layer.core.with_columns([]), positions=())
+        kept = [i for i, j in enumerate(positions) if j not in unused or not layer.can_omit(i)]
+        if len(kept) == len(positions):
+            return self
+        picked = PickedColumns(layer.with_columns(kept), tuple(kept))
+        return replace(self, layer=picked, positions=tuple(positions[i] for i in kept))
 
     def arguments(self, inputs: Mapping[str, Array], for_backbone: bool) -> list[Array]:
         """The layer's arguments, picked from all of the head's ``inputs``."""
@@ -135,6 +146,14 @@ class Embedding:
                 "'temporal': {'d_embedding': 8}}."
             )
         return widths[-1]
+
+    def without(self, unused: Collection[int]) -> "Embedding":
+        """The embedding without the columns at these positions, for a network to train."""
+        if not unused:
+            return self
+        each = (branch.without(unused) for branch in self.all_branches)
+        # The main numerical layer stays even without columns, for its unit wave.
+        return Embedding(tuple(own for own in each if own.positions or own.name == "numerical"))
 
     def weights(self) -> Declared:
         declared = Declared()

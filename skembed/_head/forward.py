@@ -42,17 +42,19 @@ class BoundNetwork(Generic[Array]):
         self._bias: Array = arrays["output.bias"][:, None, :]
         self._skip: Array | None = arrays.get("output.skip")
         self._no_bias: Array = ops.xp.zeros_like(self._bias)
+        self._scales: Array | None = arrays.get("input_scales")
         self._shapes = first.shapes
 
     def embed(self, inputs: Mapping[str, Array]) -> Array:
-        """The backbone's input: the vectors of all columns side by side, as (n_folds, n_rows,
-        width)."""
+        """The backbone's input: the columns' vectors side by side, each times its column's scale,
+        as (n_folds, n_rows, width)."""
         unit_wave = self._unit_wave
         parts = [
             embed(inputs) + unit_wave if adds_unit_wave and unit_wave is not None else embed(inputs)
             for embed, adds_unit_wave in self._parts
         ]
-        return self.ops.join_parts(parts, self._shapes)
+        joined = self.ops.join_parts(parts, self._shapes)
+        return joined if self._scales is None else joined * self._scales
 
     def output_layer(self, hidden: Array) -> Array:
         """From the last hidden layer to the outputs: (n_folds, n_members, n_rows, d_hidden) to

@@ -5,7 +5,7 @@ NumPy, torch or ONNX, its ``bind`` returns the function that computes its output
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -123,6 +123,8 @@ class Layer(ABC):
     is_separable = False
     # Whether each coordinate means the same in every fold, so that folds need no alignment.
     has_fixed_coordinates = False
+    # How many of its first inputs have an entry for each cell: (n_rows, n_columns).
+    n_cell_inputs = 1
 
     @property
     def core(self) -> "Layer":
@@ -154,6 +156,14 @@ class Layer(ABC):
         """
         return None
 
+    def can_omit(self, i: int) -> bool:
+        """Whether ``with_columns`` can take its ``i``-th column away, and leave the others."""
+        return False
+
+    def with_columns(self, kept: Sequence[int]) -> Self:
+        """The same layer for only some of its columns, given by their indices."""
+        return self
+
     def with_width(self, d_embedding: int) -> Self:
         """The same layer with another ``d_embedding``. One that has a fixed width keeps it."""
         is_free = any(field.name == "d_embedding" for field in fields(self))  # type: ignore[arg-type]
@@ -163,3 +173,49 @@ class Layer(ABC):
     def d_widest(self) -> int:
         """The most numbers that the layer holds at once for one cell."""
         return self.d_embedding
+
+
+@dataclass(frozen=True)
+class Wrapper(Layer):
+    """A layer that adds a step to an ``inner`` one, and keeps its weights and its width."""
+
+    inner: Layer
+
+    @property
+    def core(self) -> Layer:
+        return self.inner.core
+
+    @property
+    def d_embedding(self) -> int:  # type: ignore[override]
+        return self.inner.d_embedding
+
+    @property
+    def d_widest(self) -> int:
+        return self.inner.d_widest
+
+    @property
+    def is_separable(self) -> bool:  # type: ignore[override]
+        return self.inner.is_separable
+
+    def with_width(self, d_embedding: int) -> Self:
+        return replace(self, inner=self.inner.with_width(d_embedding))
+
+    def weights(self) -> Declared:
+        return self.inner.weights()
+
+    def unit_wave(self, ops: Ops[Array], weights: Weights[Array]) -> Array | None:
+        return self.inner.unit_wave(ops, weights)
+
+
+@dataclass(frozen=True)
+class PickedColumns(Wrapper):
+    """Takes the inputs of many columns, and embeds only the ``picked`` ones, by their indices."""
+
+    picked: tuple[int, ...]
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return self.inner.constants() | {"picked": np.array(self.picked, np.int64)}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        embed, n = self.inner.bind(ops, weights), self.core.n_cell_inputs
+        return lambda *x: embed(*(ops.take(own, weights["picked"], 1) for own in x[:n]), *x[n:])

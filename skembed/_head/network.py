@@ -34,6 +34,8 @@ class Network:
     n_outputs: int
     # Whether a linear map of the backbone's inputs is added to the outputs.
     has_skip: bool = False
+    # For each column of the table, the factor by which the backbone takes its vectors; None for 1.
+    column_scales: np.ndarray | None = None
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -57,7 +59,9 @@ class Network:
         if self.has_skip:
             d_input = sum(n_columns * width for n_columns, width in self.shapes)
             zeros = filled(d_input, self.n_outputs, value=0)
-            output["skip"] = replace(zeros, lr_multiplier=TUNED.skip_lr_multiplier)
+            output["skip"] = replace(
+                zeros, lr_multiplier=TUNED.skip_lr_multiplier * min(1, TUNED.skip_inputs / d_input)
+            )
         return {
             **prefixed("embedding", self.embedding.weights()),
             **prefixed("auxiliary", self.auxiliary.weights()),
@@ -68,11 +72,6 @@ class Network:
     def stored(self) -> dict[str, Weight]:
         """The weights that a fitted model stores, by name."""
         return {name: item for name, item in self.declared().items() if isinstance(item, Weight)}
-
-    def constants(self) -> dict[str, np.ndarray]:
-        """The arrays that follow from the architecture, such as bin edges. They are not stored."""
-        public = prefixed("embedding", self.embedding.constants())
-        return public | prefixed("auxiliary", self.auxiliary.constants())
 
     def count_parameters(self) -> int:
         return sum(math.prod(w.shape) for w in self.stored().values() if w.is_learned)

@@ -2,10 +2,10 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -52,6 +52,12 @@ class NumericalLayer(Layer):
             return embedded if missing is None else ops.swap_vectors(embedded, missing, unknown)
 
         return forward
+
+    def can_omit(self, i: int) -> bool:
+        return True
+
+    def with_columns(self, kept: Sequence[int]) -> Self:
+        return replace(self, n_features=len(kept))  # type: ignore[type-var]
 
     def basis(self, ops: Ops[Array], weights: Weights[Array], x: Array) -> Array | None:
         """The sinusoids of ``x`` that the embedding mixes, if it has any."""
@@ -162,6 +168,7 @@ class Piecewise(NumericalLayer):
     version: str
     extrapolate: bool
     is_separable = True
+    n_cell_inputs = 3
 
     @property
     def n_features(self) -> int:  # type: ignore[override]
@@ -174,6 +181,9 @@ class Piecewise(NumericalLayer):
     @property
     def n_bins(self) -> int:
         return int(count_bins(self.bin_edges).max(initial=1))
+
+    def with_columns(self, kept: Sequence[int]) -> Self:
+        return replace(self, bin_edges=[self.bin_edges[i] for i in kept])
 
     def ramp_weight(self) -> Weight:
         """The weight that the ramps are multiplied by, of shape (n_features, n_bins,
@@ -297,6 +307,9 @@ class LayerNorm(_Norm):
     """Standardises by the statistics of each row's own numbers."""
 
     n_features: int
+
+    def can_omit(self, i: int) -> bool:
+        return False
 
     def _moments(
         self, ops: Ops[Array], weights: Weights[Array], x: Array, missing: Array | None

@@ -161,8 +161,15 @@ class PackedNetwork:
         return means
 
     def constants(self) -> dict[str, np.ndarray]:
-        """``Network.constants``, under the names that the packed branches look for."""
+        """The arrays that follow from the architectures, such as bin edges, and are not trained."""
         constants: dict[str, np.ndarray] = {}
+        scales = [
+            own.column_scales[own.column_of]
+            for own in self.networks
+            if own.column_scales is not None
+        ]
+        if scales:
+            constants["input_scales"] = np.stack(scales)[:, None]
         for branch in self.branches:
             for k, own in enumerate(branch.folds[:1] if branch.joint else branch.folds):
                 suffix = "" if branch.joint else fold_suffix(k)

@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 
 from .._head.forward import BoundNetwork
+from .._head.layer import Weight, prefixed
 from .._head.network import Network
 from .._tasks.base import Supervised
 from .._utils.ops import NUMPY, Array, Ops
@@ -50,10 +51,17 @@ class Fold:
         assert isinstance(self.spec.task, Supervised)
         return self.spec.task
 
+    @cached_property
     def columns(self) -> ColumnVectors:
-        """The embedding alone, as it was trained."""
-        groups = (group for group in self.spec.groups if group.branches() or not group.positions)
-        return ColumnVectors(tuple(groups), self.weights)
+        """The embedding alone, as it was trained. Columns that were left out get zero weights."""
+        spec, weights, places = self.spec, dict(self.weights), self.spec.used_weights()
+        for name, declared in prefixed("embedding", spec.embedding.weights()).items():
+            if isinstance(declared, Weight) and (name in places or name not in weights):
+                weights[name] = np.zeros(declared.shape, np.float32)
+            if name in places:
+                weights[name][places[name]] = self.weights[name]
+        groups = (group for group in spec.groups if group.branches() or not group.positions)
+        return ColumnVectors(tuple(groups), weights)
 
 
 class BoundFolds(Generic[Array]):

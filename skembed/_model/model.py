@@ -87,7 +87,7 @@ class FittedModel:
 
     @cached_property
     def columns(self) -> ColumnVectors:
-        return self.column_vectors or self.folds[0].columns()
+        return self.column_vectors or self.folds[0].columns
 
     @property
     def supervised(self) -> Supervised:

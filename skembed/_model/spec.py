@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .._data.target import REGRESSION
 from .._forecast.level import Level, add_level
 from .._head.backbones import Backbone, SharedMLP
 from .._head.embedding import Embedding
-from .._head.layer import Item
+from .._head.layer import Item, Weight, prefixed
 from .._head.network import Network
 from .._head.packing import PackedNetwork, fold_suffix, own_entries
 from .._table import Schema
@@ -48,6 +48,10 @@ class ModelSpec:
     # For each column, 1 if the prediction must rise with it, -1 if it must fall, and otherwise 0.
     # It is empty if no column is constrained.
     monotonic: tuple[int, ...] = ()
+    # For each column, the factor by which this fold's backbone takes it; None if all are alike.
+    column_scales: np.ndarray | None = None
+    # The positions of the columns whose factor is 0 in every fold. No network embeds them.
+    unused: tuple[int, ...] = ()
 
     @cached_property
     def active_groups(self) -> list[ColumnGroup]:
@@ -100,11 +104,32 @@ class ModelSpec:
 
     def network(self, n_outputs: int) -> Network:
         """The architecture that these groups and this backbone make."""
-        groups = self.groups if self.backbone.is_nonlinear else ()
+        groups, unused = self.groups if self.backbone.is_nonlinear else (), set(self.unused)
         auxiliary = Embedding(tuple(b for group in groups for b in group.backbone_branches()))
-        return Network(
-            embedding_of(self.groups), auxiliary, self.backbone, n_outputs, self.has_skip
-        )
+        embeddings = self.embedding.without(unused), auxiliary.without(unused)
+        return Network(*embeddings, self.backbone, n_outputs, self.has_skip, self.column_scales)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        """The embedding of all columns, whether the network uses them or not."""
+        return embedding_of(self.groups)
+
+    def is_used(self, positions: Sequence[int]) -> np.ndarray:
+        """A mask of those of these columns that this fold's backbone takes."""
+        scales = np.ones(len(self.schema)) if self.column_scales is None else self.column_scales
+        return scales[list(positions)] > 0
+
+    def used_weights(self) -> dict[str, tuple[Any, ...]]:
+        """By name, where the network's smaller weights lie within those of the whole ``embedding``.
+        Each entry is an index into the latter."""
+        whole, used, places = self.embedding.weights(), self.embedding.without(set(self.unused)), {}
+        positions = {branch.name: branch.positions for branch in self.embedding.all_branches}
+        for branch in used.all_branches:
+            columns = np.flatnonzero(np.isin(positions[branch.name], branch.positions))
+            for name, weight in prefixed(branch.name, branch.layer.weights()).items():
+                if isinstance(weight, Weight) and weight.shape != cast(Weight, whole[name]).shape:
+                    places[f"embedding.{name}"] = columns, *map(slice, weight.shape[1:])
+        return places
 
 
 def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarray:

@@ -155,15 +155,16 @@ def extended_folds(
     by_id = {key: extended(group, context) for key, group in groups.items()}
     specs, starts, shares = [], [], missing_shares(context.counts)
     for fold in source.folds:
-        weights, linear, own = dict(fold.weights), fold.linear, list(fold.spec.groups)
+        weights, linear, own = dict(fold.columns.weights), fold.linear, list(fold.spec.groups)
         for i, group in enumerate(own):
             if group.positions:
                 own[i], transfer = by_id[id(group)]
-                weights |= transfer(fold.weights)
+                weights |= transfer(fold.columns.weights)
                 linear = linear and _carried_linear(linear, fold, group, transfer)
         specs.append(
             replace(fold.spec, schema=context.schema, groups=tuple(own), missing_shares=shares)
         )
+        weights |= {name: weights[name][own] for name, own in specs[-1].used_weights().items()}
         starts.append(WarmStart(weights, linear, source.blend))
     return specs, starts
 
@@ -175,7 +176,7 @@ def _carried_linear(
     effects, bags = dict(linear.effects), dict(linear.bags)
     for name, input_name, _ in group.embedding_tables():
         for tables in (own for own in (effects, bags) if input_name in own):
-            carried = transfer(fold.weights | {name: tables[input_name]})
+            carried = transfer(fold.columns.weights | {name: tables[input_name]})
             tables[input_name] = carried.get(name, tables[input_name])
     return replace(linear, effects=effects, bags=bags)
 

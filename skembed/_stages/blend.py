@@ -46,7 +46,7 @@ def linear_models(
         return []
     training = list(map(rows.sample, range(len(specs))))
     deadline = now + _LINEAR_TIME_SHARE * (schedule.deadline - now)
-    return fit_linear_models(specs, task, training, held, deadline, starts)
+    return fit_linear_models(specs, task, training, held, rows.clusters(held), deadline, starts)
 
 
 def _outputs(fold: Fold, blend: Blend | None, rows: Rows) -> np.ndarray:

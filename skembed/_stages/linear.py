@@ -5,9 +5,9 @@ one call of torch for each step, and lets all held-out rows together choose the 
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from operator import add, itemgetter
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ import torch
 from scipy import optimize, sparse
 from torch import Tensor
 
-from .._columns.base import LinearInput
 from .._data.encoded import Rows, concatenate
 from .._forecast.level import add_level
 from .._model.linear import LinearModel, number_features
@@ -26,6 +25,7 @@ from .._training.schedule import WarmStart
 from .._utils.ops import NUMPY, token_counts
 from .._utils.parallel import serial_blas
 from .._utils.ridge import Design
+from .chooser import choose
 
 # Of the sum of squared coefficients, beside the summed loss. They are tried in turn while they
 # help.
@@ -35,6 +35,8 @@ _FIRST_PENALTY, _FIRST_PENALTY_PER_COLUMN = 320, 10
 # A held-out loss that changes by less than this share has stopped changing.
 _NEGLIGIBLE = 2e-5
 _MAX_ITERATIONS = 30
+# A column that the network leaves out has this scale in the linear model.
+_LEAST_SCALE = 0.01
 # So many columns are decorrelated at a time, so that the cost grows only with their number.
 _BLOCK_COLUMNS = 512
 
@@ -70,7 +72,9 @@ def _principal_axes(design: Design, is_rotated: bool) -> list[tuple[np.ndarray, 
     their own.
     """
     n_dense = design.widths[0]
-    squares = np.r_[np.einsum("ij,ij->j", design.dense, design.dense), design.sparse.sum(axis=0)]
+    squares = np.r_[
+        np.einsum("ij,ij->j", design.dense, design.dense), design.sparse.power(2).sum(axis=0)
+    ]
     blocks: list[tuple[np.ndarray, Any]] = [(squares[:1], np.eye(1))]
     for start in range(1, n_dense, _BLOCK_COLUMNS) if is_rotated else ():
         columns = design.dense[:, start : start + _BLOCK_COLUMNS].astype(np.float64)
@@ -159,11 +163,16 @@ def best_constant(task: Supervised, rows: Rows) -> np.ndarray:
 class _InputDesign:
     """The design matrix of one fold's encoded rows, and which of its columns each input has."""
 
-    def __init__(self, inputs: Mapping[str, LinearInput], rows: Rows) -> None:
-        self._inputs, self._means, self._scales = inputs, {}, {}
+    def __init__(self, spec: ModelSpec, rows: Rows) -> None:
+        """Under the spec's ``column_scales``, the penalty on a column falls with the square of its
+        scale."""
+        self._inputs, self._means, self._scales = spec.linear_inputs, {}, {}
+        # For each column of the design, the position of the table's column that it comes from.
+        column_of: dict[str, Any] = {"": [0]}
         dense, one_hot = {"": np.ones((rows.n_rows, 1))}, {}
-        for name, (kind, _, n_tokens, soft_clip, _) in inputs.items():
+        for name, (kind, positions, n_tokens, soft_clip, _) in self._inputs.items():
             x = rows.inputs[name]
+            column_of[name] = column_of[name + " gaps"] = positions
             if kind == "vector":
                 dense[name] = x.reshape(rows.n_rows, -1)
             elif kind == "numbers":
@@ -177,10 +186,21 @@ class _InputDesign:
                 one_hot[name + " gaps"] = sparse.csr_array(gaps)
             else:
                 one_hot[name] = token_counts(x, n_tokens, int(kind == "bag"))
+            if kind == "tokens":
+                column_of[name] = np.full(n_tokens, positions[0])
+                column_of[name][x] = positions
         empty = sparse.csr_array((rows.n_rows, 0))
         tokens = sparse.hstack([empty, *one_hot.values()], format="csr", dtype=np.float64)
-        self.design = Design(np.hstack(list(dense.values()), dtype=np.float32), tokens)
-        blocks = dense | one_hot
+        numbers, blocks = np.hstack(list(dense.values()), dtype=np.float32), dense | one_hot
+        self._factors = np.ones(numbers.shape[1] + tokens.shape[1])
+        if (column_scales := spec.column_scales) is not None:
+            each = [
+                np.repeat(column_of[k], x.shape[1] // len(column_of[k])) for k, x in blocks.items()
+            ]
+            self._factors[1:] = np.maximum(column_scales[np.concatenate(each)[1:]], _LEAST_SCALE)
+            numbers *= self._factors[: numbers.shape[1]]
+            tokens.data *= self._factors[numbers.shape[1] + tokens.indices]
+        self.design = Design(numbers, tokens)
         self._names, self._ends = list(blocks), np.cumsum([x.shape[1] for x in blocks.values()])
 
     def _by_name(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
@@ -213,10 +233,10 @@ class _InputDesign:
         for name, part in self._by_name(coefficients).items():
             if name in tables and tables[name].shape == part.shape:
                 part[:] = tables[name]
-        return coefficients
+        return coefficients / self._factors[:, None]
 
     def model(self, constant: np.ndarray, coefficients: np.ndarray) -> LinearModel:
-        parts = self._by_name(coefficients.astype(np.float32))
+        parts = self._by_name((coefficients * self._factors[:, None]).astype(np.float32))
         slopes = {
             name: np.vstack(
                 [parts[name] / scales[:, None], parts[name + " gaps"]], dtype=np.float32
@@ -238,11 +258,35 @@ def linear_outputs(model: LinearModel, rows: Rows) -> np.ndarray:
     return model.constant + model.terms(NUMPY, rows.inputs) + zeros
 
 
+def linear_losses(loss: Loss, models: Sequence[LinearModel], rows: Sequence[Rows]) -> np.ndarray:
+    """The ``loss`` of each fold's model on that fold's rows, one fold after another."""
+    return loss(np.concatenate(list(map(linear_outputs, models, rows)))[None]).numpy()
+
+
+def _models_by_penalty(
+    each: Sequence[_InputDesign],
+    task: Supervised,
+    training: Sequence[Rows],
+    constants: Sequence[np.ndarray],
+    prior: Sequence[np.ndarray],
+) -> Iterator[list[LinearModel]]:
+    """The folds' models under ever lower penalties on their distance from the ``prior``."""
+    designs, bounds = [own.design for own in each], None
+    offset = np.concatenate(list(map(add, constants, map(Design.times, designs, prior))))
+    if (signs := np.concatenate([own.signs for own in each])[:, None]).any():
+        bounds = sign_bounds(signs * task.output_signs, signs != 0) - np.concatenate(prior)
+    highest = max(_FIRST_PENALTY, _FIRST_PENALTY_PER_COLUMN * designs[0].widths[0])
+    loss, penalties = loss_on(task.ensemble_loss, training), _PENALTIES[highest >= _PENALTIES]
+    for found in penalised_fits(designs, loss, offset, penalties, bounds):
+        yield list(map(_InputDesign.model, each, constants, map(add, prior, found)))
+
+
 def fit_linear_models(
     specs: Sequence[ModelSpec],
     task: Supervised,
     training: Sequence[Rows],
     held: Sequence[Rows],
+    clusters: np.ndarray,
     deadline: float,
     starts: Sequence[WarmStart] = (),
 ) -> list[LinearModel]:
@@ -250,38 +294,28 @@ def fit_linear_models(
     rows. The list is empty if ``time.monotonic()`` passes the ``deadline`` first.
 
     In a refit, a token that the rows lack keeps its effect in the linear model of the fold's entry
-    of ``starts``. If the networks build on their starts, the penalty may also draw all coefficients
-    towards that model's, and not towards zero.
+    of ``starts``. If the networks build on their starts, the penalty draws all coefficients towards
+    that model's, unless drawing them towards zero is clearly better. ``choose`` takes the
+    ``clusters``.
     """
     if time.monotonic() > deadline:
         return []
-    each = [
-        _InputDesign(spec.linear_inputs, own) for spec, own in zip(specs, training, strict=True)
-    ]
-    designs = [own.design for own in each]
     constants = [best_constant(task, own) for own in training]
-    loss, held_loss = loss_on(task.ensemble_loss, training), loss_on(task.ensemble_loss, held)
-    starts = starts or [WarmStart()] * len(specs)
+    held_loss, starts = loss_on(task.ensemble_loss, held), starts or [WarmStart()] * len(specs)
+    each = list(map(_InputDesign, specs, training))
     earlier = [
         x.coefficients_of(s.linear, task.n_outputs) for x, s in zip(each, starts, strict=True)
     ]
-    priors = [[own * x.is_absent for own, x in zip(earlier, each, strict=True)]]
-    priors += [earlier] if starts[0].linear and starts[0].weights else []
-    signs = np.concatenate([own.signs for own in each])[:, None]
-    highest = max(_FIRST_PENALTY, _FIRST_PENALTY_PER_COLUMN * designs[0].widths[0])
-    tried: list[tuple[float, list[LinearModel]]] = []
+    priors = [earlier] if starts[0].linear and starts[0].weights else []
+    priors.append([own * x.is_absent for own, x in zip(earlier, each, strict=True)])
+    best = []
     for prior in priors:
-        offset = np.concatenate(list(map(add, constants, map(Design.times, designs, prior))))
-        bounds = None
-        if signs.any():
-            bounds = sign_bounds(signs * task.output_signs, signs != 0) - np.concatenate(prior)
-        path = penalised_fits(designs, loss, offset, _PENALTIES[highest >= _PENALTIES], bounds)
-        for i, found in enumerate(path):
+        tried: list[tuple[np.ndarray, list[LinearModel]]] = []
+        for models in _models_by_penalty(each, task, training, constants, prior):
             if time.monotonic() > deadline:
                 return []
-            models = list(map(_InputDesign.model, each, constants, map(add, prior, found)))
-            outputs = np.concatenate(list(map(linear_outputs, models, held)))
-            tried.append((float(held_loss(outputs[None]).sum()), models))
-            if i >= 2 and tried[-1][0] > (1 - _NEGLIGIBLE) * tried[-3][0]:
+            tried.append((linear_losses(held_loss, models, held), models))
+            if len(tried) > 2 and tried[-1][0].sum() > (1 - _NEGLIGIBLE) * tried[-3][0].sum():
                 break
-    return min(tried, key=itemgetter(0))[1]
+        best.append(min(tried, key=lambda pair: pair[0].sum()))
+    return best[choose("fresh linear model", [losses for losses, _ in best], clusters)][1]

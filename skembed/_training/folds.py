@@ -42,6 +42,8 @@ def train_networks(
     A fold starts from any weights in its entry of ``starts``, and otherwise with outputs near its
     entry of ``constants``.
     """
+    batch_rows = min(schedule.batch_size, rows.n_training)
+    _check_memory(specs[0].network(objective.n_outputs), len(specs), batch_rows)
     build = partial(Trainer, PackedSpecs(tuple(specs)), objective)
     score = _scoring(specs, objective.n_outputs, folds, schedule)
     first = [own.weights for own in starts]
@@ -100,7 +102,7 @@ def _scoring(
     return score
 
 
-def check_training_memory(network: Network, n_folds: int, batch_rows: int) -> None:
+def _check_memory(network: Network, n_folds: int, batch_rows: int) -> None:
     """Refuse at once a network whose training could not fit in memory."""
     n_parameters = n_folds * network.count_parameters()
     n_bytes = _BYTES_PER_PARAMETER * n_parameters + 4 * n_folds * batch_rows * network.n_activations

@@ -5,7 +5,7 @@ gives the rows that it holds out a weight of zero.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -42,10 +42,17 @@ class FitRows:
     # encoded for that fold alone, and are empty lists if there are none.
     held: list[Rows]
     validation: list[Rows]
+    # For each fold, the ``Chunk.clusters`` of the rows that it holds out.
+    _clusters: list[np.ndarray]
     # The training rows that are in memory, and the seed by which they are sampled.
     _pieces: list[Rows]
     _sampled_share: float
     _seed: int
+
+    def clusters(self, first: Sequence[Rows]) -> np.ndarray:
+        """What ``choose`` needs to know of the ``first`` held-out rows of each fold."""
+        pairs = zip(self._clusters, first, strict=False)
+        return np.concatenate([own[: rows.n_rows] for own, rows in pairs])
 
     def _drawn(self, piece: Rows, share: float) -> np.ndarray:
         order = np.random.default_rng(self._seed).permutation(piece.n_rows)
@@ -96,7 +103,10 @@ def encode_rows(
     width = max(len(spec.schema) + getattr(spec.task, "n_outputs", 0), chunk_width(spec.encodings))
     share = max(_SAMPLE_CELLS // width, 1024) / sum(piece.n_rows for piece in pieces)
     epoch = folds.rows.epochs(partial(_encode_for_training, encode, for_training), seed, pieces)
-    return FitRows(folds.rows.n_rows, epoch, held, validation, pieces, share, seed)
+    sampled = folds.rows.sampled()
+    every, fold_of = sampled.stacked(Chunk.clusters), sampled.stacked(attrgetter("folds"))
+    clusters = [every[fold_of == k] for k in range(folds.n_folds)]
+    return FitRows(folds.rows.n_rows, epoch, held, validation, clusters, pieces, share, seed)
 
 
 def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:

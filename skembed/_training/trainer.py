@@ -145,6 +145,7 @@ class Trainer:
             )
             for group in pack.specs[0].active_groups
             for lookup in group.embedding_tables()
+            if lookup.weight in stored
         ]
         tables = {lookup.weight for lookup, _ in self._tables}
         self._pretrained = [

@@ -52,6 +52,8 @@ class Tuned:
     frequency_lr_multiplier: float = 4
     # The skip takes many inputs straight to the outputs, where their steps add up.
     skip_lr_multiplier: float = 0.5
+    # Beyond so many inputs, its rate falls in proportion, or training would diverge.
+    skip_inputs: int = 256
     # The penalty on the vectors of categories and tags, as the precision of a normal prior.
     token_precision: float = 10
     # The output layer starts at this share of its usual size.

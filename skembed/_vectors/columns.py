@@ -8,6 +8,7 @@ them from its own by least squares.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,8 @@ class Alignment(NamedTuple):
 def _affine_map(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and the shift of shape (1, width) that best take the rows of ``x`` to ``y``."""
     centre, mean = (own.mean(axis=0, keepdims=True, dtype=np.float64) for own in (x, y))
+    if not np.ptp(x, axis=0).any():
+        return np.zeros((x.shape[1], y.shape[1])), 0 * mean
     penalty = _PENALTY * np.square(x - centre).sum() / x.shape[1] + 1e-8
     matrix = fixed_ridge(x - centre, y - mean, penalty)
     return matrix, mean - centre @ matrix
@@ -53,9 +56,9 @@ def align(vectors: Sequence[np.ndarray], is_training: np.ndarray, width: int) ->
     since the other folds' vectors of a row that it holds out know that row's target.
     """
     common = np.concatenate(vectors, axis=-1)
-    # A unit that never fires gives its place to one of a later fold.
-    is_constant = (np.ptp(common, axis=1) == 0).all(axis=0)
-    common = common[..., np.argsort(is_constant, kind="stable")[:width]]
+    # A unit that never fires, or a column that a fold leaves out, gives its place to a later fold.
+    order = np.argsort(np.ptp(common, axis=1, keepdims=True) == 0, kind="stable")
+    common = np.take_along_axis(common, order[..., :width], axis=2)
     maps, shifts = [], []
     for own, mask in zip(vectors, is_training.T, strict=True):
         rows = mask if mask.any() else ~mask
@@ -77,11 +80,11 @@ def shared_columns(
     ``inputs`` has each fold's encoding of some rows, and ``is_training`` marks those that it
     trained on. ``directions`` takes the outputs of the ``effects`` to coordinates.
     """
-    own_groups = [fold.columns().groups for fold in folds]
-    bound = [fold.columns().bind(NUMPY) for fold in folds]
+    own_groups = [fold.columns.groups for fold in folds]
+    bound = [fold.columns.bind(NUMPY) for fold in folds]
     groups, member_widths, by_fold = [], {}, [Arrays() for _ in folds]
     for alike in zip(*own_groups, strict=True):
-        group, weights = alike[0].merged(alike, [fold.weights for fold in folds])
+        group, weights = alike[0].merged(alike, [fold.columns.weights for fold in folds])
         groups.append(group)
         for branch, *own_branches in zip(*(g.branches() for g in (group, *alike)), strict=True):
             each = [embedding_weights(some, branch) for some in weights]
@@ -97,11 +100,14 @@ def shared_columns(
                     embedding.bare_part(own, some)[..., : branch.layer.d_embedding].swapaxes(0, 1)
                     for embedding, own, some in zip(bound, own_branches, inputs, strict=True)
                 ]
+                pairs = zip(folds, vectors, strict=True)
+                vectors = [
+                    x * own.spec.is_used(branch.positions)[:, None, None] for own, x in pairs
+                ]
                 linear = group.linear_weights(branch)
                 if linear:
                     each, alignment = _aligned(each, leading, vectors, is_training)
-                    pairs = zip(each, *alignment, strict=True)
-                    each = [mapped_weights(linear, *arguments) for arguments in pairs]
+                    each = list(map(partial(mapped_weights, linear), each, *alignment))
                 elif len(folds) > 1 or leading[0]:
                     each, alignment = _aligned(each, leading, vectors, is_training)
                     each, member_widths[branch.name] = _as_members(branch, each, alignment)
@@ -138,7 +144,7 @@ def _leading_weights(fold: Fold, branch: Branch, effects: Arrays, directions: np
         weights[name][..., :n_effects] = TUNED.effect_gain * effect @ directions[:, :n_effects]
     if has_value:
         # Trees can then split a number as finely as they could the raw column.
-        weights["slope"][..., -1] = TUNED.value_gain
+        weights["slope"][..., -1] = TUNED.value_gain * fold.spec.is_used(branch.positions)
     return weights
 
 

@@ -35,7 +35,7 @@ def align_folds(
     fold's own vectors in the same space. Without a hidden layer its row is its columns, unless it
     ``needs_row`` vectors that can be mapped apart from those."""
     folds, network = model.folds, model.network
-    width = len(folds) * max(network.embedding.width, network.n_member_outputs)
+    width = len(folds) * max(model.spec.embedding.width, network.n_member_outputs)
     sample = rows.common_sample(int(np.clip(_SAMPLE_FLOATS // width, *_SAMPLE_ROWS)))
     assert sample.weights is not None
     inputs = [own_entries(sample.inputs, fold_suffix(k)) for k in range(len(folds))]
@@ -52,7 +52,7 @@ def align_folds(
 
     if len(folds) == 1 and not model.has_learned_target:
         # There is nothing to align, and no effect to show.
-        columns, each = folds[0].columns(), [folds[0].columns()]
+        columns, each = folds[0].columns, [folds[0].columns]
     else:
         effects = _effects(folds, rows, deadline) or [{} for _ in folds]
         columns, each = shared_columns(folds, inputs, is_training, effects, directions)
@@ -123,7 +123,8 @@ def _effects(folds: Sequence[Fold], rows: FitRows, deadline: float) -> list[Effe
     # link their effects multiply, where the next model can only add them.
     if is_log or first.spec.level is not None:
         held = [_for_effects(first, without_fold_axis(own)) for own in rows.held]
-        linear = fit_linear_models([fold.spec for fold in folds], task, training, held, deadline)
+        specs = [fold.spec for fold in folds]
+        linear = fit_linear_models(specs, task, training, held, rows.clusters(held), deadline)
     plain = (replace(fold, spec=replace(fold.spec, task=task)) for fold in folds)
     return list(map(additive_effects, plain, linear, training))
 

@@ -49,7 +49,7 @@ def centred_ramps(
 def additive_effects(fold: Fold, linear: LinearModel, rows: Rows) -> Effects:
     """The effects that the ``linear`` model of a fold's training ``rows`` has found. On a small
     table, a ridge fit to its residuals then bends each number's line into a curve."""
-    effects, branches = Effects(), fold.network.embedding.branches
+    effects, branches = Effects(), fold.spec.embedding.branches
     for branch in branches:
         name, n_columns = branch.inputs[0], len(branch.positions)
         if has_curves(branch):
@@ -70,18 +70,20 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Rows) -> Effects:
 
 
 def _add_curves(effects: Effects, fold: Fold, linear: LinearModel, rows: Rows) -> None:
-    branches = fold.network.embedding.branches
+    branches = fold.spec.embedding.branches
     curves = [(b, cast(Piecewise, b.layer.core)) for b in branches if has_curves(b)]
     n_ramps = sum(len(edges) - 1 for _, layer in curves for edges in layer.bin_edges)
     if not 0 < n_ramps <= min(_MAX_RIDGE_WIDTH, _MAX_RIDGE_CELLS // rows.n_rows):
         return
     ramps = [centred_ramps(layer, *b.arguments(rows.inputs, False)[:3]) for b, layer in curves]
-    blocks = [x.reshape(rows.n_rows, -1) for x, _ in ramps]
+    # A column that the fold leaves out keeps its line.
+    masks = (fold.spec.is_used(branch.positions)[:, None] for branch, _ in curves)
+    blocks = [(x * own).reshape(rows.n_rows, -1) for (x, _), own in zip(ramps, masks, strict=True)]
     # The categories are fitted again too, since a curve that was missed has blurred their effects.
     tokens, n_tokens = rows.inputs.get("tokens"), len(linear.effects.get("tokens", ()))
     if tokens is not None and n_ramps + n_tokens <= _MAX_RIDGE_WIDTH:
         one_hot = np.zeros((rows.n_rows, n_tokens))
-        np.put_along_axis(one_hot, tokens, 1, axis=1)
+        np.put_along_axis(one_hot, tokens, fold.spec.is_used(fold.spec.categories.positions), 1)
         blocks.append(one_hot - one_hot.mean(axis=0))
 
     assert rows.target is not None and rows.weights is not None

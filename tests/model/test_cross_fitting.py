@@ -37,8 +37,10 @@ def test_ids_that_say_nothing_do_not_leak_the_noise(output):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"id": pd.Categorical(rng.integers(1200, size=4000))})
     table["x"], noise = rng.normal(size=(2, 4000))
-    pipe = small(output=output, max_epochs=6, patience=6)
-    assert abs(leak(pipe.fit_transform(table, table["x"] + noise), noise)) < 0.08
+    for selection in ("auto", None):
+        pipe = small(output=output, max_epochs=6, patience=6, feature_selection=selection)
+        assert abs(leak(pipe.fit_transform(table, table["x"] + noise), noise)) < 0.08
+    # A network that reads the ids does memorise them.
     assert leak(pipe.transform(table), noise) > 0.15
 
 
@@ -58,9 +60,11 @@ def test_nor_does_anything_else_that_picks_out_a_few_rows(kind, output):
         noise, table["x"] = noise[codes], table["x"][codes].to_numpy()
         if kind == "groups":
             arguments["groups"], table["x"] = codes, rng.normal(size=1500)
-    pipe = small(output=output, max_epochs=4, **params)
-    vectors = pipe.fit_transform(table, table["x"] + noise, **arguments)
-    assert leak(vectors, noise) < min(0.12, leak(pipe.transform(table), noise) - 0.05)
+    for selection in ("auto", None):
+        pipe = small(output=output, max_epochs=4, feature_selection=selection, **params)
+        vectors = pipe.fit_transform(table, table["x"] + noise, **arguments)
+        assert leak(vectors, noise) < 0.12
+    assert leak(vectors, noise) < leak(pipe.transform(table), noise) - 0.05
 
 
 @pytest.mark.slow
@@ -111,7 +115,7 @@ def test_merged_bins_keep_each_folds_curve(config):
     assert len(merged.bins.edges[0]) > 7
     table = folds[0].spec.schema.read(X[["age", "income"]], "")
     for fold, own in zip(folds, weights, strict=True):
-        model, columns = FittedModel((fold,), None, []), fold.columns()
+        model, columns = FittedModel((fold,), None, []), fold.columns
         moved = ColumnVectors((merged, *columns.groups[1:]), own)
         before, after = (
             replace(model, column_vectors=c).infer(table, "columns") for c in (columns, moved)

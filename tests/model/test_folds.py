@@ -87,12 +87,15 @@ def with_tariffs(n=900):
 def test_a_fold_learns_nothing_from_the_targets_that_it_holds_out(
     config, backbone, table, loss, trained, monkeypatch
 ):
-    # Whether there is a level is decided once, for all folds.
+    # The scaler, whether there is a level, whether the columns are scaled, and which ones no fold
+    # needs are decided once, for all folds. The scales themselves are each fold's own.
     monkeypatch.setattr("skembed._stages.levels.fit_levels", lambda *_: None)
+    monkeypatch.setattr("skembed._stages.relevance.choose", lambda what, *_: what == "relevance")
+    monkeypatch.setattr("skembed._head.embedding.Embedding.without", lambda own, _: own)
     rows, y = table()
     y, groups = y - y.min() + 1, np.arange(len(y)) % 29
     model = small(TabEmbedRegressor, config, backbone=backbone, n_folds=3, max_epochs=1)
-    model.set_params(loss=loss, quantile=0.7).fit(rows, y, groups=groups)
+    model.set_params(loss=loss, quantile=0.7, scaler="robust").fit(rows, y, groups=groups)
     is_held = np.isin(groups, trained[0][0].held.groups)
     # Shuffled, since all folds share the target's mean and scale.
     y[is_held] = y[is_held][::-1]

@@ -67,9 +67,10 @@ def test_every_stage_counts_a_group_once(monkeypatch):
 
     def record(what, losses, clusters):
         found[what] = len(set(clusters))
-        return 0
+        return int(what == "relevance")
 
-    for stage in ("link_and_scaler", "text", "levels", "shared_times", "totals"):
+    stages = "link_and_scaler", "text", "levels", "shared_times", "relevance", "linear", "totals"
+    for stage in stages:
         monkeypatch.setattr(f"skembed._stages.{stage}.choose", record)
     rng, (X, _) = np.random.default_rng(0), sentences(600)
     X["x"], X["day"] = rng.lognormal(5, 2, 600), pd.to_datetime(np.arange(600) // 20, unit="D")

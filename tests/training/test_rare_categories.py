@@ -17,13 +17,14 @@ Y = X["a"] + RNG.normal(size=2000)
 
 @pytest.mark.parametrize("cells", [CODES[:, 0], CODES.tolist()])
 def test_the_penalty_holds_back_the_memorising_of_noise(cells, monkeypatch):
-    def last_loss():
-        model = TabEmbedRegressor(max_epochs=9, patience=9, random_state=0)
+    def last_loss(**params):
+        model = TabEmbedRegressor(max_epochs=9, patience=9, random_state=0, **params)
         return model.fit(X.assign(code=cells), Y).history_[-1]["validation_loss"]
 
-    penalised = last_loss()
+    # By default the column is left out, so the penalty shows only where all columns are read.
+    penalised = max(last_loss(), last_loss(feature_selection=None))
     monkeypatch.setattr(Trainer, "_penalties", lambda *_: None)
-    assert penalised < 0.96 * last_loss()
+    assert penalised < 0.96 * last_loss(feature_selection=None)
 
 
 @pytest.mark.parametrize("is_regression", [True, False])

@@ -59,4 +59,5 @@ def test_the_linear_models_are_left_out_if_they_would_take_the_time(monkeypatch)
         small(TabEmbedRegressor, n_folds=3, time_limit=t).fit(X, Y).settings_["blend"]
         for t in (200, 100)
     ]
-    assert blends[0] and blends[1] is None and len(now) == 1 + 3 + 3
+    # With enough time, each fold has one design of the scaled columns and one of all alike.
+    assert blends[0] and blends[1] is None and len(now) == 1 + 6 + 3
