@@ -194,3 +194,17 @@ def every_kind(n=300, seed=0):
         }
     )
     return X, y + vectors[:, 0] + ranks / 10
+
+
+SIGNAL = ["bend", "left", "right", "shop"]
+
+
+def noisy_table(n=1000, n_noise=30, seed=0):
+    """A curve, a product and a category make the target. No other column has any part in it."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n, 3 + n_noise)), columns=[*SIGNAL[:3], *range(n_noise)])
+    X = X.rename(columns=lambda name: name if name in SIGNAL else f"noise{name}")
+    X = X.assign(shop=rng.choice(list("abcd"), n), code=rng.choice(list("uvwxyz"), n))
+    X["seen"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(900, size=n), "D")
+    y = np.abs(X["bend"]) + X["left"] * X["right"] + (X["shop"] == "a") + rng.normal(0, 0.3, n)
+    return X, y.to_numpy()

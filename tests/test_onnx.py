@@ -21,6 +21,7 @@ from helpers import (
     job_titles,
     make,
     mixed_table,
+    noisy_table,
     output,
     sentences,
     small,
@@ -149,9 +150,7 @@ def test_preprocessors_agree(name, data):
 
 @pytest.mark.parametrize("name", ["columns", "row", "regressor"])
 def test_columns_that_are_left_out_export(name):
-    X, y = mixed_table(600)
-    noise = np.random.default_rng(1).normal(size=(600, 12))
-    X = X.join(pd.DataFrame(noise).add_prefix("x")).assign(code=np.resize([*"abcdefg"], 600))
+    X, y = noisy_table()
     model = make(name).fit(X, y)
     assert model.settings_["unused"]
     assert_exports(model, X[:20])

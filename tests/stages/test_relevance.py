@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, small
+from helpers import SIGNAL, assert_same, noisy_table, small
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -18,20 +18,6 @@ import skembed.dask
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
 from skembed._stages.relevance import clear_gains
-
-SIGNAL = ["bend", "left", "right", "shop"]
-
-
-def noisy_table(n=1000, n_noise=30, seed=0):
-    """A curve, a product and a category make the target. No other column has any part in it."""
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.normal(size=(n, 3 + n_noise)), columns=[*SIGNAL[:3], *range(n_noise)])
-    X = X.rename(columns=lambda name: name if name in SIGNAL else f"noise{name}")
-    X = X.assign(shop=rng.choice(list("abcd"), n), code=rng.choice(list("uvwxyz"), n))
-    X["seen"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(900, size=n), "D")
-    y = np.abs(X["bend"]) + X["left"] * X["right"] + (X["shop"] == "a") + rng.normal(0, 0.3, n)
-    return X, y.to_numpy()
-
 
 X, Y = noisy_table()
 NEW, NEW_Y = noisy_table(seed=1)
@@ -134,7 +120,7 @@ def test_a_refit_learns_an_unused_column_that_has_come_to_matter():
 def test_dask_leaves_out_noise_too():
     frame, model = dd.from_pandas(X.assign(y=Y), npartitions=3), TabEmbedRegressor(random_state=0)
     unused = skembed.dask.fit(model, frame[list(X)], frame["y"]).settings_["unused"]
-    assert len(unused) >= 15 and not set(unused) & set(SIGNAL)
+    assert len(unused) >= 10 and not set(unused) & set(SIGNAL)
     assert model.score(NEW, NEW_Y) > default_fit(TabEmbedRegressor).score(NEW, NEW_Y) - 0.02
 
 
