@@ -1,9 +1,12 @@
 """Last month's next model on the vectors of a refit, over its loss on last month's vectors.
 
-    python benchmarks/refits.py --data DIR [--months 12] [--without-target]
+    python benchmarks/refits.py --data DIR [--months 12] [--without-target] [--changes]
 
 Each month, the oldest tenth of the rows makes way for new ones. The last two columns compare the
 refit with a fit from scratch on the same rows, each before a linear model that is fitted anew.
+
+With ``--changes``, the target of the new month changes instead. A predictor's refit is compared
+with a fit from scratch, and with CatBoost that continues from last month's trees.
 """
 
 import argparse
@@ -16,11 +19,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from accuracy import embedder
+import peers
+from accuracy import embedder, measure, predictor
 from downstream import next_model
 from tables import Task, load
 
 OUTPUTS = ["columns", "row"]
+TABLES = ["california_housing", "adult", "diamonds", "magic"]
+CHANGING_TABLES = ["diamonds", "king_county", "lending_club"]
+CHANGES = ["none", "shift", "slope", "categories"]
 
 
 def loss(model: Any, pipe: Any, task: Task, output: str) -> float:
@@ -37,19 +44,64 @@ def next_models(pipe: Any, task: Task, has_target: bool) -> dict[tuple[str, str]
     return models
 
 
+def changed(task: Task, change: str) -> Task:
+    """The task in a month where its target has risen, or has another slope in the most correlated
+    number, or has risen for the two rarest categories that have at least 5% of the rows."""
+    X, spread = pd.concat([task.X_train, task.X_test]), task.y_train.std()
+    added = pd.Series(spread * (change == "shift"), X.index)
+    if change == "slope":
+        x = X[task.X_train.select_dtypes("number").corrwith(task.y_train).abs().idxmax()]
+        added = spread * (1 - 2 * x.rank(pct=True).fillna(0.5))
+    elif change == "categories":
+        cells = X[max(task.categorical, key=lambda name: X[name].nunique())]
+        shares = cells.value_counts(normalize=True)
+        added = spread * cells.isin(shares[shares >= min(0.05, shares.iloc[2])].index[-2:])
+    moved = [y + added[y.index] for y in (task.y_train, task.y_test)]
+    return replace(task, y_train=moved[0], y_test=moved[1])
+
+
+def catboost_after(earlier: Any, task: Task) -> float:
+    """The loss of CatBoost that continues from the trees of an ``earlier`` one."""
+    model = peers.catboost(task, 0)
+    model.fit(task.X_train, task.y_train, catboostregressor__init_model=earlier[-1])
+    return task.loss(model)
+
+
+def changing_months(folder: Path, tables: list[str], n_rows: int) -> None:
+    found = {}
+    for table in tables:
+        whole = load(folder, table)
+        rows = whole.shuffled_rows()
+        first = whole.with_rows(rows[:n_rows])
+        source = predictor(first, 0).fit(first.X_train, first.y_train)
+        trees = peers.catboost(first, 0).fit(first.X_train, first.y_train)
+        for change, n_new in product(CHANGES, [n_rows // 10, n_rows]):
+            later = changed(whole.with_rows(rows[n_rows : n_rows + n_new]), change)
+            refit = measure(predictor(later, 1, pretrained=source), later)
+            scratch = measure(predictor(later, 1), later)
+            found[table, change, n_new] = {
+                "over scratch": refit["loss"] / scratch["loss"],
+                "over init_model": refit["loss"] / catboost_after(trees, later),
+                "time over scratch": refit["cpu"] / scratch["cpu"],
+            }
+    ratios = pd.DataFrame(found).T
+    print(ratios.round(3).to_string(), np.exp(np.log(ratios).mean()).round(3), sep="\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument(
-        "--tables", nargs="+", default=["california_housing", "adult", "diamonds", "magic"]
-    )
+    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--changes", action="store_true")
     parser.add_argument("--rows", type=int, default=3000)
     parser.add_argument("--months", type=int, default=12)
     parser.add_argument("--without-target", dest="has_target", action="store_false")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    if args.changes:
+        return changing_months(args.data, args.tables or CHANGING_TABLES, args.rows)
     found = {}
-    for table in args.tables:
+    for table in args.tables or TABLES:
         whole = load(args.data, table)
         starts = np.arange(args.months + 1) * args.rows // 10
         first, *later = (whole.with_rows(whole.shuffled_rows()[i : i + args.rows]) for i in starts)

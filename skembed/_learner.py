@@ -22,7 +22,7 @@ from ._fit.plan import Fit, FitCall, count_threads
 from ._fit.scoring import ValidationScorer
 from ._model.inspection import category_vectors, describe_columns, fitted_preprocessors
 from ._model.model import FittedModel, History
-from ._refit.parameters import without_ancestors
+from ._refit.parameters import source_order, without_ancestors
 from ._table import Schema, read_table, warn_of_file_faults
 from ._tasks.base import Task
 from ._utils import rules
@@ -117,7 +117,9 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
 
     def _finish(self, fit: Fit) -> Fit:
         """The fit with whatever this kind of estimator adds to the trained folds."""
-        return replace(fit, model=fit.origin.keeping_vectors([fit.model])[0]) if fit.origin else fit
+        if fit.origin is None or fit.rows is None:
+            return fit
+        return replace(fit, model=fit.origin.keeping_vectors([fit.model])[0])
 
     def _check_target(self, y: TargetLike | None) -> TargetLike | None:
         return y
@@ -166,7 +168,10 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         """Do the work of ``fit``, and return the fit."""
         started = time.monotonic()
         self._check_params()
-        chunk = Chunk.of(read_table(X), self._check_target(y), sample_weight, groups)
+        table = read_table(X)
+        if names := source_order(self, table.labels):
+            table = read_table(X, names, by_name=True)
+        chunk = Chunk.of(table, self._check_target(y), sample_weight, groups)
         warn_of_file_faults(chunk.table)
         if (y_val is None) != (y is None or X_val is None):
             raise ValueError("Pass X_val and y_val together, or X_val alone when there is no y.")

@@ -22,6 +22,7 @@ from ._estimator import Estimator, TableEstimator, fitted_state
 from ._fit.plan import Fit
 from ._model.model import OutOfFold
 from ._model.model import Output as OutputName
+from ._refit.parameters import source_order
 from ._utils.ops import NUMPY
 from .pipeline import checked_output
 
@@ -77,6 +78,7 @@ def _fit(
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but y is None.")
     if sample_weight is not None and not has_fit_parameter(estimator, "sample_weight"):
         raise TypeError(f"{type(estimator).__name__} takes no sample_weight. Leave it out.")
+    X = X[names] if (names := source_order(estimator, X.columns)) else X
     with outside_worker_threads():
         return estimator._fit_dataset(
             lambda uses_y: Partitions.of(X, y if uses_y else None, sample_weight)
@@ -99,6 +101,7 @@ def fit_transform(
     fit = _fit(estimator, X, y, sample_weight)
     if not (isinstance(fit, Fit) and fit.out_of_fold and fit.out_of_fold.by_fold):
         return transform(estimator, X)
+    X = X[names] if (names := source_order(estimator, X.columns)) else X
     rows, empty = fit.plan.folds.rows, _Empty(_empty_output(estimator, X), X.columns)
     assert isinstance(rows, Partitions)
     embed = partial(_embed_partition, fit.out_of_fold, checked_output(estimator), rows.steps, empty)

@@ -49,9 +49,9 @@ def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
     assert fit.rows is not None
     # The final level has learned from every row, so the training rows must not see it.
     with_fold_levels = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
-    needs_row = bool(origin and origin.model.row_vectors)
+    earlier = origin.model.row_vectors if origin else None
     with_fold_levels, by_fold = align_folds(
-        with_fold_levels, fit.rows, fit.plan.schedule.deadline, needs_row
+        with_fold_levels, fit.rows, fit.plan.schedule.deadline, earlier
     )
     model = replace(with_fold_levels, folds=fit.model.folds)
     if origin:
@@ -156,14 +156,13 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """Put the folds' vectors into one space, which is that of any ``pretrained`` pipeline."""
         if fit.rows is None:
             model = fit.model.with_row_vectors()
-            return replace(fit, model=model, out_of_fold=OutOfFold([], model))
-        is_from_pipeline = isinstance(unwrap(self.pretrained), TabEmbedPipeline)
-        fit = _aligned(fit, fit.origin if is_from_pipeline else None)
+            fit = replace(fit, model=model, out_of_fold=OutOfFold([], model))
+        else:
+            is_from_pipeline = isinstance(unwrap(self.pretrained), TabEmbedPipeline)
+            fit = _aligned(fit, fit.origin if is_from_pipeline else None)
         if not (fit.from_scratch and fit.origin):
             return fit
-        origin = RefitSource(
-            fit.model, fit.origin.context, AbsentValues({}, 0), is_same_target=True
-        )
+        origin = RefitSource(fit.model, fit.origin.context, AbsentValues({}, 0), None)
         return replace(_aligned(fit.from_scratch, origin), model=fit.model)
 
     def _output_dtype(self) -> DTypeLike:
@@ -183,7 +182,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         fit = self._fit(X, y, **fit_params)
         assert fit.out_of_fold is not None
         [assigned] = fit.plan.folds.rows.sampled().chunks
-        table = fit.model.schema.read(X, type(self).__name__)
+        table = fit.model.schema.read(X, type(self).__name__, by_name=True)
         return fit.out_of_fold.infer(
             table, assigned.positions, assigned.folds, checked_output(self)
         )

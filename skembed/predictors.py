@@ -146,7 +146,8 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         return Pinball(quantile=np.asarray(self.quantile, np.float64).tolist())
 
     def _finish(self, fit: Fit) -> Fit:
-        fit = super()._finish(fit)
+        if (fit := super()._finish(fit)).rows is None:
+            return fit
         return replace(
             fit, model=with_right_total(fit.model, fit.plan.folds, fit.plan.schedule.deadline)
         )

@@ -60,9 +60,8 @@ class Dataset(ChunkSource, Protocol):
     def split_by(self, splitter: Splitter) -> tuple["Dataset", ChunkList]:
         """The training rows and the test rows of a splitter's last split."""
 
-    def assigned(self, assigner: FoldAssigner) -> tuple["Dataset", FoldAssigner]:
-        """The same rows, in chunks that know each row's fold; and the assigner with its
-        thresholds."""
+    def assigned(self, assigner: FoldAssigner) -> "Dataset":
+        """The same rows, in chunks that know each row's fold."""
 
     def epochs(
         self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]
@@ -135,9 +134,8 @@ class LoadedData:
         *_, last = splitter.split(np.empty((given.table.n_rows, 1)), y, given.groups)
         return self._split(*last)
 
-    def assigned(self, assigner: FoldAssigner) -> tuple["LoadedData", FoldAssigner]:
-        chunk, assigner = assigner.assign_table(self.chunk)
-        return LoadedData(chunk), assigner
+    def assigned(self, assigner: FoldAssigner) -> "LoadedData":
+        return LoadedData(assigner.assign_table(self.chunk))
 
     def epochs(
         self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]

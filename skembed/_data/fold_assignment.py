@@ -1,7 +1,7 @@
 """Assigns rows to folds. Each fold's network trains on all rows but those of that fold.
 
 A row's fold follows from a hash of its cells. So every partition of a Dask table can be assigned by
-itself, and a later fit can hold a row out of the network that never saw it.
+itself, and a refit holds most unchanged rows out of the network that never saw them.
 
 Rows can be equal for three reasons, and each needs its own treatment:
 
@@ -156,25 +156,13 @@ class TimeBlocks(NamedTuple):
         return np.where(blocks % 2 == 0, blocks / 2, np.nan)
 
 
-@stored_as("fold_thresholds")
-class FoldThresholds:
-    """Thresholds that map a row's hash in [0, 1) to its fold."""
-
-    # The classes that have thresholds of their own, rarest first.
-    labels: np.ndarray
-    # For each of those and then for all other rows, the greatest number that each fold takes.
-    limits: np.ndarray
-
-
 @stored_as("fold_assignment")
 class FoldAssignment:
-    """What a model stores of its ``FoldAssigner``, so that a refit puts the same rows in the same
-    folds."""
+    """What a model stores of its ``FoldAssigner``, so that a refit draws the same random number for
+    an unchanged row."""
 
     seed: int
-    is_aggregated: bool
     block_seconds: float | None
-    thresholds: FoldThresholds
     has_groups: bool = False
 
 
@@ -192,34 +180,19 @@ class FoldAssigner:
     # Whether all rows with the same cells stay together, and not just copies.
     is_aggregated: bool = False
     time_blocks: TimeBlocks | None = None
-    # None until a table has been assigned, unless they are those of an earlier fit.
-    thresholds: FoldThresholds | None = None
     # Whether the rows come with ``groups``.
     has_groups: bool = False
 
     @property
     def fold_assignment(self) -> FoldAssignment | None:
-        if self.thresholds is None:
-            return None
         seconds = self.time_blocks.length if self.time_blocks else None
-        return FoldAssignment(
-            self.seed, self.is_aggregated, seconds, self.thresholds, self.has_groups
-        )
+        return FoldAssignment(self.seed, seconds, self.has_groups) if self.held_share else None
 
-    def like(self, earlier: FoldAssignment | None) -> Self:
-        """The assigner that assigns as an ``earlier`` fit did, if that had as many folds."""
-        if earlier is None or earlier.thresholds.limits.shape[1] != self.n_folds:
-            return self
+    def like(self, earlier: FoldAssignment) -> Self:
+        """The assigner that gives a row the random number that it had in an ``earlier`` fit."""
         blocks, seconds = self.time_blocks, earlier.block_seconds
-        if (seconds and not blocks) or earlier.has_groups != self.has_groups:
-            return self
-        return replace(
-            self,
-            seed=earlier.seed,
-            is_aggregated=earlier.is_aggregated,
-            time_blocks=blocks._replace(length=seconds) if blocks and seconds else None,
-            thresholds=earlier.thresholds,
-        )
+        blocks = blocks._replace(length=seconds) if blocks and seconds else blocks
+        return replace(self, seed=earlier.seed, time_blocks=blocks)
 
     def _draws(self, chunk: Chunk, first_position: int = 0) -> np.ndarray:
         """A random number in [0, 1) for each row. Rows that must stay together get the same."""
@@ -243,70 +216,32 @@ class FoldAssigner:
         # By the later digits, since the first ones say which rows a single network holds out.
         return replace(chunk, folds=(self._draws(chunk) * 2**20).astype(np.intp) % n_parts)
 
-    @property
-    def _even_limits(self) -> np.ndarray:
-        return np.arange(1, self.n_folds + 1) * self.held_share / self.n_folds
-
-    def for_partitions(self) -> Self:
-        """The assigner for a table that is never seen whole. Its folds get about equal shares."""
-        return replace(
-            self, thresholds=self.thresholds or FoldThresholds(np.empty(0), self._even_limits[None])
-        )
-
-    def _folds_by_thresholds(self, draws: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        assert self.thresholds is not None
-        strata = np.full(len(draws), len(self.thresholds.labels))
-        if labels is not None and len(self.thresholds.labels):
-            found = pd.Index(self.thresholds.labels.astype(object)).get_indexer(
-                labels.astype(object)
-            )
-            # Rows that stay together go by the rarest class among them.
-            own = pd.Series(np.where(found < 0, strata, found))
-            strata = own.groupby(draws).transform("min").to_numpy()
-        folds = (draws[:, None] > self.thresholds.limits[strata]).sum(axis=1)
-        return np.where(folds < self.n_folds, folds, NO_FOLD)
+    def _folds_at(self, places: np.ndarray) -> np.ndarray:
+        """The places in [0, 1) that lie below ``held_share`` go to the folds, in equal parts."""
+        return np.where(places < self.held_share, (places * self.n_folds).astype(np.intp), NO_FOLD)
 
     def assign_partition(self, chunk: Chunk) -> Chunk:
-        draws = self._draws(chunk, chunk.positions[0])
-        return self._with_folds(chunk, self._folds_by_thresholds(draws, self.classes_of(chunk)))
+        """Assign a part of a table that is never seen whole. Its folds get about equal shares."""
+        return self._with_folds(chunk, self._folds_at(self._draws(chunk, chunk.positions[0])))
 
-    def _balanced(
-        self, draws: np.ndarray, classes: np.ndarray, labels: np.ndarray | None
-    ) -> tuple[np.ndarray, FoldThresholds]:
-        """Folds that get equal shares of each class, and their thresholds."""
+    def assign_table(self, chunk: Chunk) -> Chunk:
+        """Assign a whole table, so that its folds get equal shares of each class."""
+        labels, draws = self.classes_of(chunk), self._draws(chunk)
+        classes = 0 * chunk.folds if labels is None else pd.factorize(labels)[0]
         # A unit is a set of rows that stay together. They are numbered in the order of their draws.
         units, numbers = pd.factorize(draws, sort=True)
         by_rarity = np.argsort(np.bincount(classes), kind="stable")
         strata = np.full(len(numbers), len(by_rarity))
         np.minimum.at(strata, units, np.argsort(by_rarity)[classes])
         order, places = self._line_up(strata, np.bincount(units))
-        # The places below ``held_share`` go to the folds, in equal parts.
-        folds = np.where(places < self.held_share, (places * self.n_folds).astype(np.intp), NO_FOLD)
+        folds = self._folds_at(places)
         if self.n_folds > 1 and len(np.unique(folds)) < self.n_folds:
             folds = np.arange(len(folds)) % self.n_folds
-        folds = folds[np.argsort(order)]
-        limits, is_held = np.zeros((len(by_rarity), self.n_folds)), folds != NO_FOLD
-        np.maximum.at(limits, (strata[is_held], folds[is_held]), numbers[is_held])
-        limits = np.maximum.accumulate(limits, axis=1)
-        limits[:, -1] = 1 if self.held_share == 1 else limits[:, -1]
-        if labels is None:
-            return folds[units], FoldThresholds(np.empty(0), limits)
-        return folds[units], FoldThresholds(
-            labels[by_rarity], np.vstack([limits, self._even_limits])
-        )
-
-    def assign_table(self, chunk: Chunk) -> tuple[Chunk, Self]:
-        """Assign a whole table. Returns it, and the assigner with the thresholds that were used."""
-        labels, draws = self.classes_of(chunk), self._draws(chunk)
-        classes, distinct = (0 * chunk.folds, None) if labels is None else pd.factorize(labels)
-        if (thresholds := self.thresholds) is None:
-            folds, thresholds = self._balanced(draws, classes, distinct)
-        else:
-            folds = self._folds_by_thresholds(draws, labels)
+        folds = folds[np.argsort(order)][units]
         # A class that one fold held out whole could not be learned there, so it always trains.
         is_confined = pd.Series(folds).groupby(classes).nunique().to_numpy()[classes] == 1
         folds = np.where(np.isin(draws, draws[is_confined]), NO_FOLD, folds)
-        return self._with_folds(chunk, folds), replace(self, thresholds=thresholds)
+        return self._with_folds(chunk, folds)
 
     def _with_folds(self, chunk: Chunk, folds: np.ndarray) -> Chunk:
         """The chunk with its ``folds``. Where the weights of an aggregated table count many

@@ -303,12 +303,11 @@ class Partitions:
             "'last' or None."
         )
 
-    def assigned(self, assigner: FoldAssigner) -> tuple[Self, FoldAssigner]:
+    def assigned(self, assigner: FoldAssigner) -> Self:
         """The sample is drawn anew, since only a whole partition can tell which rows are copies."""
-        assigner = assigner.for_partitions()
         assigned = replace(self, steps=(*self.steps, assigner.assign_partition))
         sample = assigned._load(partial(_random_rows, SAMPLE_ROWS / self.n_rows))
-        return replace(assigned, sample=sample), assigner
+        return replace(assigned, sample=sample)
 
     def epochs(
         self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]

@@ -14,12 +14,12 @@ from .._model.model import FittedModel
 from .._model.spec import ModelSpec, PackedSpecs, missing_shares
 from .._stages.blend import with_blend, with_calibrated_tasks
 from .._stages.importances import permutation_importances, with_column_means
-from .._stages.levels import Levels, series_keys, with_target
+from .._stages.levels import series_keys, with_target
 from .._stages.linear import best_constant
 from .._stages.link_and_scaler import with_link, with_scaler
 from .._stages.relevance import choose_columns
 from .._stages.shared_times import with_shared_times
-from .._stages.text import with_averaged_scores, with_text_scores
+from .._stages.text import for_text_scores, with_averaged_scores, with_text_scores
 from .._tasks.base import Supervised
 from .._training.folds import objective_of, train_networks
 from .._training.rows import FitRows, SyntheticRows, encode_rows, without_fold_axis
@@ -39,19 +39,26 @@ def fit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
     # 2. Fit the other preprocessors, which the column groups hold.
     backbone = built_from(resolve_backbone(params.backbone), BACKBONES)
     spec = new_spec(context, backbone, call)
-    keys = series_keys(params.series, spec)
+    configs = copy.deepcopy(trained_configs(context.config, params.backbone))
+    return fit_from_scratch(params, context, call, spec, configs)
+
+
+def fit_from_scratch(
+    params: TrainingParameters,
+    context: FitContext,
+    call: FitCall,
+    spec: ModelSpec,
+    configs: dict[str, object],
+    rehearsal: SyntheticRows | None = None,
+) -> Fit:
+    """The steps that follow once the preprocessors are fitted. ``train`` takes the last two
+    arguments."""
     # 3. Assign the rows to folds, plan the training, and make the choices that all folds share.
-    plan = plan_fit(params, spec, data, call)
+    plan = plan_fit(params, spec, context.data, call)
     context = replace(context, task=with_link(call.task, spec, plan.folds))
     spec = with_shared_times(with_scaler(spec, context, plan.folds), context, plan.folds)
-    # 4. Fit what uses the target, on each fold's own training rows.
-    specs = with_text_scores(
-        spec.for_folds(context, plan.folds), context, plan.folds, plan.schedule
-    )
-    specs, levels = with_target(specs, keys, context, plan.folds)
-    # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
-    configs = copy.deepcopy(trained_configs(context.config, params.backbone))
-    return train(specs, levels, plan, [WarmStart()] * len(specs), configs)
+    specs, starts = spec.for_folds(context, plan.folds), [WarmStart()] * plan.folds.n_folds
+    return train(params, specs, context, plan, configs, starts, None, rehearsal)
 
 
 def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpec:
@@ -65,16 +72,27 @@ def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpe
 
 
 def train(
+    params: TrainingParameters,
     specs: Sequence[ModelSpec],
-    levels: Levels | None,
+    context: FitContext,
     plan: FitPlan,
-    starts: Sequence[WarmStart],
     configs: dict[str, object],
-    rehearsal: SyntheticRows | None = None,
+    starts: Sequence[WarmStart],
+    earlier: FittedModel | None,
+    rehearsal: SyntheticRows | None,
 ) -> Fit:
-    """Encode the rows, and train the folds, each from its entry of ``starts``. The ``configs`` are
-    recorded in ``settings_``."""
+    """The steps that every fit and refit ends with. The ``configs`` are recorded in ``settings_``.
 
+    In a refit, each fold begins from its entry of ``starts``, the level continues that of an
+    ``earlier`` model, and a ``rehearsal`` adds synthetic rows.
+    """
+    # 4. Fit what uses the target, on each fold's own training rows.
+    keys = series_keys(params.series, specs[0])
+    continues = bool(starts[0].linear) or "output.bias" in starts[0].weights
+    specs = with_text_scores(specs, context, plan.folds, plan.schedule, continues)
+    starts = list(map(for_text_scores, starts, specs))
+    specs, levels = with_target(specs, keys, context, plan.folds, earlier)
+    # 5 and 6. Encode the rows, train the folds, and blend them with linear models.
     rows = encode_rows(PackedSpecs(tuple(specs)), plan.folds, plan.schedule.seed, rehearsal)
     specs = list(map(with_averaged_scores, specs))
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts, plan.kept_columns)
@@ -116,7 +134,7 @@ def train_folds(
     if not isinstance(task, Supervised):
         zeros = [np.zeros(n_outputs, np.float32)] * len(specs)
         return train_networks(specs, objective, folds, rows, schedule, starts, zeros)
-    specs, starts, linear = choose_columns(specs, rows, held, schedule, starts, kept)
+    specs, linear = choose_columns(specs, rows, held, schedule, starts, kept)
     constants = [own.constant for own in linear]
     constants = constants or [best_constant(task, rows.sample(k)) for k in indices]
     model = train_networks(specs, task, folds, rows, schedule, starts, constants)

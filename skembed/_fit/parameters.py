@@ -108,7 +108,8 @@ class TrainingParameters:
         meet a trained vector. Rare categories are swapped more often, unless this is 0.
     pretrained : fitted TabEmbedPipeline or predictor, optional
         Start from a copy of its preprocessors and weights, extended to new categories and ranges.
-        A pipeline keeps the coordinates of a pipeline's output.
+        Held-out rows decide how much of it is used. A pipeline keeps the coordinates of a
+        pipeline's output.
         Wrap it in ``FrozenEstimator`` to carry it through ``clone``.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         Where to train. A fitted estimator always runs on the CPU.

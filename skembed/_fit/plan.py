@@ -164,15 +164,15 @@ class Fit:
 
     model: FittedModel
     plan: FitPlan
-    # None if the model is an untrained copy of ``pretrained``.
+    # None if the model is an unchanged copy of ``pretrained``.
     rows: FitRows | None = None
     # If the model has a level, each fold's own, which knows nothing of the rows of that fold.
     fold_levels: Sequence[Level] = ()
     # How a pipeline embeds the rows that it was fitted on.
     out_of_fold: OutOfFold | None = None
     origin: "RefitSource | None" = None
-    # Where a pipeline may know the targets of its held-out rows from ``pretrained``: a fit that
-    # takes none of that model's weights, and so can embed the training rows.
+    # The source of a refit may know the targets of the new rows. So a pipeline embeds those by this
+    # fit, which has learned nothing from the source.
     from_scratch: "Fit | None" = None
 
 
@@ -206,9 +206,7 @@ def split_rows(
         else spec.times.time_blocks(spec.schema),
     )
     share = holds_out * _single_fold_share(rows.n_rows, fraction if folds_validate else None)
-    rows, assigner = _assign_as_before(rows, assigner, share, earlier) or _assign(
-        rows, assigner, share
-    )
+    rows, assigner = _assign(rows, assigner.like(earlier) if earlier else assigner, share)
     if assigner.n_folds < n_folds and params.n_folds != "auto":
         raise ValueError(
             f"n_folds={n_folds} needs as many rows, or groups of rows, that can be held out, but "
@@ -265,20 +263,6 @@ def _fold_shares(assigned: Dataset, n_folds: int) -> np.ndarray:
     return np.bincount(folds[folds >= 0], minlength=n_folds) / len(folds)
 
 
-def _assign_as_before(
-    data: Dataset, assigner: FoldAssigner, single_share: float, earlier: FoldAssignment | None
-) -> tuple[Dataset, FoldAssigner] | None:
-    """The rows as the ``earlier`` fit would have assigned them, if that gives every fold some."""
-    assigner = replace(
-        assigner.like(earlier), held_share=1 if assigner.n_folds > 1 else single_share
-    )
-    if not (assigner.thresholds and assigner.held_share):
-        return None
-    assigned, assigner = data.assigned(assigner)
-    shares = _fold_shares(assigned, assigner.n_folds)
-    return (assigned, assigner) if ((shares > 0) & (shares < 1)).all() else None
-
-
 def _assign(
     data: Dataset, assigner: FoldAssigner, single_share: float
 ) -> tuple[Dataset, FoldAssigner]:
@@ -287,7 +271,7 @@ def _assign(
     assigner = replace(assigner, held_share=1 if assigner.n_folds > 1 else single_share)
     if not assigner.held_share:
         return data, assigner
-    assigned, with_thresholds = data.assigned(assigner)
+    assigned = data.assigned(assigner)
     shares = _fold_shares(assigned, assigner.n_folds)
     if (
         assigner.time_blocks
@@ -295,6 +279,6 @@ def _assign(
     ):
         return _assign(data, replace(assigner, time_blocks=None), single_share)
     if (n_filled := np.count_nonzero((shares > 0) & (shares < 1))) == assigner.n_folds:
-        return assigned, with_thresholds
+        return assigned, assigner
     fewer = replace(assigner, n_folds=max(int(n_filled), 1))
     return _assign(data, fewer, single_share if assigner.n_folds > 1 else 0)

@@ -72,6 +72,8 @@ class FittedModel:
     row_vectors: RowVectors | None = None
     # How the rows were assigned to the folds. None if none was held out, or this was not recorded.
     fold_assignment: FoldAssignment | None = None
+    # The factor by which a refitted pipeline shows effects in the unit that its source had.
+    effect_gain: float = 1
 
     @property
     def spec(self) -> ModelSpec:

@@ -8,8 +8,7 @@ from .._utils.records import Record, map_records, renaming
 
 def migrate_format_4(state: Record) -> Record:
     converters = {
-        "cuts": renaming("fold_thresholds"),
-        "dealing": renaming("fold_assignment", cuts="thresholds"),
+        "dealing": renaming("fold_assignment", cuts=None, is_aggregated=None),
         "ensemble": renaming("ensemble", dealing="fold_assignment"),
         "unlike_folds": renaming("unlike_folds", dealing="fold_assignment"),
         "level": renaming("level", cushion="spread_offset"),

@@ -6,7 +6,8 @@ ones, for each column and for the row.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
@@ -19,19 +20,21 @@ from .._model.model import FittedModel, Output
 from .._model.outputs import ColumnVectors, FoldMean, embedding_weights
 from .._table import Key, Table
 from .._tasks.classification import LogLoss
+from .._tasks.regression import LogLinkSquaredError, SquaredError
 from .._utils.messages import quietly
 from .._utils.ops import NUMPY
 from .._utils.ridge import fixed_ridge
-from .._utils.tuned import TUNED
 from .._vectors.columns import count_effects, mapped_weights
-from .rehearsal import AbsentValues
+from .._vectors.effects import has_effects
+from .rehearsal import AbsentValues, Rehearsal, known_cells
 
 # A ridge penalty, as a share of each coordinate's variance.
 _PENALTY = 1e-4
-# Between two fits of one target, an effect changes by up to this share of its variance by chance.
-_NOISE = 0.01
-# Rows with a category that is new to the source are left out, while this many others remain.
-_MIN_ROWS = 256
+# Effects are shown in the source's unit of the target, unless that is so many times off.
+_MAX_RESCALING = 4
+# Rows with a value that is new to the source are left out, while so many others remain: for
+# the row a number, and for a column a share.
+_MIN_ROWS, _MIN_SHARE = 256, 0.1
 
 Map = tuple[np.ndarray, np.ndarray]
 
@@ -47,25 +50,31 @@ def _slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return fixed_ridge(x / sizes, y, 1) / sizes[:, None]
 
 
-def affine_map(new: np.ndarray, earlier: np.ndarray, n_effects: int, noise: float | None) -> Map:
+def affine_map(new: np.ndarray, earlier: np.ndarray, n_effects: int, gain: float = 1) -> Map:
     """The matrix and the shift that take some rows' ``new`` vectors to their ``earlier`` ones.
 
-    The first ``n_effects`` coordinates hold effects on the target, of which least squares would
-    drop all that the earlier vectors did not know. So that part is added, as far as its variance
-    exceeds the ``noise``. With ``noise=None`` they knew nothing, and the effects are added whole.
+    Least squares would drop all that the earlier vectors did not know. So the first ``n_effects``
+    coordinates, which hold effects on the target, are only multiplied by ``gain``. The others are
+    passed on too if all were constant before, as in a column that was empty or left out.
     """
     means = new.mean(axis=0, dtype=np.float64), earlier.mean(axis=0, dtype=np.float64)
-    x, y = new - means[0], earlier - means[1]
-    matrix, identity = _slopes(x, y), np.eye(x.shape[1])
-    places = np.eye(*matrix.shape)[:n_effects]
-    effects = added = identity[:, : len(places)]
-    if noise is not None:
-        unexplained = effects - matrix @ _slopes(y, x @ effects)
-        added = unexplained * (1 - noise / np.maximum((x @ unexplained).var(axis=0), noise))
-    matrix += added @ places
-    # Where the rows leave the matrix open, as a few categories do, the effects stay in place.
-    matrix += (identity - _slopes(x, x)) @ (effects @ places - matrix)
-    return matrix.astype(np.float32), (means[1] - means[0] @ matrix).astype(np.float32)
+    matrix = _slopes(new - means[0], earlier - means[1])
+    is_effect = np.arange(earlier.shape[1]) < n_effects
+    is_passed = is_effect | (not np.ptp(earlier[:, n_effects:], axis=0).any())
+    matrix[:, is_passed] = (np.eye(*matrix.shape) * np.where(is_effect, gain, 1))[:, is_passed]
+    # By the median, so that a change in a few categories does not move the others.
+    gaps = earlier - new @ matrix
+    shift = np.where(is_effect, np.median(gaps, axis=0), gaps.mean(axis=0))
+    return matrix.astype(np.float32), shift.astype(np.float32)
+
+
+def _unit(model: FittedModel) -> float:
+    """What 1 in a model's effects is, in the target's own unit; 1 for logarithms."""
+    task = model.spec.task
+    if isinstance(task, LogLinkSquaredError):
+        return float(task.coding.scale[0] * task.variation)
+    is_plain = isinstance(task, SquaredError) and not task.has_log_link
+    return float(cast(SquaredError, task).coding.scale.mean()) if is_plain else 1
 
 
 @dataclass(frozen=True)
@@ -76,8 +85,6 @@ class Coordinates:
     model: FittedModel
     # The rows that the maps are fitted on. No schema has viewed them yet.
     tables: Sequence[Table]
-    # Whether the source had learned the same target.
-    is_same_target: bool
 
     def __post_init__(self) -> None:
         earlier, own = (model.columns.embedding for model in (self.source, self.model))
@@ -98,33 +105,28 @@ class Coordinates:
 
     @cached_property
     def _is_known(self) -> np.ndarray:
-        """A mask of the cells, less those of categories that only the new model has."""
-        return np.concatenate([self._known_in(self.model.schema.view(t)) for t in self.tables])
-
-    def _known_in(self, table: Table) -> np.ndarray:
-        is_known = np.ones((table.n_rows, table.n_columns), bool)
-        earlier, later = (own.spec.categories for own in (self.source, self.model))
-        for j in set(earlier.positions) - self.source.schema.blank:
-            codes, keys = table.categories(j)
-            before, now = earlier.vocabulary.lookups[j], later.vocabulary.lookups[j]
-            is_known[:, j] = np.array([key in before or key not in now for key in keys])[codes]
-        return is_known
+        views = map(self.model.schema.view, self.tables)
+        return np.concatenate([known_cells(self.source.spec, table) for table in views])
 
     @cached_property
     def _n_effects(self) -> int:
-        """How many directions of the target the outputs may start with."""
+        """How many directions of the target the outputs start with. A source that learned a target
+        without a linear model has its own meaning in those coordinates, which must stay."""
         task, n_outputs = self.model.spec.task, self.model.network.n_outputs
-        return self.model.has_learned_target * max(n_outputs - isinstance(task, LogLoss), 1)
+        has_room = bool(self.source.blend) or not self.source.has_learned_target
+        n_directions = max(n_outputs - isinstance(task, LogLoss), 1)
+        return n_directions * (self.model.has_learned_target and has_room)
 
-    def _noise(self, gain: float) -> float | None:
-        return _NOISE * gain**2 if self.is_same_target else None
+    @cached_property
+    def _gain(self) -> float:
+        ratio = _unit(self.model) / _unit(self.source) * self.source.effect_gain
+        is_near = self.source.has_learned_target and 1 / _MAX_RESCALING < ratio < _MAX_RESCALING
+        return ratio if is_near else 1
 
-    def _column_map(self, new: np.ndarray, earlier: np.ndarray, j: int) -> Map:
-        rows = self._is_known[:, j] if self._is_known[:, j].any() else slice(None)
-        n_kept = min(self._n_effects, count_effects(new.shape[1]))
-        if j in self.source.schema.blank:
-            return affine_map(new, earlier, new.shape[1], None)
-        return affine_map(new[rows], earlier[rows], n_kept, self._noise(TUNED.effect_gain))
+    def _column_map(self, n_effects: int, new: np.ndarray, earlier: np.ndarray, j: int) -> Map:
+        rows = self._is_known[:, j] if self._is_known[:, j].mean() > _MIN_SHARE else slice(None)
+        n_effects = min(n_effects, count_effects(new.shape[1]))
+        return affine_map(new[rows], earlier[rows], n_effects, self._gain)
 
     @cached_property
     def _column_maps(self) -> dict[str, Map]:
@@ -143,7 +145,8 @@ class Coordinates:
             elif unit_wave is not None and branch.layer.core.has_fixed_coordinates:
                 continue  # No affine map could mend the waves of a number that is scaled anew.
             if not all(map(np.array_equal, new, old)):
-                each = map(self._column_map, new, old, branch.positions)
+                n_effects = self._n_effects * bool(self.model.blend and has_effects(branch))
+                each = map(partial(self._column_map, n_effects), new, old, branch.positions)
                 matrices, shifts = map(np.stack, zip(*each, strict=True))
                 maps[branch.name] = matrices, shifts[:, None]
         return maps
@@ -172,12 +175,13 @@ class Coordinates:
         new, old = (self._infer(model, "row") for model in (self.model, self.source))
         is_known = self._is_known.all(axis=1)
         rows = is_known if is_known.sum() >= _MIN_ROWS else slice(None)
-        return affine_map(new[rows], old[rows], self._n_effects, self._noise(1))
+        return affine_map(new[rows], old[rows], self._n_effects, self._gain)
 
     def applied_to(self, model: FittedModel) -> FittedModel:
         """The refitted model, or one of its folds, with its outputs mapped."""
         row = model.row_vectors and replace(model.row_vectors, last_map=self._row_map)
-        return replace(model, column_vectors=self._mapped_columns(model.columns), row_vectors=row)
+        columns = self._mapped_columns(model.columns)
+        return replace(model, column_vectors=columns, row_vectors=row, effect_gain=self._gain)
 
 
 def _followed_by(
@@ -232,7 +236,7 @@ class RefitSource:
     model: FittedModel
     context: FitContext
     absent_values: AbsentValues
-    is_same_target: bool
+    rehearsal: Rehearsal | None
 
     def _absent(self, j: int) -> list[Key]:
         """The categories that no new row has; and None if no new row needs [UNK]."""
@@ -247,8 +251,12 @@ class RefitSource:
         return absent + [None] * (not needs_unknown)
 
     def keeping_vectors(self, models: Sequence[FittedModel]) -> list[FittedModel]:
-        """The models, in which absent categories have just the vectors that they had."""
-        absent = {j: self._absent(j) for j in self.model.spec.categories.positions}
+        """The models, in which absent categories have just the vectors that they had; unless the
+        new rows show that their column's effects have changed."""
+        positions, rehearsal = self.model.spec.categories.positions, self.rehearsal
+        absent = {
+            j: self._absent(j) for j in positions if not rehearsal or rehearsal.factors[j] == 1
+        }
         corrections = category_corrections(self.model, models[0], absent)
         return [with_corrections(model, corrections) for model in models]
 
@@ -256,12 +264,11 @@ class RefitSource:
         """The models of a pipeline, with both outputs in the coordinates of the source."""
         earlier = self.model.columns.embedding
         n_rows = int(np.clip(_SAMPLE_FLOATS // earlier.width, *_SAMPLE_ROWS))
-        tables = [chunk.table for chunk in self.context.data.sampled().thinned(n_rows).chunks]
-        rng = np.random.default_rng(self.context.seed)
+        context, sample = self.context, self.context.data.sampled().thinned(n_rows)
+        tables = [chunk.table for chunk in sample.chunks]
         with quietly():
             if self.absent_values.columns:
-                tables += [
-                    self.absent_values.rows(self.context.schema, table, rng) for table in tables
-                ]
-            coordinates = Coordinates(self.model, models[0], tables, self.is_same_target)
+                copies = partial(self.absent_values.copies, context.schema)
+                tables += [table for _, table, _ in sample.gather(copies)]
+            coordinates = Coordinates(self.model, models[0], tables)
             return self.keeping_vectors(list(map(coordinates.applied_to, models)))

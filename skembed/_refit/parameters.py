@@ -1,5 +1,7 @@
 """The parameters that an estimator inherits from ``pretrained``, and what a pickle keeps of it."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -60,6 +62,16 @@ def _agrees(name: str, own: Any, theirs: Any) -> bool:
             getattr(own, k) == getattr(theirs, k) for k in sizes
         )
     return bool(comparable(own) == comparable(theirs))
+
+
+def source_order(estimator: BaseEstimator, labels: Iterable[object] | None) -> list[str] | None:
+    """The column names of the estimator's source, if a table has those ``labels`` in another order.
+    A list of constraints goes by position, so with one the order cannot be changed."""
+    names = list(getattr(getattr(estimator, "pretrained", None), "feature_names_in_", ()))
+    given = [] if labels is None else list(labels)
+    constraints = getattr(estimator, "monotonic_cst", None)
+    is_reordered = names != given and Counter(names) == Counter(given)
+    return names if is_reordered and isinstance(constraints, Mapping | None) else None
 
 
 def pretrained_model(estimator: BaseEstimator, header: Table) -> FittedModel:

@@ -1,28 +1,35 @@
-"""A fit that starts from ``pretrained``."""
+"""A fit that starts from ``pretrained``. ``docs/refits.md`` states its four rules.
 
-import math
+Two models are trained: one that continues the source, and one from scratch. The validation rows
+choose between them and, if the new rows are few, the source as it is.
+"""
+
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+import torch
 
-from .._columns.base import FitContext
-from .._data.dataset import Dataset
+from .._columns.base import ColumnGroup, FitContext
+from .._columns.numbers import Numbers
+from .._columns.times import Times
+from .._data.chunks import Chunk
+from .._data.dataset import Dataset, Folds
 from .._fit.columns import read_columns_as_before
-from .._fit.fit import fit_model, new_spec, train
-from .._fit.parameters import TrainingParameters, check_constraints
-from .._fit.plan import Fit, FitCall, FitPlan, plan_fit
+from .._fit.fit import fit_from_scratch, fit_model, new_spec, train
+from .._fit.parameters import TrainingParameters, check_constraints, unwrap
+from .._fit.plan import Fit, FitCall, plan_fit
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
-from .._stages.levels import series_keys, with_target
+from .._stages.chooser import choose
 from .._stages.link_and_scaler import can_take_logarithm, with_link, with_log_link
-from .._stages.shared_times import with_shared_times
-from .._stages.text import with_text_scores
 from .._table import NUMERICAL, Schema
-from .._tasks.base import Task
+from .._tasks.base import Supervised, Task
 from .._tasks.classification import LogLoss
 from .._tasks.regression import LogLinkSquaredError, SquaredError
+from .._training.rows import SyntheticRows
 from .._training.schedule import WarmStart
 from .._utils.messages import quietly
 from .coordinates import RefitSource
@@ -30,153 +37,180 @@ from .parameters import inherited, pretrained_model, with_inherited
 from .rehearsal import AbsentValues, Rehearsal
 from .warm_start import extended_folds, for_new_target
 
-# The source's errors are measured on at most so many rows.
-_N_CHECKED = 2000
-# A source that has not learned the target must cut the validation loss by this share. On few rows,
-# less is mostly luck.
-_MIN_GAIN = 0.02
-
 
 def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit:
-    """Fit a model whose every fold continues a fold of ``params.pretrained``."""
+    """Fit a model that uses as much of ``params.pretrained`` as its validation rows confirm."""
     source = _named_like(pretrained_model(params, data.header), data)
     call = _with_all_classes(source.spec.task, call)
-    is_same = _is_same_target(source, call.task.fitted_on(data.sampled()), data)
-    if is_same or source.spec.level or params.max_epochs == 0:
-        call = _with_earlier_link(source.spec.task, call, data)
     if call.monotonic is None:
-        call = replace(call, monotonic=source.spec.monotonic if is_same else ())
-    task = call.task.fitted_on(data.sampled())
-    continues = task.continues(source.spec.task)
-    # Weights that were trained without a constraint do not keep it.
-    has_new_constraints = bool(call.monotonic) and call.monotonic != source.spec.monotonic
+        call = replace(call, monotonic=source.spec.monotonic)
+    if source.has_learned_target and data.has_target:
+        n_folds = len(source.folds) if len(source.folds) > 1 else call.automatic_folds
+        call = replace(call, automatic_folds=n_folds, fold_assignment=source.fold_assignment)
     configs = {
         k: (source.settings or {}).get(k, inherited(params, k))
         for k in ("embedding_config", "backbone")
     }
-    if params.max_epochs == 0 and (continues or not call.needs_outputs) and not has_new_constraints:
+    task = _with_earlier_link(source.spec.task, call.task, data).fitted_on(data.sampled())
+    keeps_constraints = not call.monotonic or call.monotonic == source.spec.monotonic
+    can_serve = keeps_constraints and task.continues(source.spec.task)
+    if params.max_epochs == 0 and (can_serve or not call.needs_outputs):
         plan = plan_fit(params, replace(source.spec, task=task), data, call)
         model = replace(source, history=[])
         return Fit(replace(model, settings=configs | plan.settings(model)), plan)
 
+    weights = (getattr(own, "class_weight", None) for own in (params, unwrap(params.pretrained)))
     params = with_inherited(params)
-    if len(source.folds) > 1 and source.spec.task.name and task.name:
-        call = replace(call, automatic_folds=len(source.folds))
     context = read_columns_as_before(params, source.spec, data, call)
-    # A column that was empty changes every row's hash.
-    if context.schema.blank == source.schema.blank:
-        call = replace(call, fold_assignment=source.fold_assignment)
-    further = _Refit(params, source, context, task, configs, is_same)
-    if has_new_constraints or _has_new_roles(source.schema, context.schema):
-        return further.with_new_groups(call)
-    if is_same or task.name is None or (continues and source.spec.level):
-        return further.with_extended_groups(call)
-
-    # The source knows nothing of this target, so held-out rows say whether it helps at all.
-    fit = further.with_extended_groups(replace(call, deadline=_halfway(call.deadline)))
-    if _validation_loss(fit) == math.inf:
-        return fit
-    with quietly():
-        # A pipeline needs the source's vocabulary, to keep its coordinates.
-        fresh = (
-            fit_model(params, data, call) if call.needs_outputs else further.with_new_groups(call)
-        )
-    return fit if _validation_loss(fit) < (1 - _MIN_GAIN) * _validation_loss(fresh) else fresh
-
-
-def _halfway(deadline: float) -> float:
-    return (time.monotonic() + deadline) / 2
-
-
-def _validation_loss(fit: Fit) -> float:
-    losses = (entry.get("validation_loss", math.inf) for entry in fit.model.history)
-    return min(losses, default=math.inf)
+    absent_values = AbsentValues.between(source.spec, context)
+    rehearsal = Rehearsal.confirmed(source, absent_values, context, task)
+    can_extend = keeps_constraints and not _has_new_roles(source.schema, context.schema)
+    extended = extended_folds(source, context) if can_extend else None
+    refit = _Refit(params, source, context, task, configs, rehearsal, extended)
+    if data.has_target and params.max_epochs != 0:
+        fit = refit.best(call, can_serve and next(weights) == next(weights))
+    else:
+        fit = refit.continued(call, is_warm=True)
+    return replace(fit, origin=RefitSource(source, context, absent_values, rehearsal))
 
 
 @dataclass(frozen=True)
 class _Refit:
-    """The two ways to train on the new rows with what a ``source`` knows."""
+    """The ways to train on the new rows, with more or less of what the ``source`` knows."""
 
     params: TrainingParameters
     source: FittedModel
     context: FitContext
-    # Fitted on the new rows.
+    # Fitted on the new rows, and with the source's link if they allow it.
     task: Task
     configs: dict[str, object]
-    is_same_target: bool
+    # None if the source says nothing of the new target.
+    rehearsal: Rehearsal | None
+    # The result of ``extended_folds``; None if the source's layers cannot take the new columns.
+    extended: tuple[list[ModelSpec], list[WarmStart]] | None
 
-    def with_extended_groups(self, call: FitCall) -> Fit:
-        """Continue the source's networks."""
-        specs, starts = extended_folds(self.source, self.context)
+    @property
+    def _synthetic(self) -> SyntheticRows | None:
+        return (
+            self.rehearsal.copies
+            if self.rehearsal and self.rehearsal.absent_values.columns
+            else None
+        )
+
+    @property
+    def _has_few_rows(self) -> bool:
+        return 2 * self.context.data.n_rows < self.source.spec.categories.n_fitted_rows
+
+    def best(self, call: FitCall, can_serve: bool) -> Fit:
+        """The fit that the validation rows choose. The source itself is a candidate if it
+        ``can_serve`` the new task."""
+        halfway = (time.monotonic() + call.deadline) / 2
+        continued = self.continued(replace(call, deadline=halfway), is_warm=True)
+        folds, source = continued.plan.folds, self.source
+        needs_vectors = not call.needs_outputs and folds.n_folds > 1
+        if not (folds.method or needs_vectors):
+            return continued
+        # The first fit has given every warning about these rows.
+        with quietly():
+            scratch = self.from_scratch(call)
+            # Held-out rows cannot show all that the source knows of other words and times. So the
+            # continued fit wins a tie if the source knows this target, and otherwise loses it.
+            remembers = bool(self.rehearsal or source.spec.level)
+            candidates = [continued, scratch] if remembers else [scratch, continued]
+            is_alike = can_serve and len(source.folds) == folds.n_folds and not source.spec.level
+            if is_alike and self._has_few_rows and source.has_learned_target:
+                candidates.insert(0, Fit(source, continued.plan))
+            fit = self._chosen(candidates, folds) if folds.method else continued
+            if fit is scratch and self.rehearsal:
+                fit = self._chosen([self.continued(call, is_warm=False), scratch], folds)
+        return fit if fit is scratch or not needs_vectors else replace(fit, from_scratch=scratch)
+
+    def _chosen(self, fits: Sequence[Fit], folds: Folds) -> Fit:
+        assert isinstance(self.context.task, Supervised)
+        task, sample = self.context.task.fitted_on(folds.rows.sampled()), folds.rows.sampled()
+        losses = pd.concat(
+            [_validation_losses(fit, task, self._synthetic) for fit in fits], axis=1
+        ).dropna()
+        each = (pd.Series(chunk.clusters(), chunk.positions) for chunk in sample.chunks)
+        clusters = pd.concat(each).groupby(level=0).first().reindex(losses.index)
+        # A row that is set aside is a cluster of its own.
+        clusters = np.where(clusters.isna(), -1 - losses.index, clusters)
+        return fits[choose("refit", list(losses.to_numpy().T), clusters)]
+
+    def from_scratch(self, call: FitCall, rehearsal: SyntheticRows | None = None) -> Fit:
+        """Train a model that takes nothing from the source that a target has shaped, but any
+        ``rehearsal``."""
+        if call.needs_outputs and not self._synthetic:
+            return fit_model(self.params, self.context.data, call)
+        # Synthetic rows need the source's vocabulary, and a pipeline's coordinates its scales too.
+        spec = new_spec(self.context, self.source.spec.backbone, call)
+        if self.extended:
+            earlier = {(type(own), own.positions): own for own in self.extended[0][0].groups}
+            groups = (_scaled_like(earlier.get((type(g), g.positions)), g) for g in spec.groups)
+            spec = replace(spec, groups=tuple(groups))
+        context = replace(self.context, scaler=None) if self.extended else self.context
+        return fit_from_scratch(self.params, context, call, spec, self.configs, rehearsal)
+
+    def continued(self, call: FitCall, is_warm: bool) -> Fit:
+        """Train the source's layers on the new rows and any rehearsal: from the source's weights if
+        the start ``is_warm``, and otherwise from random ones."""
+        if self.extended is None:
+            return self.from_scratch(call, self._synthetic)
+        source, (specs, starts) = self.source, self.extended
         specs = [replace(spec, monotonic=call.monotonic or ()) for spec in specs]
-        check_constraints(replace(specs[0], task=self.task))
-        plan = plan_fit(self.params, replace(specs[0], task=self.task), self.context.data, call)
-        parents = _parents(self.source, plan)
-        specs, starts = [specs[k] for k in parents], [starts[k] for k in parents]
-        has_enough = 2 * plan.folds.rows.n_rows >= self.source.spec.categories.n_fitted_rows
-        if self.is_same_target and has_enough and self._may_have_seen(plan):
-            starts = [WarmStart(linear=own.linear) for own in starts]
-        return self._train(specs, starts, plan, call)
-
-    def with_new_groups(self, call: FitCall) -> Fit:
-        """Train networks from the start, on the source's extended vocabulary."""
-        context = self.context
-        spec = replace(new_spec(context, self.source.spec.backbone, call), task=self.task)
-        plan = plan_fit(self.params, spec, context.data, call)
-        spec = with_shared_times(spec, context, plan.folds)
-        starts = [WarmStart()] * plan.folds.n_folds
-        return self._train(spec.for_folds(context, plan.folds), starts, plan, call)
-
-    def _may_have_seen(self, plan: FitPlan) -> bool:
-        """Whether a fold of the source may have learned from rows that its new fold holds out."""
-        assigner, earlier = plan.folds.assigner, self.source.fold_assignment
-        # Each class has thresholds of its own, so other classes move some rows to other folds.
-        is_assigned_alike = (
-            earlier is not None
-            and assigner.thresholds is earlier.thresholds
-            and (self.is_same_target or not len(earlier.thresholds.labels))
+        check_constraints(first := replace(specs[0], task=self.task))
+        plan = plan_fit(self.params, first, self.context.data, call)
+        n_folds, assigner = plan.folds.n_folds, plan.folds.assigner
+        continues = self.task.continues(source.spec.task)
+        # In other folds, the source's weights would flatter the validation loss of rows that they
+        # have seen. That is borne only where the new rows are too few to do without them.
+        is_assigned_alike = assigner.fold_assignment == source.fold_assignment and n_folds == len(
+            source.folds
         )
-        is_supervised = self.source.has_learned_target and self.context.has_target
-        return is_supervised and bool(assigner.held_share) and not is_assigned_alike
-
-    def _train(
-        self, specs: list[ModelSpec], starts: list[WarmStart], plan: FitPlan, call: FitCall
-    ) -> Fit:
-        source, context, is_same = self.source, self.context, self.is_same_target
-        if not (is_same or source.spec.level):
-            context = replace(context, task=with_link(context.task, specs[0], plan.folds))
-        continues = type(context.task) is type(self.task) and self.task.continues(source.spec.task)
-        specs = with_text_scores(
-            specs, context, plan.folds, plan.schedule, continues and bool(starts[0].weights)
+        if continues and source.has_learned_target and plan.folds.method and not is_assigned_alike:
+            is_warm &= self._has_few_rows
+        task = self.task
+        if not (continues or source.spec.level):
+            task = with_link(call.task, specs[0], plan.folds)
+        parents = [k * len(source.folds) // n_folds for k in range(n_folds)]
+        starts = [for_new_target(starts[k], continues, is_warm, first) for k in parents]
+        earlier = None
+        if continues and (level := source.spec.level):
+            is_constrained = set(level.grid.key_positions) & {*self.context.constrained}
+            earlier = None if is_constrained else source.with_tasks(lambda t: t.for_refit(task))
+        specs, context = [specs[k] for k in parents], replace(self.context, task=task)
+        return train(
+            self.params, specs, context, plan, self.configs, starts, earlier, self._synthetic
         )
-        starts = [
-            for_new_target(own, specs[0], context.has_target, continues, is_same) for own in starts
+
+
+def _scaled_like(earlier: ColumnGroup | None, group: ColumnGroup) -> ColumnGroup:
+    """The ``group`` with the scales of an ``earlier`` one. No target has shaped those."""
+    if isinstance(earlier, Numbers) and isinstance(group, Numbers):
+        return replace(group, scaler=earlier.scaler)
+    return replace(earlier, shared_times={}) if isinstance(earlier, Times) else group
+
+
+def _validation_losses(
+    fit: Fit, task: Supervised, synthetic: SyntheticRows | None
+) -> "pd.Series[float]":
+    """By each validation row's position, its weighted loss under ``task``, plus that of its
+    ``synthetic`` copies. It is taken from the predictions, so that fits with different links can
+    be compared."""
+    model = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
+
+    def losses(fold: FittedModel, chunk: Chunk) -> "pd.Series[float]":
+        outputs = task.outputs_of(fold.infer(fold.schema.view(chunk.table), "predictions"))
+        own = task.ensemble_loss(*map(torch.as_tensor, (outputs[None], task.encode(chunk))))
+        return pd.Series(own.numpy() * chunk.row_weights(), chunk.positions)
+
+    each = []
+    for k, fold in enumerate(model.each_fold()):
+        chunks = fit.plan.folds.validation(k)
+        each += [
+            losses(fold, own) for own in [*chunks, *(map(synthetic, chunks) if synthetic else ())]
         ]
-        keys = series_keys(self.params.series, specs[0])
-        # Another quantity, or one that has outliers for the first time, needs a scale of its own.
-        had, has = (bool(getattr(own, "tails", None)) for own in (source.spec.task, self.task))
-        keeps_scale = is_same and has <= had
-        earlier = source if continues and (keeps_scale or source.spec.level) else None
-        if source.spec.level and set(source.spec.level.grid.key_positions) & {*context.constrained}:
-            earlier = None
-        earlier = earlier and earlier.with_tasks(lambda own: own.for_refit(self.task))
-        specs, levels = with_target(specs, keys, context, plan.folds, earlier)
-        absent_values, rehearsal = AbsentValues.between(source.spec, context), None
-        if is_same and absent_values.columns:
-            teachers = _teachers(source, plan, specs if earlier else ())
-            rehearsal = Rehearsal(absent_values, context.schema, teachers, context.seed)
-        may_leak = bool(starts[0].weights or rehearsal) and self._may_have_seen(plan)
-        if needs_scratch := may_leak and not call.needs_outputs and len(specs) > 1:
-            plan = replace(plan, schedule=replace(plan.schedule, deadline=_halfway(call.deadline)))
-        fit = train(specs, levels, plan, starts, self.configs, rehearsal)
-        if may_leak and starts[0].weights:
-            # So that the next refit does not trust these folds either.
-            fit = replace(fit, model=replace(fit.model, fold_assignment=None))
-        if needs_scratch:
-            with quietly():
-                scratch = replace(self, is_same_target=False).with_new_groups(call)
-            fit = replace(fit, from_scratch=scratch)
-        return replace(fit, origin=RefitSource(source, context, absent_values, is_same))
+    return pd.concat(each).groupby(level=0).sum()
 
 
 def _named_like(source: FittedModel, data: Dataset) -> FittedModel:
@@ -201,52 +235,14 @@ def _with_all_classes(earlier: Task, call: FitCall) -> FitCall:
     return replace(call, task=earlier) if set(now) < set(before) else call
 
 
-def _with_earlier_link(earlier: Task, call: FitCall, data: Dataset) -> FitCall:
-    if not (isinstance(earlier, LogLinkSquaredError) and isinstance(call.task, SquaredError)):
-        return call
-    can = can_take_logarithm(call.task, data)
-    return replace(call, task=with_log_link(call.task)) if can else call
+def _with_earlier_link(earlier: Task, task: Task, data: Dataset) -> Task:
+    if not (isinstance(earlier, LogLinkSquaredError) and isinstance(task, SquaredError)):
+        return task
+    linked = replace(with_log_link(task), highest_target=earlier.highest_target)
+    return linked if can_take_logarithm(task, data) else task
 
 
 def _has_new_roles(earlier: Schema, schema: Schema) -> bool:
     """Whether a column that was empty now needs other layers, so that no weights fit."""
     filled = earlier.blank - schema.blank
     return any(own.columns[j].role != NUMERICAL for j in filled for own in (earlier, schema))
-
-
-def _parents(source: FittedModel, plan: FitPlan) -> list[int]:
-    """For each new fold, the source's fold that it continues."""
-    n_folds = plan.folds.n_folds
-    return [k * len(source.folds) // n_folds for k in range(n_folds)]
-
-
-def _is_same_target(source: FittedModel, task: Task, data: Dataset) -> bool:
-    """Whether the source's predictions are of the new rows' target, and not of another quantity."""
-    earlier = source.spec.task
-    if isinstance(earlier, LogLoss) and isinstance(task, LogLoss):
-        return set(earlier.coding.classes.tolist()) <= set(task.coding.classes.tolist())
-    if isinstance(earlier, LogLinkSquaredError):
-        earlier = SquaredError(earlier.coding)
-    if not (isinstance(task, SquaredError) and task.continues(earlier)):
-        return task.continues(earlier)
-    assert isinstance(earlier, SquaredError)
-    some = data.sampled().thinned(_N_CHECKED)
-    with quietly():
-        found = some.gather(lambda c: source.infer(source.schema.view(c.table), "predictions"))
-        y = some.stacked(task.numbers)
-    errors = np.abs(np.concatenate(found) - y).mean(axis=0)
-    spread = np.abs(y - y.mean(axis=0)).mean(axis=0)
-    return bool((errors <= np.maximum(4 * spread, earlier.coding.scale / 2)).all())
-
-
-def _teachers(source: FittedModel, plan: FitPlan, specs: Sequence[ModelSpec]) -> list[FittedModel]:
-    """For each new fold, the source's fold that it continues, as a model of its own. Those label
-    the synthetic rows. Any new ``specs`` lend them their level."""
-    # The new fit makes its own corrections.
-    source = source.with_tasks(lambda own: own.for_refit(own))
-    each = [FittedModel((source.folds[k],), source.blend, []) for k in _parents(source, plan)]
-    if not (specs and specs[0].level and source.spec.level):
-        return each
-    return [
-        own.with_levels([spec.level]) for own, spec in zip(each, specs, strict=True) if spec.level
-    ]

@@ -1,15 +1,17 @@
 """Synthetic rows that keep a refitted model from forgetting (pseudo-rehearsal; Robins, 1995).
 
 A stored model holds no rows. So copies of the new rows are given the categories and numbers that
-only the earlier rows had, and the earlier model's predictions are their targets.
+only the earlier rows had. A copy keeps its own target, moved by the difference that the source
+predicts between the copy and its original. The new rows thus set the level and the noise, and they
+also say by which factor the source's differences still hold.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.constants import golden
 
 from .._columns.base import FitContext
 from .._columns.numbers import Numbers
@@ -18,15 +20,23 @@ from .._data.dataset import sampled_numbers
 from .._estimator import fitted_state
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
-from .._table import Schema, Table
-from .._tasks.base import Supervised
+from .._stages.chooser import choose
+from .._table import Schema, Table, read_target
+from .._tasks.base import Supervised, Task
 from .._tasks.classification import LogLoss, MultiLabel
-from .._tasks.regression import Pinball
+from .._tasks.regression import SquaredError
+from .._utils.messages import quietly
 
 # There are at most as many synthetic rows as new ones, or this many.
 _AMPLE_ROWS = 1000
 # The range of a number without bins is cut at this many points.
 _N_POINTS = 17
+# The factors are fitted on about so many rows. So many columns get one of their own.
+_FACTOR_ROWS, _FACTOR_COLUMNS = 2000, 16
+# The most by which a copy's noise is multiplied.
+_MAX_RATIO = 10
+# In so many steps the source's probabilities are scaled to the new rows' shares of the classes.
+_N_RESCALINGS = 20
 
 
 class Absent(NamedTuple):
@@ -70,48 +80,78 @@ class AbsentValues:
         for group in earlier.groups:
             for i, j in enumerate(group.positions if isinstance(group, Numbers) else ()):
                 found[j] = _absent_numbers(group, context, i)  # type: ignore[arg-type]
-        found = {j: absent for j, absent in found.items() if absent.shares.any()}
+        # A series' level remembers it, on a scale that another series' rows would not have.
+        keys = earlier.level.grid.key_positions if earlier.level else ()
+        found = {j: own for j, own in found.items() if own.shares.any() and j not in keys}
         # As many as give the absent values their earlier share of all rows.
-        present = math.prod(max(1 - absent.shares.sum(), 1e-9) for absent in found.values())
-        return cls(
-            found, min(1 / max(present, 1e-9) - 1, max(1, _AMPLE_ROWS / context.data.n_rows))
-        )
+        odds = sum(1 / max(1 - absent.shares.sum(), 1e-9) - 1 for absent in found.values())
+        return cls(found, min(odds, max(1, _AMPLE_ROWS / context.data.n_rows)))
 
-    def rows(self, schema: Schema, table: Table, rng: np.random.Generator) -> Table:
-        """Random rows of a table that is not yet viewed, each with at least one absent value."""
-        table = table.rows(rng.integers(table.n_rows, size=math.ceil(self.rate * table.n_rows)))
-        cells, viewed = [table.column(j) for j in range(table.n_columns)], schema.view(table)
-        chances = np.array([absent.shares.sum() for absent in self.columns.values()])
-        surest = rng.choice(list(self.columns), table.n_rows, p=chances / chances.sum())
-        for (j, absent), chance in zip(self.columns.items(), chances, strict=True):
+    def copies(self, schema: Schema, chunk: Chunk) -> tuple[np.ndarray, Table, np.ndarray]:
+        """Copy some rows of a chunk, and give each an absent value.
+
+        It returns the rows' positions, their copies, and the column that changed in each. The rows
+        that get any one value are spread evenly over the chunk.
+        """
+        table, n_copies = chunk.table, math.ceil(self.rate * chunk.table.n_rows)
+        rows = ((np.arange(n_copies) + 0.5) * table.n_rows / n_copies).astype(np.intp)
+        table, shares = table.rows(rows), [own.shares for own in self.columns.values()]
+        ends, sizes = np.cumsum(np.concatenate(shares)), list(map(len, shares))
+        # Multiples of the golden ratio return to any interval at nearly even steps.
+        picks = np.searchsorted(
+            ends, (chunk.positions[0] + np.arange(n_copies)) * golden % 1 * ends[-1]
+        )
+        changed, viewed = np.repeat(list(self.columns), sizes)[picks], schema.view(table)
+        cells = [table.column(j) for j in range(table.n_columns)]
+        for (j, absent), first in zip(self.columns.items(), np.cumsum([0, *sizes]), strict=False):
             if absent.values.dtype == object:
                 codes, keys = viewed.categories(j)
                 own = np.array(keys, object)[codes]
             else:
                 own = viewed.numbers([j])[:, 0].copy()
-            rows = np.flatnonzero((surest == j) | (rng.random(table.n_rows) < chance))
-            own[rows] = rng.choice(absent.values, len(rows), p=absent.shares / chance)
+            own[changed == j] = absent.values[picks[changed == j] - first]
             cells[j] = own
-        return Table(cells, table.n_rows, table.names, table.labels)
+        return rows, Table(cells, n_copies, table.names, table.labels), changed
 
 
-def _pseudo_labels(
-    task: Supervised, predictions: np.ndarray, draws: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray | float]]:
-    """Targets for synthetic rows, as pairs of values and weights, from which a fit would learn
-    these ``predictions``. ``draws`` has a uniform random number for each prediction."""
-    if isinstance(task, LogLoss):
-        rows, likeliest = np.arange(len(predictions)), predictions.argmax(axis=1)
-        # Any other class by its chance, as the winner of a race of exponential waiting times.
-        speeds = predictions / -np.log(draws)
-        speeds[rows, likeliest] = -1
-        chance, classes = predictions[rows, likeliest], task.coding.classes
-        return [(classes[likeliest], chance), (classes[speeds.argmax(axis=1)], 1 - chance)]
-    if isinstance(task, MultiLabel):
-        return [(1 * (own < predictions), 0.5) for own in (draws, 1 - draws)]
-    if isinstance(task, Pinball) and isinstance(task.quantile, list):
-        return [(predictions.min(axis=1), 0.5), (predictions.max(axis=1), 0.5)]
-    return [(predictions, 1)]
+def known_cells(earlier: ModelSpec, table: Table) -> np.ndarray:
+    """A mask of a table's cells, less the values that an ``earlier`` fit never met."""
+    is_known = np.ones((table.n_rows, table.n_columns), bool)
+    for j in earlier.categories.positions:
+        (codes, keys), lookup = table.categories(j), earlier.categories.vocabulary.lookups[j]
+        is_known[:, j] = np.array([key is None or key in lookup for key in keys])[codes]
+    for group in (own for own in earlier.active_groups if isinstance(own, Numbers)):
+        numbers, (low, _, high) = table.numbers(group.positions), group.extent
+        is_known[:, group.positions] = ~((numbers < low) | (numbers > high))
+    return is_known
+
+
+def _has_like_outputs(earlier: Task, task: Task) -> bool:
+    """Whether the ``earlier`` task's predictions can be set beside the targets of this one."""
+    if isinstance(earlier, SquaredError) and isinstance(task, SquaredError):
+        return len(earlier.coding.mean) == len(task.coding.mean)
+    if isinstance(earlier, LogLoss) and isinstance(task, LogLoss):
+        return set(earlier.coding.classes.tolist()) <= set(task.coding.classes.tolist())
+    return isinstance(task, MultiLabel) and task.continues(earlier)
+
+
+def _confirmed_factors(differences: np.ndarray, y: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """By which factor each part of the predicted ``differences`` (n_rows, n_outputs, n_parts)
+    shows in the true ones, ``y``: 1, or if held-out rows confirm it 0, a common one, or its own."""
+    n_parts, is_even = differences.shape[2], clusters % 2 == 0
+
+    def candidates(rows: np.ndarray | slice) -> np.ndarray:
+        x, own = differences[rows].reshape(-1, n_parts), y[rows].ravel()
+        common = np.linalg.lstsq(x.sum(axis=1, keepdims=True), own, None)[0].repeat(n_parts)
+        # A part that hardly varies keeps the common factor.
+        each = common + np.linalg.lstsq(x, own - x @ common, 0.02)[0]
+        return np.c_[np.ones(n_parts), np.zeros(n_parts), common, each]
+
+    errors = np.empty((*y.shape, 4))
+    for half in (is_even, ~is_even):
+        errors[half] = y[half, :, None] - differences[half] @ candidates(~half)
+    losses = np.square(errors).sum(axis=1).T
+    return candidates(slice(None))[:, choose("source's differences", list(losses), clusters)]
 
 
 @dataclass(frozen=True)
@@ -120,21 +160,128 @@ class Rehearsal:
 
     absent_values: AbsentValues
     schema: Schema
-    # For each fold of the new fit, the earlier fold that it continues, as a model of its own.
-    teachers: Sequence[FittedModel]
+    source: FittedModel
+    task: Supervised
     seed: int
+    # For each column, the factor by which the source's differences show in the new rows.
+    factors: np.ndarray
 
-    def __call__(self, chunk: Chunk) -> list[list[Chunk]]:
-        """Some sets of synthetic rows. Each is a chunk for every fold, with the same table."""
-        rng = np.random.default_rng([self.seed, chunk.positions[0]])
-        table = self.absent_values.rows(self.schema, chunk.table, rng)
-        each = [own.infer(own.schema.view(table), "predictions") for own in self.teachers]
-        draws, task = rng.uniform(1e-9, 1, each[0].shape), self.teachers[0].supervised
-        by_fold = [[_weighted(table, *y) for y in _pseudo_labels(task, own, draws)] for own in each]
-        return list(map(list, zip(*by_fold, strict=True)))
+    @classmethod
+    def confirmed(
+        cls, source: FittedModel, absent_values: AbsentValues, context: FitContext, task: Task
+    ) -> Self | None:
+        """The rehearsal, unless the source says nothing of this target."""
+        if not _has_like_outputs(source.spec.task, task):
+            return None
+        assert isinstance(task, Supervised)
+        ones = np.ones(len(context.schema))
+        own = cls(absent_values, context.schema, source, task, context.seed, ones)
+        shares = {j: absent.shares.sum() for j, absent in absent_values.columns.items()}
+        columns = sorted(shares, key=lambda j: -shares[j])[:_FACTOR_COLUMNS]
+        sample = context.data.sampled().thinned(_FACTOR_ROWS)
+        each = zip(*sample.gather(lambda chunk: own._differences(chunk, columns)), strict=True)
+        differences, y = map(np.concatenate, each)
+        found = _confirmed_factors(differences, y, sample.stacked(Chunk.clusters))
+        factors = ones * found[-1]
+        factors[columns] = found[:-1]
+        return replace(own, factors=factors) if factors.any() else None
+
+    def _predict(self, table: Table) -> np.ndarray:
+        """The source's predictions. A class that is new to it gets a constant."""
+        with quietly():
+            found = self.source.infer(self.source.schema.view(table), "predictions")
+        if not isinstance(earlier := self.source.spec.task, LogLoss):
+            return found
+        assert isinstance(self.task, LogLoss)
+        known, constant = earlier.coding.classes.tolist(), np.ones(len(found))
+        classes = self.task.coding.classes.tolist()
+        return np.transpose([found[:, known.index(c)] if c in known else constant for c in classes])
+
+    def _targets(self, chunk: Chunk) -> np.ndarray:
+        task = self.task
+        return task.numbers(chunk) if isinstance(task, SquaredError) else task.level_values(chunk)
+
+    def _differences(self, chunk: Chunk, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """How each row differs from a random partner: in the source's prediction, as a part for
+        each of the ``columns`` and one for the rest; and in its target."""
+        table, y = chunk.table, self._targets(chunk)
+        partners = np.random.default_rng(self.seed).permutation(table.n_rows)
+        cells, other = [table.column(j) for j in range(table.n_columns)], table.rows(partners)
+        steps = [self._predict(table)]
+        for j in columns:
+            cells[j] = other.column(j)
+            steps.append(self._predict(Table(list(cells), table.n_rows, table.names, table.labels)))
+        path = _centre(np.array([*steps, steps[0][partners]]), y)
+        if self.source.supervised.has_log_link:
+            # A ratio holds at any level, so a common factor is no change.
+            path *= y.mean(axis=0) / path[0].mean(axis=0).clip(1e-300)
+        unit = max(np.abs(y).max(), np.abs(path).max(), 1e-300)
+        return -np.diff(path, axis=0).transpose(1, 2, 0) / unit, (y - y[partners]) / unit
+
+    def copies(self, chunk: Chunk) -> Chunk:
+        """The synthetic rows. Each is in the fold of its original."""
+        y, before = self._targets(chunk), self._predict(chunk.table)
+        # In this order each absent value gets a fair sample of the noise, which then cancels.
+        # Otherwise its effect would drift from refit to refit.
+        order = np.argsort((y - self.factors.mean() * _centre(before, y))[:, 0])
+        rows, table, changed = self.absent_values.copies(self.schema, chunk.rows(order))
+        originals, y, before = chunk.rows(order[rows]), y[order[rows]], before[order[rows]]
+        after, factors = self._predict(table), self.factors[changed, None]
+        # From a value that is new to the source, it cannot tell the difference.
+        is_known = known_cells(self.source.spec, self.schema.view(originals.table))
+        weights = originals.row_weights() * is_known[np.arange(len(rows)), changed]
+        if isinstance(self.task, SquaredError):
+            y = self._moved(y, before, after, factors)
+        elif isinstance(self.task, LogLoss):
+            each = np.array([y, before, after])[:, :, None]
+            y = self.task.coding.classes[self._redrawn(each, factors, originals)[:, 0]]
+        else:
+            each = np.array([y, before, after])
+            y = self._redrawn(np.stack([1 - each, each], axis=3), factors, originals)
+        return replace(originals, table=table, target=read_target(y, len(y)), weights=weights)
+
+    def _redrawn(self, each: np.ndarray, factors: np.ndarray, rows: Chunk) -> np.ndarray:
+        """The copies' class codes. Just enough change for the probabilities to become the copies'.
+
+        ``each`` holds the classes as indicators, the originals' probabilities and the copies', in
+        the shape (3, n_rows, n_labels, n_classes).
+        """
+        y, before, after = each
+        ratios, weights = _ratios(after, before, factors[..., None]), rows.row_weights()
+        # The new rows decide how common each class is.
+        shares = np.average(y, 0, weights)
+        for _ in range(_N_RESCALINGS):
+            before = _normalised(before * _ratios(shares, np.average(before, 0, weights), 1))
+        after, rng = _normalised(before * ratios), np.random.default_rng(self.seed)
+        stays = rng.random(y.shape[:2]) * (before * y).sum(axis=2) <= (after * y).sum(axis=2)
+        # A class is drawn by its gain, as the winner of a race of exponential waiting times.
+        drawn = ((after - before) / rng.exponential(size=y.shape)).argmax(axis=2)
+        return np.where(stays, y.argmax(axis=2), drawn)
+
+    def _moved(
+        self, y: np.ndarray, before: np.ndarray, after: np.ndarray, factors: np.ndarray
+    ) -> np.ndarray:
+        """The targets ``y``, moved as the source's predictions move."""
+        start, end = _centre(before, y), _centre(after, y)
+        if self.source.supervised.has_log_link:
+            return y * _ratios(end, start, factors)
+        moved = y + factors * (end - start)
+        if before.shape != y.shape:
+            # Several quantiles also say how the noise differs.
+            widths = [np.ptp(own, axis=1, keepdims=True) for own in (after, before)]
+            noise, stretch = y - factors * start, _ratios(widths[0], widths[1], factors)
+            moved += (noise - np.median(noise)) * (stretch.clip(max=_MAX_RATIO) - 1)
+        return moved.clip(y.min(axis=0) / 2) if self.task.has_log_link else moved
 
 
-def _weighted(table: Table, y: np.ndarray, weights: np.ndarray | float) -> Chunk:
-    chunk = Chunk.of(table, y)
-    chunk.weights = np.ones(table.n_rows) * weights
-    return chunk
+def _centre(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """One prediction for each target: of several quantiles, their mean."""
+    return predictions.mean(axis=-1, keepdims=True) if y.shape[1] == 1 else predictions
+
+
+def _ratios(after: np.ndarray, before: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
+    return np.asarray((after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1))
+
+
+def _normalised(x: np.ndarray) -> np.ndarray:
+    return np.asarray(x / x.sum(axis=-1, keepdims=True).clip(1e-300))

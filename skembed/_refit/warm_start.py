@@ -181,19 +181,14 @@ def _carried_linear(
     return replace(linear, effects=effects, bags=bags)
 
 
-def for_new_target(
-    start: WarmStart, spec: ModelSpec, has_target: bool, continues: bool, is_same: bool
-) -> WarmStart:
-    """As much of a fold's ``start`` as suits the new target. That ``continues`` the earlier task if
-    it has the same outputs, and ``is_same`` if it is the same quantity."""
+def for_new_target(start: WarmStart, continues: bool, is_warm: bool, spec: ModelSpec) -> WarmStart:
+    """As much of a fold's ``start`` as suits the ``spec``'s task. That ``continues`` the earlier
+    one if it has the same outputs. Unless the start ``is_warm``, the network takes nothing."""
+    if not is_warm:
+        return WarmStart(linear=start.linear if continues else None)
+    if continues:
+        return start
     # Without a target, the trainer takes an earlier output layer if it still has the right shape.
-    keeps_output_layer = continues or not (spec.task.name or has_target)
-    weights = {
-        k: x for k, x in start.weights.items() if keeps_output_layer or not k.startswith("output.")
-    }
-    name, group = "auxiliary.text.projection", spec.text_scores
-    if group and name in weights:
-        d, n_scores = group.d_components, group.scores[0].width
-        if not (continues and weights[name].shape[1] == d + n_scores):
-            weights[name] = np.pad(weights[name][:, :d], [(0, 0), (0, n_scores), (0, 0)])
-    return replace(start, weights=weights) if continues and is_same else WarmStart(weights)
+    is_kept = spec.task.name is None
+    weights = {k: x for k, x in start.weights.items() if is_kept or not k.startswith("output.")}
+    return WarmStart(weights)

@@ -31,6 +31,8 @@ MARGINS = {
     "level": Margin(1, 0.002),
     "shared times": Margin(2),
     "total's slope": Margin(1),
+    "source's differences": Margin(2),
+    "refit": Margin(1.5, 0.005),
 }
 
 

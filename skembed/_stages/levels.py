@@ -43,6 +43,8 @@ _SHAPE_ROWS = (5, 20, 1, 80, math.inf)
 COARSE_CELLS = 48
 
 MAX_OUTPUTS = 32
+# In a refit, so many series must have new rows for the others to follow them.
+_MIN_SERIES_TO_FOLLOW = 3
 _MAX_CELLS = 256
 
 
@@ -325,7 +327,8 @@ def continue_levels(
 ) -> Levels | None:
     """The levels of a refit, where ``predict`` is the prefitted model that has ``level``.
 
-    A series keeps its level up to its first new row, and always keeps its spread.
+    A series keeps its level up to its first new row, and always keeps its spread. One that has no
+    new rows follows the median change of the others, in units of their spreads.
     """
     task = observer.task
     grid = with_series(plain, context, level.grid.key_positions, level.grid)
@@ -343,10 +346,15 @@ def continue_levels(
         if grid.series:
             # The pool of all series is not that of the few that may be present.
             has_begun[0] = False
-        # The old level counts as one more row.
-        share = np.where(is_new, counts > 0, has_begun * ratio(counts, counts + 1))
-        spread = np.where(is_new & (counts > 2), new.spread, old.spread)
-        return Curves(old.level + share * (new.level - old.level), spread)
+        change = new.level - old.level
+        # The old level counts as one more row, unless it is far off.
+        lag = (change / (counts + 1)).clip(-old.spread, old.spread) * ~is_new
+        change = (change - lag) * np.where(is_new, counts > 0, has_begun)
+        is_telling = np.broadcast_to(has_begun & ~is_new, change.shape)
+        common = np.ma.median(np.ma.array(change / old.spread, mask=~is_telling), axis=0).filled(0)
+        is_following = ~has_begun[:, -1:] & (is_telling.sum(axis=0) >= _MIN_SERIES_TO_FOLLOW)
+        change = np.where(is_following, common * old.spread, change)
+        return Curves(old.level + change, np.where(is_new & (counts > 2), new.spread, old.spread))
 
     continuing = _Continuing(observer.schema, observer.groups, task, level, predict, earlier)
     return _fit_levels(grid, continuing, folds, estimate)

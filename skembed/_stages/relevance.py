@@ -193,7 +193,7 @@ def _with_scales(
     for k, spec in enumerate(specs):
         training = next(rows.sample(k).slices(n_rows))
         is_late = time.monotonic() > start + _TIME_SHARE * (schedule.deadline - start)
-        if training.n_rows < _MIN_ROWS or is_late:
+        if training.n_rows < _MIN_ROWS or len(spec.schema) < 2 or is_late:
             return None
         found.append(_judge(spec, training, held[k], schedule.seed + k))
     losses = np.hstack([own for _, own in found])
@@ -213,12 +213,6 @@ def _is_wide(spec: ModelSpec) -> bool:
     return len(spec.schema) > _WIDE_COLUMNS
 
 
-def _has_risen(earlier: Sequence[ModelSpec], specs: Sequence[ModelSpec]) -> bool:
-    """Whether a column that the ``earlier`` folds all but ignore is important in these."""
-    before, now = (np.mean([s.column_scales for s in own], axis=0) for own in (earlier, specs))  # type: ignore[arg-type]
-    return bool(((now > now.max() / 3) & (before < now / 4)).any())
-
-
 def choose_columns(
     specs: Sequence[ModelSpec],
     rows: FitRows,
@@ -226,33 +220,26 @@ def choose_columns(
     schedule: Schedule,
     starts: Sequence[WarmStart],
     kept: Collection[int] | None,
-) -> tuple[Sequence[ModelSpec], Sequence[WarmStart], list[LinearModel]]:
-    """The specs with any ``column_scales``, what their networks start from, and the linear models.
+) -> tuple[Sequence[ModelSpec], list[LinearModel]]:
+    """The specs with any ``column_scales``, and the folds' linear models.
 
     Two tests on the ``held`` rows must be passed: the trees beat the mean, and a linear model of
     all columns alike does not beat one of the scaled columns. It does where many each help a
-    little.
-
-    A refit keeps the scales of the networks that it continues. If a column that those ignore has
-    become important, it starts new networks.
+    little. Networks that continue from the weights in ``starts`` keep their scales.
     """
-    fit_linear = partial(linear_models, rows=rows, held=held, schedule=schedule)
+    fit_linear = partial(linear_models, rows=rows, held=held, schedule=schedule, starts=starts)
     alike = [replace(spec, column_scales=None, unused=()) for spec in specs]
     is_warm, scaled = bool(starts[0].weights), None
-    can_choose = held and schedule.max_epochs and len(specs[0].schema) > 1
-    if kept is not None and can_choose and not (is_warm and specs[0].column_scales is None):
+    if is_warm and specs[0].column_scales is not None:
+        scaled = list(specs)
+    elif not is_warm and kept is not None and held and schedule.max_epochs:
         scaled = _with_scales(alike, rows, held, schedule, kept)
-    if is_warm and scaled and _has_risen(specs, scaled):
-        starts = [WarmStart(linear=own.linear) for own in starts]
-    elif is_warm:
-        scaled = scaled and list(specs)
     if not scaled:
-        return specs if is_warm else alike, starts, fit_linear(alike, starts=starts)
-    is_alike, linear = True, fit_linear(scaled, starts=starts)
-    if linear and all(candidates := [linear, fit_linear(alike, starts=starts)]):
+        return alike, fit_linear(alike)
+    is_alike, linear = True, fit_linear(scaled)
+    if linear and all(candidates := [linear, fit_linear(alike)]):
         loss = loss_on(cast(Supervised, specs[0].task).ensemble_loss, held)
         losses = [linear_losses(loss, own, held) for own in candidates]
         is_alike = bool(choose("all columns alike", losses, rows.clusters(held)))
         linear = min(zip(map(np.sum, losses), candidates, strict=True), key=itemgetter(0))[1]
-    keeps_scales = starts[0].weights or _is_wide(specs[0]) or not is_alike
-    return scaled if keeps_scales else alike, starts, linear
+    return scaled if is_warm or _is_wide(specs[0]) or not is_alike else alike, linear

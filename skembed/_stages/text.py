@@ -24,7 +24,7 @@ from .._data.dataset import Folds
 from .._forecast.observations import ratio
 from .._model.spec import ModelSpec
 from .._tasks.base import Supervised
-from .._training.schedule import Schedule
+from .._training.schedule import Schedule, WarmStart
 from .._utils.ridge import Design, ridge, ridge_path
 from ..preprocessing.text._features import TextFeatures, TextProjection
 from .chooser import choose
@@ -40,6 +40,8 @@ _MAX_DEVIATIONS = 8
 # Where there are many scores, only the commonest terms get weights: so many numbers in all.
 _MAX_WEIGHTS = 2**19
 _MAX_STAGES = 7
+# To remember the earlier words, a refit gives up this share of the target's variance.
+_SHARE_FOR_MEMORY = 0.01
 # The scores may take this share of the time that is left.
 _TIME_SHARE = 0.25
 
@@ -62,6 +64,16 @@ class TextMeans:
         """For each fold, the factor by which the texts' ``scores`` best predict the residuals."""
         products, squares = (self._products(scores, x).sum(axis=0) for x in (self.targets, scores))
         return ratio(products, squares, 0).clip(0)
+
+    def line(self, scores: np.ndarray) -> np.ndarray:
+        """The slopes and intercepts (2, n_folds, n_scores) that take ``scores`` to the targets."""
+        shares = ratio(self.weights, self.weights.sum(axis=0), 0)[..., None]
+        centre, mean = ((shares * x).sum(axis=0) for x in (scores, self.targets))
+        moments = (
+            (shares * (scores - centre) * x).sum(axis=0) for x in (self.targets, scores - centre)
+        )
+        slopes = ratio(next(moments), next(moments), 1)
+        return np.array([slopes, mean - slopes * centre], np.float32)
 
     def losses(self, scores: np.ndarray) -> np.ndarray:
         """Each text's weighted squared error in predicting the residuals, over all folds."""
@@ -160,9 +172,8 @@ class _Scores:
     bias: np.ndarray
     # Each text's scores from the models that did not learn from it: (n_texts, n_folds, n_scores).
     scores: np.ndarray
-    # Of shape (n_texts,), on the judging rows. And their sum on the training rows.
+    # Of shape (n_texts,), on the judging rows.
     losses: np.ndarray
-    training_loss: float
 
 
 @dataclass(frozen=True)
@@ -189,8 +200,7 @@ class _TextColumn:
     def _judged(self, weights: np.ndarray, bias: np.ndarray, scores: np.ndarray) -> _Scores:
         # A penalty shrinks the scores, which the network can undo.
         scaled = scores * self.training.slopes(scores)[:, None]
-        losses = self.judging.losses(scaled), self.training.losses(scaled).sum()
-        return _Scores(weights, bias, scores, *losses)
+        return _Scores(weights, bias, scores, self.judging.losses(scaled))
 
     def helps(self, found: _Scores) -> bool:
         """Whether the judging rows confirm that these scores are better than none."""
@@ -227,7 +237,8 @@ class _TextColumn:
         return self._judged(np.broadcast_to(bias, (n_features, *bias.shape)), bias, scores)
 
     def continuing(self, earlier: Sequence[TextProjection]) -> _Scores:
-        """The candidate that has each fold's ``earlier`` scores."""
+        """The candidate that has each fold's ``earlier`` scores, at the level and the scale that
+        the training rows show."""
         n_dense, n_terms = self.design.widths
         # The folds that only judge a single network start from its scores too.
         earlier = list(islice(cycle(earlier), self.training.weights.shape[1]))
@@ -241,6 +252,8 @@ class _TextColumn:
         )
         for k, own in enumerate(earlier):
             own.look_up(self.keys, scores[:, k])
+        slopes, shifts = self.training.line(scores)
+        weights, bias, scores = weights * slopes, bias * slopes + shifts, scores * slopes + shifts
         weights, bias = (np.repeat(x[..., None], N_PARTS, -1) for x in (weights, bias))
         return self._judged(weights, bias, scores)
 
@@ -248,14 +261,15 @@ class _TextColumn:
 def _after_earlier(
     column: _TextColumn, fresh: _Scores, earlier: Sequence[TextProjection], deadline: float
 ) -> _Scores:
-    """In a refit, the better of the ``fresh`` scores and ones that build on the earlier."""
+    """In a refit, scores that build on the ``earlier`` ones, and so know the words that the new
+    rows lack; unless the ``fresh`` ones are clearly better."""
     kept = column.continuing(earlier)
-    continued = column.best(kept, deadline)
+    continued, total = column.best(kept, deadline), column.nothing.losses.sum()
     # If the earlier scores have learned from these rows, the network would trust them too much.
-    total = column.nothing.losses.sum()
-    share = kept.training_loss / max(column.nothing.training_loss, 1e-30)
-    optimism = max(kept.losses.sum() - total * share, 0)
-    if not column.helps(fresh) or continued.losses.sum() + optimism / 2 < fresh.losses.sum():
+    in_training = [column.training.losses(own.scores).sum() for own in (kept, column.nothing)]
+    optimism = max(kept.losses.sum() - total * in_training[0] / max(in_training[1], 1e-30), 0)
+    cost = continued.losses.sum() + optimism / 2 - fresh.losses.sum()
+    if not column.helps(fresh) or cost < _SHARE_FOR_MEMORY * total:
         return continued if column.helps(continued) else kept
     # A term that the new rows lack keeps its weight.
     is_absent = np.ones(len(kept.weights), bool)
@@ -327,6 +341,18 @@ def with_text_scores(
     width = next(iter(texts.values())).width
     each = (TextScores(tuple(texts), own, width) for own in zip(*by_column, strict=True))
     return [_with_groups(spec, shared, own) for spec, own in zip(specs, each, strict=True)]
+
+
+def for_text_scores(start: WarmStart, spec: ModelSpec) -> WarmStart:
+    """The ``start`` of a refit, without any weights that it has for another target's scores."""
+    name, group = "auxiliary.text.projection", spec.text_scores
+    if not (group and name in start.weights):
+        return start
+    d, n_scores, weight = group.d_components, group.scores[0].width, start.weights[name]
+    if "output.bias" in start.weights and weight.shape[1] == d + n_scores:
+        return start
+    weight = np.pad(weight[:, :d], [(0, 0), (0, n_scores), (0, 0)])
+    return replace(start, weights={**start.weights, name: weight})
 
 
 def _cells(spec: ModelSpec, chunk: Chunk, j: int) -> np.ndarray:

@@ -109,6 +109,10 @@ class Supervised(Task, Objective):
         """The ``predictions`` in the units of ``level_values``; None unless they predict a mean."""
         return None
 
+    @abstractmethod
+    def outputs_of(self, predictions: np.ndarray) -> np.ndarray:
+        """The outputs of one member that ``link`` would turn into these ``predictions``."""
+
     def calibrated(self, outputs: Callable[[], np.ndarray], held: Rows) -> Self:
         """The task with any correction that the ``outputs`` on the validation rows call for."""
         return self

@@ -72,6 +72,9 @@ class LogLoss(_Classification):
         curvature = (shares * (1 - shares)).sum(axis=1).mean() / max(self.n_outputs - 1, 1)
         return np.asarray((self._one_hot(target) - shares) / max(curvature, 1e-3))
 
+    def outputs_of(self, predictions: np.ndarray) -> np.ndarray:
+        return np.log(predictions.clip(1e-30))
+
     def output_directions(self, outputs: np.ndarray) -> np.ndarray:
         """The principal components of the logits. Two classes have one: the second's log-odds."""
         axes = super().output_directions(outputs - outputs.mean(axis=1, keepdims=True))
@@ -121,6 +124,9 @@ class MultiLabel(_Classification):
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return self.encode(chunk).astype(np.float64)
+
+    def outputs_of(self, predictions: np.ndarray) -> np.ndarray:
+        return np.log(predictions.clip(1e-30) / (1 - predictions).clip(1e-30))
 
     def residuals(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         shares = self.link(NUMPY, outputs[None])

@@ -107,8 +107,15 @@ class SquaredError(Supervised):
         return self.coding.encode(self._compressed(target_of(chunk)))
 
     def level_values_of(self, predictions: np.ndarray) -> np.ndarray | None:
+        return self._scores(predictions) if self.is_mean else None
+
+    def _scores(self, predictions: np.ndarray) -> np.ndarray:
         values = predictions if self.tails is None else self.tails.compress(predictions)
-        return (values - self.coding.mean) / self.coding.scale if self.is_mean else None
+        return np.asarray((values - self.coding.mean) / self.coding.scale)
+
+    def outputs_of(self, predictions: np.ndarray) -> np.ndarray:
+        scores = self._scores(predictions)
+        return np.log(scores.clip(1e-30)) if self.has_log_link else scores
 
     def level_zeros(self) -> list[float]:
         zeros = np.zeros(len(self.coding.mean))
@@ -344,6 +351,8 @@ class LogLinkSquaredError(Poisson):
     def fitted_on(self, training: ChunkSource) -> Self:
         usual, task = StandardScores.fit(training, self.as_at_fit), super().fitted_on(training)
         highest = training.reduce(lambda c: self.numbers(c).max(), max)
+        # A refit keeps its source's, since the new rows may lack the dearest kinds.
+        highest = max(highest, np.nan_to_num(self.highest_target, posinf=0))
         variation = usual.scale[0] / task.coding.scale[0]
         return replace(task, variation=float(variation), highest_target=float(highest))
 

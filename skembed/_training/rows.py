@@ -24,8 +24,8 @@ from .._utils.messages import quietly
 if TYPE_CHECKING:
     from .._data.cluster import ClusterRounds
 
-# Gives sets of synthetic rows that train beside a chunk. Each set is a chunk for every fold.
-SyntheticRows = Callable[[Chunk], list[list[Chunk]]]
+# Gives the synthetic rows that train beside a chunk.
+SyntheticRows = Callable[[Chunk], Chunk]
 
 # The linear models are fitted on about this many numbers at most.
 _SAMPLE_CELLS = 2**21
@@ -97,7 +97,7 @@ def encode_rows(
         validation = [_of_fold(concatenate(aside), k, slice(None)) for k in range(folds.n_folds)]
     else:
         validation = held if folds.validated_share == 1 else by_fold(folds.validated)
-    for_training = partial(_for_training, pack, rehearsal)
+    for_training = partial(_for_training, encode, rehearsal)
     pieces = list(map(for_training, pieces, chunks))
     spec = pack.specs[0]
     width = max(len(spec.schema) + getattr(spec.task, "n_outputs", 0), chunk_width(spec.encodings))
@@ -122,21 +122,8 @@ def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:
     return Encoded(inputs, np.stack(targets, axis=1) if targets else None, weights)
 
 
-def _synthetic(pack: PackedSpecs, sets: list[list[Chunk]]) -> list[Rows]:
-    table = pack.specs[0].schema.view(sets[0][0].table)
-    inputs, encode = encode_table(pack.encodings, table, quiet=True), pack.specs[0].task.encode
-    return [
-        Encoded(
-            inputs,
-            np.stack([np.asarray(encode(chunk)) for chunk in chunks], axis=1),
-            np.stack([np.asarray(chunk.weights, np.float32) for chunk in chunks], axis=1),
-        )
-        for chunks in sets
-    ]
-
-
 def _for_training(
-    pack: PackedSpecs, rehearsal: SyntheticRows | None, rows: Rows, chunk: Chunk
+    encode: Callable[[Chunk], Rows], rehearsal: SyntheticRows | None, rows: Rows, chunk: Chunk
 ) -> Rows:
     """Hide each of a chunk's encoded ``rows``, in place, from the fold that holds it out; and add
     any synthetic rows."""
@@ -148,8 +135,11 @@ def _for_training(
         rows.target[~is_training] = 0
     is_used = is_training.any(axis=1)
     rows = rows if is_used.all() else rows.map(itemgetter(is_used))
+    if rehearsal is None:
+        return rows
     with quietly():
-        return concatenate([rows, *_synthetic(pack, rehearsal(chunk))]) if rehearsal else rows
+        synthetic = rehearsal(chunk)
+        return concatenate([rows, _for_training(encode, None, encode(synthetic), synthetic)])
 
 
 def _encode_for_training(

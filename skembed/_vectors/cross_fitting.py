@@ -29,11 +29,11 @@ _SOFTENING = 0.1
 
 
 def align_folds(
-    model: FittedModel, rows: FitRows, deadline: float, needs_row: bool
+    model: FittedModel, rows: FitRows, deadline: float, earlier: RowVectors | None
 ) -> tuple[FittedModel, list[FittedModel]]:
     """The model with both outputs of ``transform``, and for each fold a model that gives that
     fold's own vectors in the same space. Without a hidden layer its row is its columns, unless it
-    ``needs_row`` vectors that can be mapped apart from those."""
+    must be mapped apart from those, onto the ``earlier`` row of a refit's source."""
     folds, network = model.folds, model.network
     width = len(folds) * max(model.spec.embedding.width, network.n_member_outputs)
     sample = rows.common_sample(int(np.clip(_SAMPLE_FLOATS // width, *_SAMPLE_ROWS)))
@@ -46,8 +46,11 @@ def align_folds(
     if model.has_learned_target:
         directions = model.supervised.output_directions(np.mean(outputs, axis=0)[0])
         directions = directions[:, : max(network.d_hidden // 2, 1)].astype(np.float32)
+    if directions.shape[1] > 1 and (kept := getattr(earlier, "directions", None)) is not None:
+        # Principal axes turn from fit to fit.
+        directions = kept if kept.shape == directions.shape else directions
     row = None
-    if network.backbone.is_nonlinear or needs_row:
+    if network.backbone.is_nonlinear or earlier:
         row = _row_vectors(model, hidden, directions, is_training, rows.n_training)
 
     if len(folds) == 1 and not model.has_learned_target:

@@ -10,7 +10,7 @@ from .._columns import Categories
 from .._columns.features import TextEffectFeature
 from .._columns.text_scores import TEXT_SCORES
 from .._data.encoded import Rows
-from .._head.categorical import TextTokens
+from .._head.categorical import TextTokens, TokenVectors
 from .._head.embedding import Branch
 from .._head.numerical import Piecewise
 from .._model.fold import Fold
@@ -32,6 +32,11 @@ def has_curves(branch: Branch) -> bool:
     """Whether the branch can draw any line and any piecewise-linear curve of each column."""
     layer = branch.layer.core
     return isinstance(layer, Piecewise) and (layer.activation, layer.version) == ("identity", "B")
+
+
+def has_effects(branch: Branch) -> bool:
+    """Whether the branch's first coordinates show its columns' effects, given a linear model."""
+    return has_curves(branch) or isinstance(branch.layer.core, TokenVectors)
 
 
 def centred_ramps(

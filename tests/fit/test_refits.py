@@ -62,15 +62,14 @@ def pipe():
 def test_an_affine_map_is_recovered(seed, d, n_further):
     rng = np.random.default_rng(seed)
     new, matrix = rng.normal(size=(200, d)), np.linalg.qr(rng.normal(size=(d + n_further, d)))[0].T
-    found, shift = affine_map(new, new @ matrix + 5, 1, 0.01)
+    found, shift = affine_map(new, new @ matrix + 5, 0)
     assert_same(found, matrix, 2e-3)
     assert_same(shift, np.full(d + n_further, 5), 2e-3)
 
 
-def test_what_the_earlier_vectors_did_not_know_is_passed_on():
-    new = np.random.default_rng(0).normal(size=(5000, 2))
-    assert_same(affine_map(new, new * [0, -2], 1, 0.01)[0], [[1, 0], [0, -2]], 0.05)
-    assert_same(affine_map(new, new * [0, -2], 1, 2)[0], [[0, 0], [0, -2]], 0.05)
+def test_effects_and_what_was_constant_before_are_passed_on():
+    new = np.random.default_rng(0).normal(size=(5000, 3))
+    assert_same(affine_map(new, new * [-1, -2, 0], 1, 3)[0], np.diag([3, -2, 1]), 0.01)
 
 
 @pytest.mark.slow
@@ -88,9 +87,8 @@ def test_last_months_model_serves_on_and_learns_of_new_shops(pipe, output):
 
 
 @pytest.mark.slow
-def test_a_category_whose_effect_has_changed_moves_most():
-    # With few categories, the map onto the old coordinates spreads a change over the others.
-    pipe, (X, y) = TabEmbedPipeline(random_state=0).fit(*sales(80)), sales(80, seed=1)
+def test_a_category_whose_effect_has_changed_moves_most(pipe):
+    X, y = sales(50, seed=1)
     model = refit(pipe, X, y + 4 * (X["shop"] == "s7"))
     changes = model.category_embeddings("shop") - pipe.category_embeddings("shop")
     moves = changes.apply(np.linalg.norm, axis=1)
@@ -156,7 +154,7 @@ def test_a_source_of_any_format_keeps_its_coordinates(path):
 @pytest.mark.filterwarnings("ignore::skembed.InputWarning")
 @pytest.mark.parametrize("name", ["default_row", "columns"])
 def test_networks_that_start_anew_keep_an_older_sources_widths(name, monkeypatch):
-    monkeypatch.setattr("skembed._refit.refit._MIN_GAIN", 1)
+    monkeypatch.setattr("skembed._refit.refit.choose", lambda *_: 0)
     [path] = [p for p, _ in stored_models.fixtures() if p.stem == name and "_3" in p.parent.name]
     source, (X, y) = stored_models.load(path), mixed_table()
     model = refit(source, X, y > 1, max_epochs=1)
@@ -267,7 +265,7 @@ def test_an_empty_column_that_no_longer_fits_the_output_is_named():
 
 
 @pytest.mark.parametrize("kind", ["numbers", "classes", "groups", "one fold", "hours"])
-def test_a_row_returns_to_its_fold(kind):
+def test_most_rows_return_to_their_fold(kind):
     X, y = mixed_table(400)
     X = X.sort_values("when") if kind == "hours" else X.drop(columns="when")
     y = np.digitize(y, [0, 1]) if kind in ("classes", "groups") else y
@@ -277,7 +275,8 @@ def test_a_row_returns_to_its_fold(kind):
         source = small(max_epochs=1, n_folds=1 if kind == "one fold" else 5, pretrained=source)
         fit = source._fit(X.iloc[rows], y[rows], groups=None if groups is None else groups[rows])
         folds.append(fit.plan.folds.rows.sampled().chunks[0].folds)
-    assert folds[0][120:].tolist() == folds[1][:180].tolist()
+    # The folds are made equal anew, which moves the rows near their borders. Chance would keep 20%.
+    assert np.mean(folds[0][120:] == folds[1][:180]) > 0.8
 
 
 def noise(seed=0):

@@ -135,6 +135,14 @@ def test_retraining_keeps_absent_series_and_continues_present_ones(loss):
     assert model.settings_["series"] == ["shop"]
 
 
+def test_series_without_new_rows_follow_a_rise_that_the_others_had():
+    levels = {"a": 10, "b": 600, "c": 300, "d": 40, "e": 150}
+    source = regressor().fit(*shops(levels, range(200)))
+    more = shops({shop: levels[shop] + 20 for shop in "cde"}, range(200, 230))
+    model = TabEmbedRegressor(pretrained=source, max_epochs=5, random_state=0).fit(*more)
+    assert forecast(model, "abc", 233) == pytest.approx([30, 620, 320], abs=3)
+
+
 def test_retraining_on_one_weekend_does_not_take_it_for_the_level():
     X, y = shops({"a": 100, "b": 300}, range(203))
     y *= np.where(X["day"].dt.day_of_week < 5, 1, 0.5)

@@ -72,10 +72,13 @@ def test_every_stage_counts_a_group_once(monkeypatch):
     stages = "link_and_scaler", "text", "levels", "shared_times", "relevance", "linear", "totals"
     for stage in stages:
         monkeypatch.setattr(f"skembed._stages.{stage}.choose", record)
+    for module in ("refit", "rehearsal"):
+        monkeypatch.setattr(f"skembed._refit.{module}.choose", record)
     rng, (X, _) = np.random.default_rng(0), sentences(600)
     X["x"], X["day"] = rng.lognormal(5, 2, 600), pd.to_datetime(np.arange(600) // 20, unit="D")
     y, groups = rng.lognormal(size=600), np.arange(600) % 15
     # An outlier brings in the total's slope, and rules out the link.
     for target in (y, np.r_[1e6, y[1:]]):
-        small(TabEmbedRegressor, max_epochs=1).fit(X, target, groups=groups)
+        model = small(TabEmbedRegressor, max_epochs=1).fit(X, target, groups=groups)
+    small(TabEmbedRegressor, max_epochs=1, pretrained=model).fit(X, target, groups=groups)
     assert found == dict.fromkeys(MARGINS, 15)
