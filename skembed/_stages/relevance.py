@@ -170,7 +170,7 @@ def _judge(spec: ModelSpec, training: Rows, held: Rows, seed: int) -> tuple[np.n
 def _scales(relevances: np.ndarray, kept: Collection[int]) -> np.ndarray:
     """The factors of the columns' vectors. They keep the size of the backbone's input, if they
     can."""
-    scales = relevances / relevances.max() if relevances.any() else np.ones(len(relevances))
+    scales = np.sqrt(relevances / relevances.max()) if relevances.any() else 1 + relevances
     scales /= max(np.sqrt(np.square(scales).mean()), 1 / _MAX_SCALE)
     scales[list(kept)] = scales[list(kept)].clip(_KEPT_SCALE)
     return scales.astype(np.float32)
