@@ -5,11 +5,13 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install
 INTEGRATIONS ?= $(VENV)/.has-integrations
 
-.PHONY: demo test test-slow examples lint docs test-oldest test-without-torch FORCE
+.PHONY: demo install test test-slow examples lint docs test-oldest test-oldest-models test-without-torch FORCE
 .NOTPARALLEL:
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/quickstart.py
+
+install: $(VENV)/.has-test $(INTEGRATIONS) $(VENV)/.has-lint $(VENV)/.has-docs
 
 test: $(VENV)/.has-test $(INTEGRATIONS)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
@@ -29,11 +31,17 @@ lint: $(VENV)/.has-test $(INTEGRATIONS) $(VENV)/.has-lint
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
 
-# The suite on the oldest supported libraries, whose pickles must then load on the newest.
-test-oldest: $(VENV)/.has-test
-	NUMBA_CACHE_DIR=build/oldest-numba $(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt INTEGRATIONS=".venv-oldest/.has-serve .venv-oldest/.has-fast .venv-oldest/.has-text"
+OLDEST = NUMBA_CACHE_DIR=build/oldest-numba $(MAKE) VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+OLDEST_EXTRAS = .venv-oldest/.has-serve .venv-oldest/.has-fast .venv-oldest/.has-text
+
+test-oldest:
+	$(OLDEST) test INTEGRATIONS="$(OLDEST_EXTRAS)"
+
+# Models that are fitted on the oldest supported libraries must load on the newest.
+test-oldest-models: $(VENV)/.has-test
+	$(OLDEST) .venv-oldest/.has-test $(OLDEST_EXTRAS)
 	rm -rf build/oldest-models
-	.venv-oldest/bin/python tests/stored_models.py write build/oldest-models
+	NUMBA_CACHE_DIR=build/oldest-numba .venv-oldest/bin/python tests/stored_models.py write build/oldest-models
 	$(BIN)/python tests/stored_models.py check build/oldest-models
 
 # The oldest ONNX libraries are tested here, since they need NumPy 2.

@@ -351,6 +351,7 @@ def of_rarer_paths():
     daily = many[["city"]].assign(when=pd.Timestamp("2021") + pd.to_timedelta(days, "D"))
     hourly = many[["age"]].assign(when=pd.date_range("2021", periods=600, freq="h"))
     counted = pd.DataFrame({"visits": np.arange(60) // 2})
+    with_useless = ["age", "income", "visits", "city", "member"]
     tariffs = jumps[(many["tariff"] // 10).astype(int)]
     with warnings.catch_warnings(action="ignore"):
         return {
@@ -374,6 +375,7 @@ def of_rarer_paths():
             "exact_values_by_column": regressor(tiny | {"by_column": {"tariff": {"bins": 2}}}).fit(
                 many[["tariff", "age"]], tariffs
             ),
+            "unused_columns": small(config=tiny).fit(many[with_useless], np.sin(many["age"] / 8)),
             "quantile_outliers": regressor(tiny, loss="quantile", quantile=0.8).fit(
                 X[NUMBERS], np.r_[1e4, y[1:]]
             ),

@@ -105,8 +105,7 @@ class Coordinates:
 
     @cached_property
     def _is_known(self) -> np.ndarray:
-        views = map(self.model.schema.view, self.tables)
-        return np.concatenate([known_cells(self.source.spec, table) for table in views])
+        return np.concatenate([known_cells(self.source.spec, table) for table in self.tables])
 
     @cached_property
     def _n_effects(self) -> int:
@@ -255,7 +254,7 @@ class RefitSource:
         new rows show that their column's effects have changed."""
         positions, rehearsal = self.model.spec.categories.positions, self.rehearsal
         absent = {
-            j: self._absent(j) for j in positions if not rehearsal or rehearsal.factors[j] == 1
+            j: self._absent(j) for j in positions if not (rehearsal and rehearsal.has_changed(j))
         }
         corrections = category_corrections(self.model, models[0], absent)
         return [with_corrections(model, corrections) for model in models]

@@ -44,7 +44,7 @@ def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit
     call = _with_all_classes(source.spec.task, call)
     if call.monotonic is None:
         call = replace(call, monotonic=source.spec.monotonic)
-    if source.has_learned_target and data.has_target:
+    if bool(source.spec.task.name) == data.has_target:
         n_folds = len(source.folds) if len(source.folds) > 1 else call.automatic_folds
         call = replace(call, automatic_folds=n_folds, fold_assignment=source.fold_assignment)
     configs = {

@@ -33,6 +33,8 @@ _AMPLE_ROWS = 1000
 _N_POINTS = 17
 # The factors are fitted on about so many rows. So many columns get one of their own.
 _FACTOR_ROWS, _FACTOR_COLUMNS = 2000, 16
+# Where nothing has changed, a factor differs from 1 by about this much.
+_DOUBT = 0.03
 # The most by which a copy's noise is multiplied.
 _MAX_RATIO = 10
 # In so many steps the source's probabilities are scaled to the new rows' shares of the classes.
@@ -116,7 +118,7 @@ class AbsentValues:
 
 def known_cells(earlier: ModelSpec, table: Table) -> np.ndarray:
     """A mask of a table's cells, less the values that an ``earlier`` fit never met."""
-    is_known = np.ones((table.n_rows, table.n_columns), bool)
+    table, is_known = earlier.schema.view(table), np.ones((table.n_rows, table.n_columns), bool)
     for j in earlier.categories.positions:
         (codes, keys), lookup = table.categories(j), earlier.categories.vocabulary.lookups[j]
         is_known[:, j] = np.array([key is None or key in lookup for key in keys])[codes]
@@ -137,7 +139,8 @@ def _has_like_outputs(earlier: Task, task: Task) -> bool:
 
 def _confirmed_factors(differences: np.ndarray, y: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """By which factor each part of the predicted ``differences`` (n_rows, n_outputs, n_parts)
-    shows in the true ones, ``y``: 1, or if held-out rows confirm it 0, a common one, or its own."""
+    shows in the true ones, ``y``: about 1, or if held-out rows confirm it 0, a common one, or
+    its own."""
     n_parts, is_even = differences.shape[2], clusters % 2 == 0
 
     def candidates(rows: np.ndarray | slice) -> np.ndarray:
@@ -145,7 +148,11 @@ def _confirmed_factors(differences: np.ndarray, y: np.ndarray, clusters: np.ndar
         common = np.linalg.lstsq(x.sum(axis=1, keepdims=True), own, None)[0].repeat(n_parts)
         # A part that hardly varies keeps the common factor.
         each = common + np.linalg.lstsq(x, own - x @ common, 0.02)[0]
-        return np.c_[np.ones(n_parts), np.zeros(n_parts), common, each]
+        # Every fit shrinks effects a little. With factors of exactly 1, that would add up.
+        left = own - x.sum(axis=1)
+        penalty = np.square(left).sum() / max(len(left), 1) / _DOUBT**2 + 1e-30
+        near_one = 1 + np.linalg.lstsq(x.T @ x + penalty * np.eye(n_parts), x.T @ left, None)[0]
+        return np.c_[near_one, np.zeros(n_parts), common, each]
 
     errors = np.empty((*y.shape, 4))
     for half in (is_even, ~is_even):
@@ -185,6 +192,10 @@ class Rehearsal:
         factors = ones * found[-1]
         factors[columns] = found[:-1]
         return replace(own, factors=factors) if factors.any() else None
+
+    def has_changed(self, j: int) -> bool:
+        """Whether the effects of column ``j`` have clearly grown or shrunk."""
+        return bool(abs(self.factors[j] - 1) > 5 * _DOUBT)
 
     def _predict(self, table: Table) -> np.ndarray:
         """The source's predictions. A class that is new to it gets a constant."""
@@ -228,7 +239,7 @@ class Rehearsal:
         originals, y, before = chunk.rows(order[rows]), y[order[rows]], before[order[rows]]
         after, factors = self._predict(table), self.factors[changed, None]
         # From a value that is new to the source, it cannot tell the difference.
-        is_known = known_cells(self.source.spec, self.schema.view(originals.table))
+        is_known = known_cells(self.source.spec, originals.table)
         weights = originals.row_weights() * is_known[np.arange(len(rows)), changed]
         if isinstance(self.task, SquaredError):
             y = self._moved(y, before, after, factors)
@@ -280,7 +291,7 @@ def _centre(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _ratios(after: np.ndarray, before: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
-    return np.asarray((after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1))
+    return np.asarray((after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1 + _DOUBT))
 
 
 def _normalised(x: np.ndarray) -> np.ndarray:

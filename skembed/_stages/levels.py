@@ -20,7 +20,7 @@ from .._data.chunks import Chunk
 from .._data.dataset import Dataset, Folds
 from .._forecast.curves import Curves, Panel, Shrinkage
 from .._forecast.level import Level
-from .._forecast.observations import ObservationReader, Observations, Sums, ratio
+from .._forecast.observations import ObservationReader, Observations, Sums
 from .._forecast.panel import Grid, proposed_keys, renumbered_keys, with_series
 from .._forecast.smoothing import Smoothing
 from .._model.model import FittedModel

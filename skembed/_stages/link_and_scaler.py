@@ -76,7 +76,9 @@ def with_link(task: Task, spec: ModelSpec, folds: Folds) -> Task:
     """The ``task``, or its form with a logarithmic link if held-out rows confirm that."""
     if not (isinstance(task, SquaredError) and can_take_logarithm(task, folds.rows)):
         return task
-    if (rows := _sample(folds)) is None:
+    # A model of a few of the columns cannot confirm a link for all. With many, a logarithm also
+    # turns their summed errors into a few huge ones.
+    if len(spec.schema) > _MAX_COLUMNS or (rows := _sample(folds)) is None:
         return task
     tasks = task, with_log_link(task)
     plain, linked = tasks[0].fitted_on(rows), tasks[1].fitted_on(rows)

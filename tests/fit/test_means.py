@@ -168,6 +168,13 @@ def test_a_refit_allows_twice_the_highest_price_of_either_fit(factor):
     assert highest == pytest.approx(2 * max(factor, 1) * y.max(), rel=0.1)
 
 
+def test_no_link_is_chosen_from_a_part_of_the_columns():
+    x, y, _ = prices()
+    noise = np.random.default_rng(1).normal(size=(len(x), 93))
+    links = [regressor(max_epochs=0).fit(np.c_[x, own], y) for own in (noise[:, 1:], noise)]
+    assert [model.settings_["link"] for model in links] == ["log", "identity"]
+
+
 def test_a_category_whose_prices_are_all_zero_is_predicted_near_zero():
     x, y, _ = prices()
     table = pd.DataFrame(x, columns=list("abcd")).assign(is_free=np.arange(1500) % 5 == 0)

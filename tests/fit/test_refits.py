@@ -69,7 +69,8 @@ def test_an_affine_map_is_recovered(seed, d, n_further):
 
 def test_effects_and_what_was_constant_before_are_passed_on():
     new = np.random.default_rng(0).normal(size=(5000, 3))
-    assert_same(affine_map(new, new * [-1, -2, 0], 1, 3)[0], np.diag([3, -2, 1]), 0.01)
+    assert_same(affine_map(new, new * [-1, -2, 0], 1, 3)[0], np.diag([3, -2, 0]), 0.01)
+    assert_same(affine_map(new, new * [-1, 0, 0], 1, 3)[0], np.diag([3, 1, 1]), 0.01)
 
 
 @pytest.mark.slow

@@ -108,6 +108,7 @@ def test_explanations_add_up_and_give_noise_next_to_nothing():
     assert sizes[model.settings_["unused"]].max() < 0.05 * sizes[SIGNAL].min()
 
 
+@pytest.mark.slow
 def test_a_refit_learns_an_unused_column_that_has_come_to_matter():
     source = default_fit(TabEmbedRegressor)
     name, (later, later_y) = source.settings_["unused"][0], noisy_table(seed=2)
