@@ -74,6 +74,8 @@ class FittedModel:
     fold_assignment: FoldAssignment | None = None
     # The factor by which a refitted pipeline shows effects in the unit that its source had.
     effect_gain: float = 1
+    # The ``n_learned_rows`` of the model whose networks a refit has continued.
+    n_earlier_rows: int = 0
 
     @property
     def spec(self) -> ModelSpec:
@@ -99,6 +101,12 @@ class FittedModel:
     def has_learned_target(self) -> bool:
         """Whether it had a target, and was trained for at least one epoch."""
         return bool(self.history) and isinstance(self.spec.task, Supervised)
+
+    @property
+    def n_learned_rows(self) -> int:
+        """The most rows that its networks have learned from in one fit. Those of several fits may
+        overlap, so they are not added up."""
+        return max(self.spec.categories.n_fitted_rows, self.n_earlier_rows)
 
     def each_fold(self) -> list[Self]:
         """Each fold as a model of its own."""

@@ -253,9 +253,11 @@ class RefitSource:
         """The models, in which absent categories have just the vectors that they had; unless the
         new rows show that their column's effects have changed."""
         positions, rehearsal = self.model.spec.categories.positions, self.rehearsal
-        absent = {
-            j: self._absent(j) for j in positions if not (rehearsal and rehearsal.has_changed(j))
-        }
+        if rehearsal:
+            positions = tuple(j for j in positions if not rehearsal.has_changed(j))
+        elif self.context.has_target and self.model.has_learned_target:
+            return list(models)
+        absent = {j: self._absent(j) for j in positions}
         corrections = category_corrections(self.model, models[0], absent)
         return [with_corrections(model, corrections) for model in models]
 

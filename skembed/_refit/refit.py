@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from .._columns.base import ColumnGroup, FitContext
 from .._columns.numbers import Numbers
 from .._columns.times import Times
 from .._data.chunks import Chunk
 from .._data.dataset import Dataset, Folds
+from .._data.encoded import Encoded
 from .._fit.columns import read_columns_as_before
 from .._fit.fit import fit_from_scratch, fit_model, new_spec, train
 from .._fit.parameters import TrainingParameters, check_constraints, unwrap
@@ -24,6 +24,7 @@ from .._fit.plan import Fit, FitCall, plan_fit
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
 from .._stages.chooser import choose
+from .._stages.linear import loss_on
 from .._stages.link_and_scaler import can_take_logarithm, with_link, with_log_link
 from .._table import NUMERICAL, Schema
 from .._tasks.base import Supervised, Task
@@ -59,7 +60,7 @@ def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit
         model = replace(source, history=[])
         return Fit(replace(model, settings=configs | plan.settings(model)), plan)
 
-    weights = (getattr(own, "class_weight", None) for own in (params, unwrap(params.pretrained)))
+    now, before = (getattr(x, "class_weight", None) for x in (params, unwrap(params.pretrained)))
     params = with_inherited(params)
     context = read_columns_as_before(params, source.spec, data, call)
     absent_values = AbsentValues.between(source.spec, context)
@@ -68,9 +69,11 @@ def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit
     extended = extended_folds(source, context) if can_extend else None
     refit = _Refit(params, source, context, task, configs, rehearsal, extended)
     if data.has_target and params.max_epochs != 0:
-        fit = refit.best(call, can_serve and next(weights) == next(weights))
+        fit = refit.best(call, can_serve and now == before)
     else:
         fit = refit.continued(call, is_warm=True)
+    if call.needs_outputs and not refit.synthetic:
+        return fit  # It has neither coordinates nor absent categories to keep.
     return replace(fit, origin=RefitSource(source, context, absent_values, rehearsal))
 
 
@@ -90,16 +93,13 @@ class _Refit:
     extended: tuple[list[ModelSpec], list[WarmStart]] | None
 
     @property
-    def _synthetic(self) -> SyntheticRows | None:
-        return (
-            self.rehearsal.copies
-            if self.rehearsal and self.rehearsal.absent_values.columns
-            else None
-        )
+    def synthetic(self) -> SyntheticRows | None:
+        rehearsal = self.rehearsal
+        return rehearsal.copies if rehearsal and rehearsal.absent_values.columns else None
 
     @property
     def _has_few_rows(self) -> bool:
-        return 2 * self.context.data.n_rows < self.source.spec.categories.n_fitted_rows
+        return 2 * self.context.data.n_rows < self.source.n_learned_rows
 
     def best(self, call: FitCall, can_serve: bool) -> Fit:
         """The fit that the validation rows choose. The source itself is a candidate if it
@@ -128,9 +128,8 @@ class _Refit:
     def _chosen(self, fits: Sequence[Fit], folds: Folds) -> Fit:
         assert isinstance(self.context.task, Supervised)
         task, sample = self.context.task.fitted_on(folds.rows.sampled()), folds.rows.sampled()
-        losses = pd.concat(
-            [_validation_losses(fit, task, self._synthetic) for fit in fits], axis=1
-        ).dropna()
+        columns = [_validation_losses(fit, task, self.synthetic) for fit in fits]
+        losses = pd.concat(columns, axis=1).dropna()
         each = (pd.Series(chunk.clusters(), chunk.positions) for chunk in sample.chunks)
         clusters = pd.concat(each).groupby(level=0).first().reindex(losses.index)
         # A row that is set aside is a cluster of its own.
@@ -140,7 +139,7 @@ class _Refit:
     def from_scratch(self, call: FitCall, rehearsal: SyntheticRows | None = None) -> Fit:
         """Train a model that takes nothing from the source that a target has shaped, but any
         ``rehearsal``."""
-        if call.needs_outputs and not self._synthetic:
+        if call.needs_outputs and not self.synthetic:
             return fit_model(self.params, self.context.data, call)
         # Synthetic rows need the source's vocabulary, and a pipeline's coordinates its scales too.
         spec = new_spec(self.context, self.source.spec.backbone, call)
@@ -155,18 +154,16 @@ class _Refit:
         """Train the source's layers on the new rows and any rehearsal: from the source's weights if
         the start ``is_warm``, and otherwise from random ones."""
         if self.extended is None:
-            return self.from_scratch(call, self._synthetic)
+            return self.from_scratch(call, self.synthetic)
         source, (specs, starts) = self.source, self.extended
         specs = [replace(spec, monotonic=call.monotonic or ()) for spec in specs]
         check_constraints(first := replace(specs[0], task=self.task))
         plan = plan_fit(self.params, first, self.context.data, call)
-        n_folds, assigner = plan.folds.n_folds, plan.folds.assigner
-        continues = self.task.continues(source.spec.task)
+        n_folds, continues = plan.folds.n_folds, self.task.continues(source.spec.task)
         # In other folds, the source's weights would flatter the validation loss of rows that they
         # have seen. That is borne only where the new rows are too few to do without them.
-        is_assigned_alike = assigner.fold_assignment == source.fold_assignment and n_folds == len(
-            source.folds
-        )
+        is_assigned_alike = plan.folds.assigner.fold_assignment == source.fold_assignment
+        is_assigned_alike &= n_folds == len(source.folds)
         if continues and source.has_learned_target and plan.folds.method and not is_assigned_alike:
             is_warm &= self._has_few_rows
         task = self.task
@@ -179,9 +176,11 @@ class _Refit:
             is_constrained = set(level.grid.key_positions) & {*self.context.constrained}
             earlier = None if is_constrained else source.with_tasks(lambda t: t.for_refit(task))
         specs, context = [specs[k] for k in parents], replace(self.context, task=task)
-        return train(
-            self.params, specs, context, plan, self.configs, starts, earlier, self._synthetic
+        fit = train(
+            self.params, specs, context, plan, self.configs, starts, earlier, self.synthetic
         )
+        n_rows = source.n_learned_rows if is_warm and continues else 0
+        return replace(fit, model=replace(fit.model, n_earlier_rows=n_rows))
 
 
 def _scaled_like(earlier: ColumnGroup | None, group: ColumnGroup) -> ColumnGroup:
@@ -201,8 +200,10 @@ def _validation_losses(
 
     def losses(fold: FittedModel, chunk: Chunk) -> "pd.Series[float]":
         outputs = task.outputs_of(fold.infer(fold.schema.view(chunk.table), "predictions"))
-        own = task.ensemble_loss(*map(torch.as_tensor, (outputs[None], task.encode(chunk))))
-        return pd.Series(own.numpy() * chunk.row_weights(), chunk.positions)
+        rows = Encoded({}, task.encode(chunk), chunk.row_weights())
+        return pd.Series(
+            loss_on(task.ensemble_loss, [rows])(outputs[None]).numpy(), chunk.positions
+        )
 
     each = []
     for k, fold in enumerate(model.each_fold()):

@@ -351,9 +351,9 @@ def continue_levels(
         lag = (change / (counts + 1)).clip(-old.spread, old.spread) * ~is_new
         change = (change - lag) * np.where(is_new, counts > 0, has_begun)
         is_telling = np.broadcast_to(has_begun & ~is_new, change.shape)
-        common = np.ma.median(np.ma.array(change / old.spread, mask=~is_telling), axis=0).filled(0)
+        steps = np.where(is_telling | ~is_telling.any(axis=0), change / old.spread, np.nan)
         is_following = ~has_begun[:, -1:] & (is_telling.sum(axis=0) >= _MIN_SERIES_TO_FOLLOW)
-        change = np.where(is_following, common * old.spread, change)
+        change = np.where(is_following, np.nanmedian(steps, axis=0) * old.spread, change)
         return Curves(old.level + change, np.where(is_new & (counts > 2), new.spread, old.spread))
 
     continuing = _Continuing(observer.schema, observer.groups, task, level, predict, earlier)

@@ -138,6 +138,16 @@ def test_a_few_more_rows_of_the_same_kind_do_no_harm(seed):
 
 
 @slow
+def test_a_model_that_has_followed_a_rise_is_as_safe_from_a_few_more_rows():
+    models = [sixty_shops()]
+    for seed in (1, 2):
+        X, y = month(60, 100, seed)
+        models.append(TabEmbedRegressor(pretrained=models[-1], random_state=1).fit(X, y + 2))
+    X, y = month(60, seed=9)
+    assert error(models[2], X, y + 2) < 1.04 * error(models[1], X, y + 2) < 0.5
+
+
+@slow
 @pytest.mark.parametrize("output", ["columns", "row"])
 @pytest.mark.parametrize("beside", ["id", "title"])
 def test_edited_rows_do_not_leak(beside, output):
