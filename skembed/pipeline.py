@@ -162,7 +162,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
             fit = _aligned(fit, fit.origin if is_from_pipeline else None)
         if not (fit.from_scratch and fit.origin):
             return fit
-        origin = RefitSource(fit.model, fit.origin.context, AbsentValues({}, 0), None)
+        origin = replace(fit.origin, model=fit.model, absent_values=AbsentValues({}, 0))
         return replace(_aligned(fit.from_scratch, origin), model=fit.model)
 
     def _output_dtype(self) -> DTypeLike:

@@ -35,6 +35,8 @@ _MAX_RESCALING = 4
 # Rows with a value that is new to the source are left out, while so many others remain: for
 # the row a number, and for a column a share.
 _MIN_ROWS, _MIN_SHARE = 256, 0.1
+# With fewer rows for each coordinate of the output, effects are never mapped.
+_ROWS_PER_COORDINATE = 10
 
 Map = tuple[np.ndarray, np.ndarray]
 
@@ -50,18 +52,21 @@ def _slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return fixed_ridge(x / sizes, y, 1) / sizes[:, None]
 
 
-def affine_map(new: np.ndarray, earlier: np.ndarray, n_effects: int, gain: float = 1) -> Map:
+def affine_map(
+    new: np.ndarray, earlier: np.ndarray, n_effects: int, gain: float = 1, has_changed: bool = True
+) -> Map:
     """The matrix and the shift that take some rows' ``new`` vectors to their ``earlier`` ones.
 
-    Least squares would drop all that the earlier vectors did not know. So the first ``n_effects``
-    coordinates, which hold effects on the target, are only multiplied by ``gain``. The others are
-    passed on too if all were constant before, as in a column that was empty or left out.
+    Least squares would drop all that the earlier vectors did not know. So if the target
+    ``has_changed``, the first ``n_effects`` coordinates, which hold effects on it, are only
+    multiplied by ``gain``. The others are passed on too if all were constant before, as in a column
+    that was empty or left out.
     """
-    means = new.mean(axis=0, dtype=np.float64), earlier.mean(axis=0, dtype=np.float64)
-    matrix = _slopes(new - means[0], earlier - means[1])
-    is_effect = np.arange(earlier.shape[1]) < n_effects
-    is_passed = is_effect | (not np.ptp(earlier[:, n_effects:], axis=0).any())
-    matrix[:, is_passed] = (np.eye(*matrix.shape) * np.where(is_effect, gain, 1))[:, is_passed]
+    x, y = (own - own.mean(axis=0, dtype=np.float64) for own in (new, earlier))
+    is_effect = np.arange(y.shape[1]) < n_effects
+    was_constant = not np.ptp(earlier[:, n_effects:], axis=0).any()
+    matrix = np.eye(x.shape[1], y.shape[1]) * np.where(is_effect, gain, was_constant)
+    matrix += _slopes(x, y - x @ matrix) * ~np.where(is_effect, has_changed, was_constant)
     # By the median, so that a change in a few categories does not move the others.
     gaps = earlier - new @ matrix
     shift = np.where(is_effect, np.median(gaps, axis=0), gaps.mean(axis=0))
@@ -85,6 +90,8 @@ class Coordinates:
     model: FittedModel
     # The rows that the maps are fitted on. No schema has viewed them yet.
     tables: Sequence[Table]
+    # Whether the columns' effects on the target may differ from those that the source knows.
+    has_changed: bool
 
     def __post_init__(self) -> None:
         earlier, own = (model.columns.embedding for model in (self.source, self.model))
@@ -125,7 +132,7 @@ class Coordinates:
     def _column_map(self, n_effects: int, new: np.ndarray, earlier: np.ndarray, j: int) -> Map:
         rows = self._is_known[:, j] if self._is_known[:, j].mean() > _MIN_SHARE else slice(None)
         n_effects = min(n_effects, count_effects(new.shape[1]))
-        return affine_map(new[rows], earlier[rows], n_effects, self._gain)
+        return affine_map(new[rows], earlier[rows], n_effects, self._gain, self.has_changed)
 
     @cached_property
     def _column_maps(self) -> dict[str, Map]:
@@ -236,6 +243,8 @@ class RefitSource:
     context: FitContext
     absent_values: AbsentValues
     rehearsal: Rehearsal | None
+    # Whether the validation rows show that the source no longer suits the target.
+    has_changed: bool
 
     def _absent(self, j: int) -> list[Key]:
         """The categories that no new row has; and None if no new row needs [UNK]."""
@@ -271,5 +280,7 @@ class RefitSource:
             if self.absent_values.columns:
                 copies = partial(self.absent_values.copies, context.schema)
                 tables += [table for _, table, _ in sample.gather(copies)]
-            coordinates = Coordinates(self.model, models[0], tables)
+            # Fitted to too few rows, the maps could pass on what the source knows of their targets.
+            is_wide = context.data.n_rows < _ROWS_PER_COORDINATE * earlier.width
+            coordinates = Coordinates(self.model, models[0], tables, self.has_changed or is_wide)
             return self.keeping_vectors(list(map(coordinates.applied_to, models)))

@@ -15,7 +15,7 @@ from .._columns.base import ColumnGroup, FitContext
 from .._columns.numbers import Numbers
 from .._columns.times import Times
 from .._data.chunks import Chunk
-from .._data.dataset import Dataset, Folds
+from .._data.dataset import Dataset
 from .._data.encoded import Encoded
 from .._fit.columns import read_columns_as_before
 from .._fit.fit import fit_from_scratch, fit_model, new_spec, train
@@ -74,7 +74,8 @@ def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit
         fit = refit.continued(call, is_warm=True)
     if call.needs_outputs and not refit.synthetic:
         return fit  # It has neither coordinates nor absent categories to keep.
-    return replace(fit, origin=RefitSource(source, context, absent_values, rehearsal))
+    has_changed = not can_serve or refit.beats_source(fit)
+    return replace(fit, origin=RefitSource(source, context, absent_values, rehearsal, has_changed))
 
 
 @dataclass(frozen=True)
@@ -120,21 +121,29 @@ class _Refit:
             is_alike = can_serve and len(source.folds) == folds.n_folds and not source.spec.level
             if is_alike and self._has_few_rows and source.has_learned_target:
                 candidates.insert(0, Fit(source, continued.plan))
-            fit = self._chosen(candidates, folds) if folds.method else continued
+            fit = self._chosen("refit", candidates) if folds.method else continued
             if fit is scratch and self.rehearsal:
-                fit = self._chosen([self.continued(call, is_warm=False), scratch], folds)
+                fit = self._chosen("refit", [self.continued(call, is_warm=False), scratch])
         return fit if fit is scratch or not needs_vectors else replace(fit, from_scratch=scratch)
 
-    def _chosen(self, fits: Sequence[Fit], folds: Folds) -> Fit:
+    def beats_source(self, fit: Fit) -> bool:
+        """Whether the ``fit`` is clearly better than the source, or cannot be compared with it."""
+        folds, source = fit.plan.folds, self.source
+        if not (folds.method and source.has_learned_target and len(source.folds) == folds.n_folds):
+            return True
+        with quietly():
+            return self._chosen("changed target", [Fit(source, fit.plan), fit]) is fit
+
+    def _chosen(self, what: str, fits: Sequence[Fit]) -> Fit:
         assert isinstance(self.context.task, Supervised)
-        task, sample = self.context.task.fitted_on(folds.rows.sampled()), folds.rows.sampled()
+        task = self.context.task.fitted_on(sample := fits[0].plan.folds.rows.sampled())
         columns = [_validation_losses(fit, task, self.synthetic) for fit in fits]
         losses = pd.concat(columns, axis=1).dropna()
         each = (pd.Series(chunk.clusters(), chunk.positions) for chunk in sample.chunks)
         clusters = pd.concat(each).groupby(level=0).first().reindex(losses.index)
         # A row that is set aside is a cluster of its own.
         clusters = np.where(clusters.isna(), -1 - losses.index, clusters)
-        return fits[choose("refit", list(losses.to_numpy().T), clusters)]
+        return fits[choose(what, list(losses.to_numpy().T), clusters)]
 
     def from_scratch(self, call: FitCall, rehearsal: SyntheticRows | None = None) -> Fit:
         """Train a model that takes nothing from the source that a target has shaped, but any

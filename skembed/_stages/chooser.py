@@ -32,6 +32,7 @@ MARGINS = {
     "shared times": Margin(2),
     "total's slope": Margin(1),
     "source's differences": Margin(2),
+    "changed target": Margin(2, 0.03),
     "refit": Margin(1.5, 0.005),
 }
 
