@@ -148,6 +148,7 @@ def test_preprocessors_agree(name, data):
     assert_exports(make(name).fit(X), new, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["columns", "row", "regressor"])
 def test_columns_that_are_left_out_export(name):
     X, y = noisy_table()
@@ -291,6 +292,7 @@ PIECES = ["Senior", "POLICE", "Clerk", "cafe\u0301", "经理", "😀", *CODES[:3
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=9).map("".join)
 
 
+@pytest.mark.slow
 @given(st.lists(TEXTS | st.none() | st.just("Chief Health Clerk II"), min_size=1, max_size=4))
 def test_any_new_text_gets_the_same_answer(text_graphs, cells):
     X = pd.DataFrame({"title": cells, "age": 30.0, "tags": cells, "junk": cells}, dtype=object)

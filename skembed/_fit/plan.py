@@ -140,12 +140,14 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
 def _kept_columns(params: TrainingParameters, spec: ModelSpec) -> frozenset[int]:
     """The columns that a parameter names. And the empty ones, which a refit may find filled."""
     schema, config = spec.schema, resolve_embedding(params.embedding_config)
-    settings = [params.numerical, params.categorical, params.time, params.text, params.series]
-    settings += [config.by_column, named_times(config, schema)]
-    by_name = params.missing_values, getattr(config.num, "bins", None)
-    settings += [own for own in by_name if isinstance(own, Mapping)]
-    lists = (own for own in settings if not isinstance(own, str | None))
-    named = {schema.position(column, "A parameter") for own in lists for column in own}
+    settings = {
+        k: getattr(params, k) for k in ("numerical", "categorical", "time", "text", "series")
+    }
+    settings |= {"by_column": config.by_column, "index": named_times(config, schema)}
+    by_name = {"missing_values": params.missing_values, "bins": getattr(config.num, "bins", None)}
+    settings |= {k: own for k, own in by_name.items() if isinstance(own, Mapping)}
+    lists = {k: own for k, own in settings.items() if not isinstance(own, str | None)}
+    named = {schema.position(column, k) for k, own in lists.items() for column in own}
     return schema.blank | named | {j for j, direction in enumerate(spec.monotonic) if direction}
 
 

@@ -138,6 +138,7 @@ def test_it_holds_on_top_of_each_series_level():
     assert_monotonic(model, panel[::9], {"price": -1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "params"),
     [

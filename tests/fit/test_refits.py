@@ -96,16 +96,15 @@ def test_a_category_whose_effect_has_changed_moves_most(pipe):
     assert moves["s7"] > 3 * moves.drop("s7").max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "params"),
     [
         (None, {}),
         ("periodic", {"n_folds": 1}),
-        pytest.param("batchnorm", {}, marks=pytest.mark.slow),
-        pytest.param("sinusoidal", {"backbone": "linear"}, marks=pytest.mark.slow),
-        pytest.param(
-            {"embedding_type": "piecewise", "strategy": "tree"}, {}, marks=pytest.mark.slow
-        ),
+        ("batchnorm", {}),
+        ("sinusoidal", {"backbone": "linear"}),
+        ({"embedding_type": "piecewise", "strategy": "tree"}, {}),
     ],
 )
 @pytest.mark.parametrize("has_target", [True, False])

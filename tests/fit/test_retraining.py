@@ -44,6 +44,7 @@ def test_without_room_categories_that_are_gone_make_way():
     assert model.category_embeddings("shop").index.tolist() == ["s0", "s4", "s5", "s3", "[UNK]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [None, "linear"])
 def test_numbers_that_have_moved_are_followed(config):
     x = np.random.default_rng(0).uniform(0, 1, (600, 1))
@@ -74,6 +75,7 @@ def test_later_dates_are_learned_and_the_forecast_starts_from_them():
         )
 
 
+@pytest.mark.slow
 def test_a_model_of_the_first_format_learns_what_is_new():
     source = load(FIXTURES / "format_1_more" / "gated.joblib")
     when = X["when"] + pd.Timedelta(days=1000)
@@ -98,6 +100,7 @@ def test_the_output_layer_is_kept_only_for_the_same_task():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [FrozenEstimator, lambda source: source])
 def test_a_pickle_holds_one_ancestor_and_what_that_inherited(wrap):
     model, sizes = small(config="linear").fit(X, Y), []

@@ -135,6 +135,7 @@ def test_retraining_keeps_absent_series_and_continues_present_ones(loss):
     assert model.settings_["series"] == ["shop"]
 
 
+@pytest.mark.slow
 def test_series_without_new_rows_follow_a_rise_that_the_others_had():
     levels = {"a": 10, "b": 600, "c": 300, "d": 40, "e": 150}
     source = regressor().fit(*shops(levels, range(200)))

@@ -99,6 +99,7 @@ def test_contributions_match_all_coalitions_of_the_whole_network(backbone):
     assert_same(model.explain(X[:9])[:, :-1], by_all_orders(value, 6), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y", "shape"),
     [
@@ -152,6 +153,7 @@ def test_explain_needs_no_torch(tmp_path):
     )
 
 
+@pytest.mark.slow
 @every_backbone
 def test_importances_are_scikit_learns_permutation_importances(backbone):
     rng = np.random.default_rng(0)

@@ -173,6 +173,7 @@ def test_groups_stay_in_one_fold(trained):
         small(TabEmbedRegressor, n_folds=12).fit(X, Y, groups=groups)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sequential", "loky"])
 @pytest.mark.parametrize(("n_jobs", "expected"), [(None, 1), (3, 3), (-1, joblib.cpu_count())])
 def test_n_jobs_sets_the_threads_under_any_backend(n_jobs, expected, backend):

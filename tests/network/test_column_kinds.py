@@ -211,6 +211,7 @@ def test_a_text_that_recurs_among_numbers_has_its_own_vector(learner):
     assert model.predict(asked) == pytest.approx([20, -10, 0, 7.5, 2], abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [";".join, list])
 def test_retraining_learns_new_tags_and_keeps_old_ones(write):
     source = small(TabEmbedRegressor, max_epochs=20, validation="random")

@@ -80,5 +80,5 @@ def test_every_stage_counts_a_group_once(monkeypatch):
     # An outlier brings in the total's slope, and rules out the link.
     for target in (y, np.r_[1e6, y[1:]]):
         model = small(TabEmbedRegressor, max_epochs=1).fit(X, target, groups=groups)
-    small(TabEmbedRegressor, max_epochs=1, pretrained=model).fit(X, target, groups=groups)
+    small(max_epochs=1, pretrained=model).fit(X, target, groups=groups)
     assert found == dict.fromkeys(MARGINS, 15)

@@ -157,6 +157,7 @@ def lists_with_a_long_one(n_rows, n_tags):
     return pd.DataFrame({"tags": cells}), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_target", [True, False])
 def test_one_long_list_of_tags_does_not_widen_every_row(has_target):
     X, y = lists_with_a_long_one(20_000, 2000)

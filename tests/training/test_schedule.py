@@ -49,6 +49,7 @@ def test_weight_decay_shrinks_weights_and_spares_biases():
     assert_same(plain["numerical.bias"], decayed["numerical.bias"], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "n_epochs"), [(10, 120), (100_000, 14), (300_000, 8)])
 def test_automatic_epochs(n_rows, n_epochs):
     x = np.random.default_rng(0).normal(size=(n_rows, 1))
