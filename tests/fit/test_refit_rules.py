@@ -6,7 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import WORDS, assert_same, job_titles, mixed_table, sentences, small
+from helpers import WORDS, assert_same, mixed_table, sentences, small
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
@@ -149,12 +149,13 @@ def test_a_model_that_has_followed_a_rise_is_as_safe_from_a_few_more_rows():
 
 @slow
 @pytest.mark.parametrize("output", ["columns", "row"])
-@pytest.mark.parametrize("beside", ["id", "title"])
+@pytest.mark.parametrize("beside", ["id", "note"])
 def test_edited_rows_do_not_leak(beside, output):
     def rows(seed):
-        rng, (X, pay) = np.random.default_rng(seed), job_titles(1500, seed)
-        X["id"] = np.char.add("u", rng.integers(500, size=1500).astype(str))
-        y = X["age"] / 10 + (beside == "title") * pay / 3 + rng.normal(0, 1.2, 1500)
+        rng, (X, words) = np.random.default_rng(seed), sentences(1500, seed=seed)
+        ids, X["age"] = rng.integers(700, size=1500), rng.uniform(20, 60, 1500)
+        X["id"], of_ids = np.char.add("u", ids.astype(str)), np.resize(EFFECTS, 700)[ids]
+        y = X["age"] / 20 + (of_ids if beside == "id" else words / 2.5) + rng.normal(size=1500)
         return X[["age", beside]], y
 
     (X, y), (new, new_y) = rows(0), rows(1)
