@@ -18,7 +18,7 @@ Y = X["a"] + RNG.normal(size=2000)
 @pytest.mark.parametrize("cells", [CODES[:, 0], CODES.tolist()])
 def test_the_penalty_holds_back_the_memorising_of_noise(cells, monkeypatch):
     def last_loss(**params):
-        model = TabEmbedRegressor(max_epochs=9, patience=9, random_state=0, **params)
+        model = TabEmbedRegressor(max_epochs=12, patience=12, random_state=0, **params)
         return model.fit(X.assign(code=cells), Y).history_[-1]["validation_loss"]
 
     # By default the column is left out, so the penalty shows only where all columns are read.
