@@ -51,8 +51,8 @@ def fit_from_scratch(
     configs: dict[str, object],
     rehearsal: SyntheticRows | None = None,
 ) -> Fit:
-    """The steps that follow once the preprocessors are fitted. ``train`` takes the last two
-    arguments."""
+    """The steps that follow once the preprocessors are fitted. The ``configs`` are recorded in
+    ``settings_``, and a refit's ``rehearsal`` adds synthetic rows."""
     # 3. Assign the rows to folds, plan the training, and make the choices that all folds share.
     plan = plan_fit(params, spec, context.data, call)
     context = replace(context, task=with_link(call.task, spec, plan.folds))

@@ -32,8 +32,8 @@ from .rehearsal import AbsentValues, Rehearsal, known_cells
 _PENALTY = 1e-4
 # Effects are shown in the source's unit of the target, unless that is so many times off.
 _MAX_RESCALING = 4
-# Rows with a value that is new to the source are left out, while so many others remain: for
-# the row a number, and for a column a share.
+# A map is fitted without the rows whose values are new to the source, if enough others remain:
+# _MIN_ROWS for output="row", and _MIN_SHARE of the rows for a column.
 _MIN_ROWS, _MIN_SHARE = 256, 0.1
 # With fewer rows for each coordinate of the output, effects are never mapped.
 _ROWS_PER_COORDINATE = 10

@@ -31,13 +31,13 @@ from .._utils.messages import quietly
 _AMPLE_ROWS = 1000
 # The range of a number without bins is cut at this many points.
 _N_POINTS = 17
-# The factors are fitted on about so many rows. So many columns get one of their own.
+# The size of the sample that the factors are fitted on, and the most columns that get their own.
 _FACTOR_ROWS, _FACTOR_COLUMNS = 2000, 16
-# Where nothing has changed, a factor differs from 1 by about this much.
-_DOUBT = 0.03
+# The standard deviation of a factor around 1, where the target has not changed.
+_FACTOR_SD = 0.03
 # The most by which a copy's noise is multiplied.
 _MAX_RATIO = 10
-# In so many steps the source's probabilities are scaled to the new rows' shares of the classes.
+# The number of steps that scale the source's probabilities to the new rows' class shares.
 _N_RESCALINGS = 20
 
 
@@ -150,7 +150,7 @@ def _confirmed_factors(differences: np.ndarray, y: np.ndarray, clusters: np.ndar
         each = common + np.linalg.lstsq(x, own - x @ common, 0.02)[0]
         # Every fit shrinks effects a little. With factors of exactly 1, that would add up.
         left = own - x.sum(axis=1)
-        penalty = np.square(left).sum() / max(len(left), 1) / _DOUBT**2 + 1e-30
+        penalty = np.square(left).sum() / max(len(left), 1) / _FACTOR_SD**2 + 1e-30
         near_one = 1 + np.linalg.lstsq(x.T @ x + penalty * np.eye(n_parts), x.T @ left, None)[0]
         return np.c_[near_one, np.zeros(n_parts), common, each]
 
@@ -195,7 +195,7 @@ class Rehearsal:
 
     def has_changed(self, j: int) -> bool:
         """Whether the effects of column ``j`` have clearly grown or shrunk."""
-        return bool(abs(self.factors[j] - 1) > 5 * _DOUBT)
+        return bool(abs(self.factors[j] - 1) > 5 * _FACTOR_SD)
 
     def _predict(self, table: Table) -> np.ndarray:
         """The source's predictions. A class that is new to it gets a constant."""
@@ -291,7 +291,9 @@ def _centre(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _ratios(after: np.ndarray, before: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
-    return np.asarray((after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1 + _DOUBT))
+    return np.asarray(
+        (after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1 + _FACTOR_SD)
+    )
 
 
 def _normalised(x: np.ndarray) -> np.ndarray:
