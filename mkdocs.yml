@@ -7,6 +7,7 @@ nav:
   - Embedding types: embeddings.md
   - Columns and missing values: columns.md
   - Text: text.md
+  - Places: places.md
   - Time and forecasts: time.md
   - Training: training.md
   - Amounts and risks: amounts.md

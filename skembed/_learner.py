@@ -59,7 +59,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
     settings_ : dict
         The ``embedding_config`` and ``backbone`` that were trained, and what each ``"auto"``
         became: ``n_folds``, ``validation``, ``batch_size``, ``max_epochs``, ``patience``,
-        ``scaler``, ``series``, ``text``, ``unused``, ``link`` and ``blend``.
+        ``scaler``, ``series``, ``text``, ``places``, ``unused``, ``link`` and ``blend``.
     """
 
     # Whether it needs an output layer that suits the task, and not just the embeddings.

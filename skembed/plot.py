@@ -13,7 +13,7 @@ from sklearn.decomposition import PCA
 
 from ._estimator import fitted_state
 from ._learner import Learner
-from ._model.inspection import Span, category_vectors, trace
+from ._model.inspection import Span, category_vectors, place_map, trace
 from ._model.model import best_epoch
 from ._utils.rules import TableLike
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
@@ -36,7 +36,8 @@ def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None
     """Draw a numerical or time column's stages side by side, in the column's own units.
 
     The panels are the value as the network sees it, the basis functions (left out for the types
-    that have none) and the embedding's coordinates.
+    that have none) and the embedding's coordinates. For either coordinate of a place, a last panel
+    has the map that was learned.
 
     Parameters
     ----------
@@ -71,10 +72,20 @@ def plot_embedding(pipe: Learner, column: str | int, *, span: Span | None = None
             basis = basis[:, np.linspace(0, basis.shape[1] - 1, _MAX_WAVES).astype(int)]
         panels.append((title, "basis value", basis))
     panels.append(("Embedding", "coordinate", stages.embedding))
-    figure, axes = plt.subplots(
-        1, len(panels), figsize=(3.7 * len(panels), 3.1), sharex=True, layout="constrained"
-    )
-    for ax, (title, label, values) in zip(axes, panels, strict=True):
+    places = [i for i, own in enumerate(model.spec.places) if j in own.features.positions]
+    n_panels = len(panels) + len(places)
+    figure, axes = plt.subplots(1, n_panels, figsize=(3.7 * n_panels, 3.1), layout="constrained")
+    for i in places:
+        bounds, image = place_map(model, i)
+        drawn = axes[-1].imshow(image, origin="lower", extent=bounds.T[::-1].ravel(), aspect="auto")
+        figure.colorbar(drawn, label="score, in standard deviations")
+        north, east = (model.schema.names[k] for k in model.spec.places[i].features.positions)
+        axes[-1].set_title("Map")
+        axes[-1].set_xlabel(east, **_PLAIN)
+        axes[-1].set_ylabel(north, **_PLAIN)
+    for ax, (title, label, values) in zip(axes, panels, strict=False):
+        if ax is not axes[0]:
+            ax.sharex(axes[0])
         ax.plot(stages.raw, values, linewidth=1.2)
         ax.set(title=title, ylabel=label)
         ax.set_xlabel(name, **_PLAIN)

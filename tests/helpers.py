@@ -208,3 +208,14 @@ def noisy_table(n=1000, n_noise=30, seed=0):
     X["seen"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(900, size=n), "D")
     y = np.abs(X["bend"]) + X["left"] * X["right"] + (X["shop"] == "a") + rng.normal(0, 0.3, n)
     return X, y.to_numpy()
+
+
+def patchwork(n=600, seed=0, centre=(47.0, 8.0)):
+    """Places in degrees, and a target that is a chessboard on the map plus a size. Neither
+    coordinate says anything alone."""
+    rng = np.random.default_rng(seed)
+    north, east = rng.uniform(-1, 1, (2, n))
+    X = pd.DataFrame({"lat": centre[0] + north, "size": rng.normal(size=n)})
+    X["lng"] = (centre[1] + east + 180) % 360 - 180
+    y = np.sin(2 * np.pi * north) * np.sin(2 * np.pi * east) + X["size"] / 4
+    return X, y.to_numpy() + rng.normal(0, 0.1, n)

@@ -80,6 +80,7 @@ def with_awkward_columns(X):
         stamp=(X["when"] - pd.Timestamp("1970")) // pd.Timedelta(milliseconds=1),
         day_first=X["when"].dt.strftime("%d %b %Y"),
         type=X["visits"],
+        **helpers.patchwork(len(X))[0][["lat", "lng"]].set_axis(X.index),
         **every_kind(len(X))[0].set_axis(X.index),
     )
 
@@ -314,6 +315,20 @@ def of_text():
     }
 
 
+def of_places():
+    """Models that read a place."""
+    X, y = helpers.patchwork(300)
+    tiny = {"embedding_type": "piecewise", "d_embedding": 4, "bins": 3}
+    periodic = {"embedding_type": "periodic", "d_embedding": 4, "frequencies": 2}
+    models = {
+        "place": small(TabEmbedRegressor, tiny),
+        "place_columns": small(config=tiny),
+        "place_periodic": small(config=periodic),
+    }
+    assert all(own.fit(X[["lat", "lng"]], y).settings_["places"] for own in models.values())
+    return models
+
+
 def of_amounts():
     """Models with a chosen link, outliers, the Tweedie loss and monotonic constraints."""
     X, y = training_table()
@@ -522,6 +537,7 @@ def write(folder, models=None):
         | of_every_kind()
         | of_default_widths()
         | of_text()
+        | of_places()
         | of_amounts()
         | of_rarer_paths()
         | of_refits()

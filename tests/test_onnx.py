@@ -23,6 +23,7 @@ from helpers import (
     mixed_table,
     noisy_table,
     output,
+    patchwork,
     sentences,
     small,
     spelling,
@@ -394,3 +395,16 @@ def test_strings_count_towards_the_size_limit(monkeypatch):
     to_onnx(FeatureVocabulary().fit([["a" * 1000], ["b"]]))
     with pytest.raises(ValueError, match="limit of 2 GB"):
         to_onnx(FeatureVocabulary().fit([["a" * 100_000], ["b"]]))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [small(LEARNERS[1], n_folds=2), small(n_folds=2), small(config="periodic", n_folds=2)],
+    ids=["regressor", "columns", "periodic"],
+)
+def test_new_places(estimator):
+    centre = -17, 180
+    assert estimator.fit(*patchwork(centre=centre)).settings_["places"]
+    new = patchwork(seed=1, centre=centre)[0]
+    new.loc[:2, "lat"], new.loc[3:4, "lng"] = [np.nan, 0, 1e300], [np.nan, -1e300]
+    assert_exports(estimator, new)

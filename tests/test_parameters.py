@@ -75,6 +75,7 @@ TRAINING = COLUMNS | {
     "text_encoder": [FunctionTransformer(spelling), {"text": ["title"]}],
     "series": [["city"]],
     "feature_selection": [None],
+    "places": [[("age", "posix")]],
 }
 # These leave the result alone; the tests in training/ check what they do.
 ELSEWHERE = {"verbose", "device", "n_jobs"}

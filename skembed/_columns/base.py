@@ -42,6 +42,8 @@ class FitContext:
     # The positions of the text columns; None leaves the choice to their values.
     text: Collection[int] | None = None
     text_encoder: TextEncoderLike = None
+    # The positions of the (north, east) pairs of columns that may be scored as places.
+    places: Sequence[tuple[int, int]] = ()
     device: str = "auto"
     verbose: bool = False
     # The positions of the columns in which the model must be monotonic.

@@ -22,6 +22,7 @@ from .._table.lists import split_tags
 from .._utils.ops import Array, Tensor
 from .._utils.records import stored_as
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
+from ..preprocessing.places import PlaceProjection
 from ..preprocessing.text._features import TextProjection
 from ..preprocessing.vocabulary._counts import frequent_tokens, in_main_spellings
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary, count_tags
@@ -185,6 +186,23 @@ class TextEffectFeature(Feature):
 
     def of_categories(self, keys: Sequence[Key]) -> np.ndarray:
         return self.effect.encode(keys)
+
+
+@stored_as("place_effect_feature")
+class PlaceEffectFeature(Feature):
+    """A coordinate's share of its place's effect on the target, which a pipeline shows in that
+    column's vector."""
+
+    effect: PlaceProjection
+
+    kind, is_bag = "effect", False
+
+    @property
+    def size(self) -> int:
+        return self.effect.width
+
+    def read(self, reader: Reader[Array]) -> Array:
+        return reader.place(self.effect)
 
 
 @stored_as("vector_feature")

@@ -14,6 +14,7 @@ from .._table import Key, Table
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.parallel import map_blocks
 from .._utils.ridge import Design
+from ..preprocessing.places import PlaceProjection
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._fourier import FourierFeatures
 from ..preprocessing.text._features import TextProjection
@@ -49,6 +50,9 @@ class Reader(Protocol[Array]):
     def text(self, position: int, projection: TextProjection) -> Array:
         """A linear map of a text column's features: float32 of shape (n_rows, its width)."""
 
+    def place(self, projection: PlaceProjection) -> Array:
+        """A linear map of a place's encoding: float32 of shape (n_rows, its width)."""
+
     def tags(self, position: int, vocabulary: TagVocabulary) -> Array:
         """Each cell's tags, as ``bag_sums`` takes them: in NumPy a sparse matrix of counts, and
         elsewhere tokens that are padded with zeros."""
@@ -76,6 +80,7 @@ class TableReader:
     _seconds: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     # All projections of one column have the same features.
     _texts: dict[int, tuple[np.ndarray, list[Key], Design]] = field(default_factory=dict)
+    _places: dict[tuple[int, int], Design] = field(default_factory=dict)
     ops = NUMPY
 
     def numbers(self, positions: Sequence[int]) -> np.ndarray:
@@ -108,6 +113,13 @@ class TableReader:
             self._texts[position] = codes, keys, projection.features.design(keys)
         codes, keys, design = self._texts[position]
         return projection.encode(keys, design)[codes]
+
+    def place(self, projection: PlaceProjection) -> np.ndarray:
+        grid, weights = projection.features, projection.weights
+        if grid.positions not in self._places:
+            self._places[grid.positions] = grid.design(self.numbers(grid.positions))
+        sums = self._places[grid.positions].sparse @ weights.reshape(len(weights), -1)
+        return np.asarray(sums.reshape(-1, *weights.shape[1:]) + projection.bias)
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> np.ndarray:
         return vocabulary.counts(self.table, position, quiet=self.quiet)

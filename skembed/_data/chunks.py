@@ -18,6 +18,8 @@ Merge = Callable[[Summary, Summary], Summary]
 
 # The fold of a row that every network trains on.
 NO_FOLD = -1
+# Scores that are learned from the target are cross-fitted in so many parts of a fold's rows.
+N_PARTS = 4
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Chunk:
     positions: np.ndarray
     # The fold that holds out each row, once the rows have been assigned.
     folds: np.ndarray
+    # Each row's part, below ``N_PARTS``. Rows that must stay in one fold also stay in one part.
+    parts: np.ndarray
 
     @classmethod
     def of(
@@ -49,7 +53,7 @@ class Chunk:
         weights = read_weights(sample_weight, table.n_rows)
         groups = None if groups is None else np.asarray(groups)
         positions, folds = np.arange(table.n_rows), np.full(table.n_rows, NO_FOLD)
-        return cls(table, target, weights, groups, weights, positions, folds)
+        return cls(table, target, weights, groups, weights, positions, folds, positions % N_PARTS)
 
     def weighted(self, weigh: Callable[["Chunk"], np.ndarray] | None) -> Self:
         """The rows with their weights multiplied by ``weigh(chunk)``, less those of no weight."""

@@ -26,7 +26,7 @@ import pandas as pd
 from .._table import CATEGORICAL, NUMERICAL, VECTOR, Column, Schema, Table, TimeFormat
 from .._utils.messages import quietly
 from .._utils.records import stored_as
-from .chunks import NO_FOLD, Chunk
+from .chunks import N_PARTS, NO_FOLD, Chunk
 
 # Equal rows are copies if chance alone would give each fewer matches than this.
 _CHANCE_MATCHES = 0.1
@@ -142,6 +142,11 @@ class CopyFinder:
         return cells.hashes + numbers.astype(np.uint64)
 
 
+def _parts_at(draws: np.ndarray, n_parts: int) -> np.ndarray:
+    """Split rows by the later digits of their random numbers. The first digits give their folds."""
+    return (draws * 2**20).astype(np.intp) % n_parts
+
+
 class TimeBlocks(NamedTuple):
     """Every other block of time is assigned whole. Rows that are hours apart share conditions, so
     random rows alone would reward memorising particular days."""
@@ -213,8 +218,7 @@ class FoldAssigner:
 
     def with_parts(self, chunk: Chunk, n_parts: int) -> Chunk:
         """The chunk with every row in one of ``n_parts`` new folds, of about equal sizes."""
-        # By the later digits, since the first ones say which rows a single network holds out.
-        return replace(chunk, folds=(self._draws(chunk) * 2**20).astype(np.intp) % n_parts)
+        return replace(chunk, folds=_parts_at(self._draws(chunk), n_parts))
 
     def _folds_at(self, places: np.ndarray) -> np.ndarray:
         """The places in [0, 1) that lie below ``held_share`` go to the folds, in equal parts."""
@@ -222,7 +226,8 @@ class FoldAssigner:
 
     def assign_partition(self, chunk: Chunk) -> Chunk:
         """Assign a part of a table that is never seen whole. Its folds get about equal shares."""
-        return self._with_folds(chunk, self._folds_at(self._draws(chunk, chunk.positions[0])))
+        draws = self._draws(chunk, chunk.positions[0])
+        return self._with_folds(chunk, self._folds_at(draws), draws)
 
     def assign_table(self, chunk: Chunk) -> Chunk:
         """Assign a whole table, so that its folds get equal shares of each class."""
@@ -241,12 +246,13 @@ class FoldAssigner:
         # A class that one fold held out whole could not be learned there, so it always trains.
         is_confined = pd.Series(folds).groupby(classes).nunique().to_numpy()[classes] == 1
         folds = np.where(np.isin(draws, draws[is_confined]), NO_FOLD, folds)
-        return self._with_folds(chunk, folds)
+        return self._with_folds(chunk, folds, draws)
 
-    def _with_folds(self, chunk: Chunk, folds: np.ndarray) -> Chunk:
+    def _with_folds(self, chunk: Chunk, folds: np.ndarray, draws: np.ndarray) -> Chunk:
         """The chunk with its ``folds``. Where the weights of an aggregated table count many
         observations, those are assigned one by one, and the row becomes one for each fold."""
-        chunk, counts = replace(chunk, folds=folds), chunk.sample_weight
+        chunk = replace(chunk, folds=folds, parts=_parts_at(draws, N_PARTS))
+        counts = chunk.sample_weight
         if not self.is_aggregated or counts is None or chunk.weights is None or (counts % 1).any():
             return chunk
         cells = pd.factorize(self.copies.hash_cells(chunk).hashes)[0]

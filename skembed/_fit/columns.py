@@ -18,6 +18,7 @@ from .._utils.messages import quietly, warn
 from .._utils.rules import ColumnList
 from ..config._resolve import EmbeddingLayer, resolve_embedding, without_times
 from ..preprocessing._base import fit_on_columns
+from ..preprocessing.places import is_in_degrees, named_places
 from ..preprocessing.vocabulary._counts import ColumnCounts, min_count
 from ..preprocessing.vocabulary._vocabulary import FeatureVocabulary, extended_vocabulary
 from .parameters import TrainingParameters
@@ -95,6 +96,7 @@ def _context(
         scaler=params.scaler,
         text=_text_positions(params, schema),
         text_encoder=params.text_encoder,
+        places=_place_positions(params, schema, data),
         device=str(params.device),
         verbose=params.verbose,
         constrained=_constrained(call),
@@ -109,6 +111,29 @@ def _text_positions(params: TrainingParameters, schema: Schema) -> list[int] | N
     if isinstance(params.text, str):
         return None
     return [schema.position(column, "text") for column in _listed(params.text)]
+
+
+def _place_positions(
+    params: TrainingParameters, schema: Schema, data: Dataset
+) -> list[tuple[int, int]]:
+    """The (north, east) pairs of columns that ``places`` lists, or that look like coordinates."""
+    if isinstance(params.places, str):
+        names = {j: schema.names[j] for j in schema.positions(NUMERICAL)}
+        return [
+            pair
+            for pair, needs_degrees in named_places(names)
+            if not needs_degrees or is_in_degrees(sampled_numbers(data.sampled(), schema, pair))
+        ]
+    given = () if params.places is None else params.places
+    positions = [schema.position(column, "places") for pair in given for column in pair]
+    for j in positions:
+        if (role := schema.columns[j].role) != NUMERICAL or positions.count(j) > 1:
+            raise ValueError(
+                f"Each of places must be two numerical columns of its own, but {schema.names[j]!r} "
+                + ("is listed twice." if role == NUMERICAL else f"is {role}. ")
+                + "If it holds numbers, list it in numerical=." * (role != NUMERICAL)
+            )
+    return list(zip(positions[::2], positions[1::2], strict=True))
 
 
 def _listed(columns: ColumnList | None) -> list[str | int]:

@@ -19,7 +19,7 @@ from .._stages.linear import best_constant
 from .._stages.link_and_scaler import with_link, with_scaler
 from .._stages.relevance import choose_columns
 from .._stages.shared_times import with_shared_times
-from .._stages.text import for_text_scores, with_averaged_scores, with_text_scores
+from .._stages.texts_and_places import for_text_scores, with_averaged_scores, with_scores
 from .._tasks.base import Supervised
 from .._training.folds import objective_of, train_networks
 from .._training.rows import FitRows, SyntheticRows, encode_rows, without_fold_axis
@@ -88,8 +88,7 @@ def train(
     """
     # 4. Fit what uses the target, on each fold's own training rows.
     keys = series_keys(params.series, specs[0])
-    continues = bool(starts[0].linear) or "output.bias" in starts[0].weights
-    specs = with_text_scores(specs, context, plan.folds, plan.schedule, continues)
+    specs = with_scores(specs, context, plan.folds, plan.schedule, starts[0])
     starts = list(map(for_text_scores, starts, specs))
     specs, levels = with_target(specs, keys, context, plan.folds, earlier)
     # 5 and 6. Encode the rows, train the folds, and blend them with linear models.

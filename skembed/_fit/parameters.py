@@ -27,6 +27,9 @@ from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 from .scoring import SCORING, Scoring
 
 _AUTO = rules.one_of("auto")
+_PAIR = rules.Rule(
+    "two columns", lambda v: v is not None and rules.COLUMNS.accepts(v) and len(v) == 2
+)
 
 MonotonicLike = Sequence[int] | Mapping[str, int] | Mapping[int, int] | None
 MONOTONIC = rules.NONE | rules.Rule(
@@ -131,6 +134,10 @@ class TrainingParameters:
         With a target, ``"auto"`` scales each column for the network by its relevance, and leaves
         out the useless ones, if held-out rows confirm that. It never leaves out a column that
         another parameter names. None has the network read every column alike.
+    places : "auto", list of pairs or None, default="auto"
+        The (north, east) pairs of columns that are also read together, as a place on a map, such
+        as ``[("y", "x")]``. They may be in degrees or in projected units. ``"auto"`` finds pairs by
+        names such as ``pickup_lat`` and ``pickup_lng``. Held-out rows decide which are used.
     """
 
     embedding_config: EmbeddingLike = None
@@ -144,6 +151,7 @@ class TrainingParameters:
     text_encoder: TextEncoderLike = None
     series: ColumnList | str | None = "auto"
     feature_selection: str | None = "auto"
+    places: Sequence[ColumnList] | str | None = "auto"
     missing_values: MissingValues | None = None
     min_frequency: float = 2
     max_categories: int | None = 1_000_000
@@ -173,6 +181,7 @@ class TrainingParameters:
         "text_encoder": TEXT_ENCODER,
         "series": _AUTO | rules.COLUMNS,
         "feature_selection": _AUTO | rules.NONE,
+        "places": _AUTO | rules.list_of("a list of (north, east) pairs", _PAIR) | rules.NONE,
         "n_folds": _AUTO | rules.integer(1),
         "max_epochs": _AUTO | rules.integer(0),
         "patience": _AUTO | rules.integer(1),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,7 @@ from .._tasks.base import Task
 from .._tasks.regression import SquaredError
 from .._training.rows import FitRows
 from .._training.schedule import Schedule, Scorer
+from .._utils.rules import is_list
 from .._utils.tuned import TUNED
 from ..config._resolve import resolve_embedding
 from .parameters import TrainingParameters
@@ -74,6 +76,7 @@ class FitPlan:
             ("log" if task.has_log_link else "identity") if isinstance(task, SquaredError) else None
         )
         numbers = (group for group in model.spec.active_groups if isinstance(group, Numbers))
+        names, pairs = model.schema.names, (own.features.positions for own in model.spec.places)
         return {
             "scaler": next((group.scaler.name for group in numbers), None),
             "n_folds": len(model.folds),
@@ -81,9 +84,10 @@ class FitPlan:
             "batch_size": schedule.batch_size,
             "max_epochs": schedule.max_epochs,
             "patience": schedule.patience,
-            "series": [model.schema.names[j] for j in keys] or None,
-            "text": [model.schema.names[j] for j, own in texts.items() if own.is_used] or None,
-            "unused": [model.schema.names[j] for j in model.spec.unused] or None,
+            "series": [names[j] for j in keys] or None,
+            "text": [names[j] for j, own in texts.items() if own.is_used] or None,
+            "places": [(names[i], names[j]) for i, j in pairs] or None,
+            "unused": [names[j] for j in model.spec.unused] or None,
             "link": link,
             "blend": model.blend and asdict(model.blend),
         }
@@ -144,6 +148,7 @@ def _kept_columns(params: TrainingParameters, spec: ModelSpec) -> frozenset[int]
         k: getattr(params, k) for k in ("numerical", "categorical", "time", "text", "series")
     }
     settings |= {"by_column": config.by_column, "index": named_times(config, schema)}
+    settings["places"] = chain(*params.places) if is_list(params.places) else None
     by_name = {"missing_values": params.missing_values, "bins": getattr(config.num, "bins", None)}
     settings |= {k: own for k, own in by_name.items() if isinstance(own, Mapping)}
     lists = {k: own for k, own in settings.items() if not isinstance(own, str | None)}

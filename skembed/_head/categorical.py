@@ -56,6 +56,19 @@ class Projection(Layer):
 
 
 @dataclass(frozen=True)
+class Passthrough(Layer):
+    """Passes on the first ``d_embedding`` numbers of each cell's vector. It has no weights."""
+
+    d_embedding: int
+
+    def weights(self) -> Declared:
+        return {}
+
+    def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
+        return lambda x: x[..., : self.d_embedding]
+
+
+@dataclass(frozen=True)
 class TextTokens(TokenVectors):
     """``TokenVectors`` for categorical columns of which some are text.
 

@@ -8,13 +8,12 @@ import joblib
 import numpy as np
 
 from .._head.forward import BoundNetwork
-from .._head.layer import Weight, prefixed
 from .._head.network import Network
 from .._tasks.base import Supervised
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import check_shapes, stored_as
 from .linear import Blend, LinearModel, side_by_side
-from .outputs import ColumnVectors
+from .outputs import ColumnVectors, with_zeros
 from .spec import ModelSpec, PackedSpecs
 
 
@@ -54,12 +53,11 @@ class Fold:
     @cached_property
     def columns(self) -> ColumnVectors:
         """The embedding alone, as it was trained. Columns that were left out get zero weights."""
-        spec, weights, places = self.spec, dict(self.weights), self.spec.used_weights()
-        for name, declared in prefixed("embedding", spec.embedding.weights()).items():
-            if isinstance(declared, Weight) and (name in places or name not in weights):
-                weights[name] = np.zeros(declared.shape, np.float32)
-            if name in places:
-                weights[name][places[name]] = self.weights[name]
+        spec, places = self.spec, self.spec.used_weights()
+        whole = {name: x for name, x in self.weights.items() if name not in places}
+        weights = with_zeros(spec.embedding, whole)
+        for name, place in places.items():
+            weights[name][place] = self.weights[name]
         groups = (group for group in spec.groups if group.branches() or not group.positions)
         return ColumnVectors(tuple(groups), weights)
 

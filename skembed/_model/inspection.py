@@ -22,7 +22,7 @@ from ..preprocessing.binning._ramps import RampLayout
 from .model import FittedModel
 from .outputs import ColumnVectors
 
-_N_POINTS = 600
+_N_POINTS, _N_PIXELS = 600, 300
 _CYCLES_SHOWN = 3
 # The two ends of a plot's axis: numbers, or anything that pandas reads as a time.
 Span = tuple[object, object]
@@ -105,6 +105,16 @@ def trace(model: FittedModel, j: int, span: Span | None) -> EmbeddingTrace | Non
     return _trace_time(group, *arguments) if isinstance(group, Times) else None
 
 
+def place_map(model: FittedModel, i: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ``PlaceGrid.bounds`` of the ``i``-th place, and an image of the folds' mean score within
+    them, from the south-west on. That is the score of the target, or the first of several."""
+    first, *others = (fold.spec.places[i] for fold in model.folds)
+    scores, bounds = first.mean_with(*others), first.features.bounds()
+    points = np.meshgrid(*np.linspace(bounds[0], bounds[1], _N_PIXELS).T, indexing="ij")
+    values = scores.features.design(np.reshape(points, (2, -1)).T).times(scores.weights)
+    return bounds, (values + scores.bias)[:, int(scores.width == 2)].reshape(_N_PIXELS, -1)
+
+
 def _trace_number(
     group: Numbers, columns: ColumnVectors, i: int, span: Span | None
 ) -> EmbeddingTrace:
@@ -118,8 +128,11 @@ def _trace_number(
     numbers = np.tile(centre, (len(raw), 1))
     numbers[:, i] = raw
     prepared = TableReader(read_table(numbers)).prepared(numbers, range(len(centre)), group.scaler)
-    no_odd_text = {f.name: np.zeros((len(raw), 1), np.int32) for f in group.features}
-    inputs = group.encode(NUMPY, {"raw": numbers, "prepared": prepared} | no_odd_text)
+    no_features = {
+        f.name: np.zeros((len(raw), f.size), np.int32 if f.is_bag else np.float32)
+        for f in group.features
+    }
+    inputs = group.encode(NUMPY, {"raw": numbers, "prepared": prepared} | no_features)
     [branch] = group.branches()
     embedding = columns.bind(NUMPY).part(branch, inputs)[:, i]
     stages = EmbeddingTrace(

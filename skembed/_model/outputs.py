@@ -11,7 +11,7 @@ import numpy as np
 from .._columns import ColumnGroup, embedding_of
 from .._columns.categories import Categories
 from .._head.embedding import BoundEmbedding, Branch, Embedding
-from .._head.layer import Declared, Layer, Weights, filled, prefixed
+from .._head.layer import Declared, Layer, Weight, Weights, filled, prefixed
 from .._utils.ops import NUMPY, Array, Ops
 from .._utils.records import stored_as
 
@@ -120,6 +120,13 @@ class ColumnVectors:
     def group_of(self, j: int) -> ColumnGroup:
         """The group that embeds the column at position ``j``."""
         return next(group for group in self.groups if j in group.positions)
+
+
+def with_zeros(embedding: Embedding, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The ``weights``, and zeros for each weight of the ``embedding`` that they lack."""
+    declared = prefixed("embedding", embedding.weights()).items()
+    lacking = ((k, own) for k, own in declared if isinstance(own, Weight) and k not in weights)
+    return {**weights, **{k: np.zeros(own.shape, np.float32) for k, own in lacking}}
 
 
 def embedding_weights(weights: Mapping[str, np.ndarray], branch: Branch) -> dict[str, np.ndarray]:

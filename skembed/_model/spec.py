@@ -11,7 +11,7 @@ import numpy as np
 from .._columns import Categories, ColumnGroup, Times, dense_design, embedding_of
 from .._columns.base import FitContext, LinearInput
 from .._columns.reading import Encoding, Reader
-from .._columns.text_scores import TextScores
+from .._columns.scores import PlaceScores, TextScores
 from .._data.chunks import Chunk
 from .._data.dataset import Folds
 from .._data.target import REGRESSION
@@ -25,6 +25,7 @@ from .._table import Schema
 from .._tasks.base import Task
 from .._utils.ops import Array, Ops
 from .._utils.records import stored_as
+from ..preprocessing.places import PlaceProjection
 from ..preprocessing.temporal._calendar import DAY
 from ..preprocessing.temporal._timeline import Timeline
 from ..preprocessing.vocabulary._counts import ColumnCounts
@@ -82,6 +83,11 @@ class ModelSpec:
     @property
     def text_scores(self) -> TextScores | None:
         return next((group for group in self.groups if isinstance(group, TextScores)), None)
+
+    @property
+    def places(self) -> tuple[PlaceProjection, ...]:
+        """The scores of each place."""
+        return next((group.scores for group in self.groups if isinstance(group, PlaceScores)), ())
 
     def dense_design(self, chunk: Chunk, limit: int) -> np.ndarray:
         """The ``dense_design`` of all columns but the texts."""

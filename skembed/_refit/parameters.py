@@ -18,7 +18,7 @@ from ..preprocessing.vocabulary._counts import VOCABULARY_RULES
 
 # What the pretrained preprocessors and weights have fixed already.
 _INHERITED = ["embedding_config", "backbone", "scaler", "text", "text_encoder", "series"]
-_INHERITED += ["feature_selection", *VOCABULARY_RULES]
+_INHERITED += ["feature_selection", "places", *VOCABULARY_RULES]
 
 
 def _is_default(owner: BaseEstimator, name: str) -> bool:

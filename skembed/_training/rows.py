@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._columns.reading import chunk_width, encode_table
+from .._columns.scores import PLACE_SCORES
 from .._data.chunks import Chunk
 from .._data.dataset import Folds
 from .._data.encoded import Encoded, Rows, concatenate
@@ -112,6 +113,10 @@ def encode_rows(
 def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:
     """A chunk's inputs, with its target and weights for each fold on their second axis."""
     inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table), quiet=True)
+    for name, x in inputs.items():
+        if name.startswith(PLACE_SCORES) and x.ndim == 4:
+            # Each row takes the scores that were fitted without its part of the rows.
+            inputs[name] = x[np.arange(len(x)), ..., chunk.parts]
     weights = np.ones((chunk.table.n_rows, len(pack.specs)), np.float32)
     if chunk.weights is not None:
         weights *= chunk.weights[:, None] / mean_weight

@@ -4,10 +4,11 @@
 own penalty, and ``ridge_path`` solves hundreds of regressions on one sparse matrix together.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
@@ -18,11 +19,11 @@ _PENALTIES = 10.0 ** np.arange(-5, 3.1, 0.5)
 
 # The path starts at this penalty, and each further stage divides it by this.
 _FIRST_PENALTY, _PENALTY_RATIO = 4, 4
-# A feature's prior variance grows by this share of its squared z-score against the target.
-_ADAPTATION = 0.3
 # So many regressions are solved at a time.
 _BLOCK_COLUMNS = 64
 _TINY = 1e-20
+
+Features = TypeVar("Features")
 
 
 def fixed_ridge(design: np.ndarray, values: np.ndarray, penalty: float) -> np.ndarray:
@@ -81,6 +82,41 @@ class Design:
         return self.sparse.T
 
 
+@dataclass(frozen=True)
+class LinearMap(Generic[Features]):
+    """A linear map of a cell's ``features``, which make the columns of a ``Design``."""
+
+    features: Features
+    # Of shapes (n_features, width) and (width,). Without any weights, the cells are not read.
+    weights: np.ndarray
+    bias: np.ndarray
+
+    # The fields that have the outputs on their last axis.
+    _arrays: ClassVar[tuple[str, ...]] = "weights", "bias"
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def is_used(self) -> bool:
+        return len(self.weights) > 0
+
+    def look_up(self, keys: Sequence[Any] | np.ndarray, outputs: np.ndarray) -> None:
+        """Overwrite the ``outputs`` of any cells that do not follow the linear map."""
+
+    def then(self, matrix: np.ndarray) -> Self:
+        """This map, followed by a product with ``matrix``."""
+        arrays = {k: getattr(self, k).astype(np.float32) for k in self._arrays}
+        products = {k: x @ matrix.astype(np.float32) for k, x in arrays.items()}
+        return replace(self, **products)
+
+    def mean_with(self, *others: Self) -> Self:
+        """The mean of this map and ``others`` of the same features."""
+        means = {k: np.mean([getattr(x, k) for x in (self, *others)], 0) for k in self._arrays}
+        return replace(self, **means)
+
+
 def _weighted_centred(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return values - _dots(values, weights) / np.maximum(weights.sum(axis=0), _TINY)
 
@@ -90,18 +126,21 @@ def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def ridge_path(
-    design: Design, targets: np.ndarray, weights: np.ndarray
+    design: Design, targets: np.ndarray, weights: np.ndarray, adaptation: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Fit each column of ``targets`` under that column of the rows' ``weights``, at ever lower
     penalties. Both are float32 of shape (n_rows, n_regressions).
 
     For each stage, it yields the coefficients, the intercepts and the predictions of all rows. A
-    stage takes only a few steps from the one before, which regularises as well.
+    stage takes only a few steps from the one before, which regularises as well. A feature's prior
+    variance grows by the share ``adaptation`` of its squared z-score against the target.
     """
     squares = Design(np.square(design.dense), design.sparse.power(2))
     starts = range(0, targets.shape[1], _BLOCK_COLUMNS)
     blocks = (np.s_[:, start : start + _BLOCK_COLUMNS] for start in starts)
-    paths = [_path(design, squares, targets[b].copy(), weights[b].copy()) for b in blocks]
+    paths = [
+        _path(design, squares, targets[b].copy(), weights[b].copy(), adaptation) for b in blocks
+    ]
     for found in zip(*paths, strict=True):
         coefficients, intercepts, predictions = (
             np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)
@@ -110,13 +149,12 @@ def ridge_path(
 
 
 def _path(
-    design: Design, squares: Design, targets: np.ndarray, weights: np.ndarray
+    design: Design, squares: Design, targets: np.ndarray, weights: np.ndarray, adaptation: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     errors = weights * _weighted_centred(targets, weights)
     gradients = design.transpose_times(errors)
-    # One telling word among thousands would drown under a penalty that is the same for all.
     z_squared = gradients**2 / np.maximum(squares.transpose_times(errors**2), _TINY)
-    variances = (1 + _ADAPTATION * z_squared) / (1 + _ADAPTATION)
+    variances = (1 + adaptation * z_squared) / (1 + adaptation)
     coefficients, fitted = np.zeros_like(gradients), np.zeros_like(targets)
     del errors, z_squared
     for stage in count():

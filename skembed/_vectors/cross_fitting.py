@@ -20,7 +20,7 @@ from .._training.rows import FitRows, without_fold_axis
 from .._utils.ops import NUMPY
 from .._utils.tuned import TUNED
 from .columns import align, shared_columns
-from .effects import Effects, additive_effects, with_text_effects
+from .effects import Effects, additive_effects, with_scored_effects
 
 # The folds are aligned on a sample of this many rows, or fewer if it would have more numbers.
 _SAMPLE_ROWS, _SAMPLE_FLOATS = (256, 2048), 2**24
@@ -53,13 +53,13 @@ def align_folds(
     if network.backbone.is_nonlinear or earlier:
         row = _row_vectors(model, hidden, directions, is_training, rows.n_training)
 
+    effects = _effects(folds, rows, deadline) or [{} for _ in folds]
     if len(folds) == 1 and not model.has_learned_target:
-        # There is nothing to align, and no effect to show.
+        # There is nothing to align.
         columns, each = folds[0].columns, [folds[0].columns]
     else:
-        effects = _effects(folds, rows, deadline) or [{} for _ in folds]
         columns, each = shared_columns(folds, inputs, is_training, effects, directions)
-        columns, each = with_text_effects(columns, each, folds, effects, directions)
+    columns, each = with_scored_effects(columns, each, folds, effects, directions)
     alone = [
         replace(model, folds=(fold,), column_vectors=own, row_vectors=row and row.of_fold(k))
         for k, (fold, own) in enumerate(zip(folds, each, strict=True))

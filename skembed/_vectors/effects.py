@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from .._columns import Categories
-from .._columns.features import TextEffectFeature
-from .._columns.text_scores import TEXT_SCORES
+from .._columns.features import PlaceEffectFeature, TextEffectFeature
+from .._columns.numbers import Numbers
+from .._columns.scores import PLACE_SCORES, TEXT_SCORES, PlaceScores, TextScores
 from .._data.encoded import Rows
 from .._head.categorical import TextTokens, TokenVectors
 from .._head.embedding import Branch
 from .._head.numerical import Piecewise
 from .._model.fold import Fold
 from .._model.linear import LinearModel
-from .._model.outputs import ColumnVectors
+from .._model.outputs import ColumnVectors, member_prefix, with_zeros
 from .._utils.ops import NUMPY
 from .._utils.ridge import ridge
 from .._utils.tuned import TUNED
-from ..preprocessing.text._features import TextProjection
 
 # On a table that is larger than this, the network has fitted the ramps as well as a ridge would.
 _MAX_RIDGE_CELLS, _MAX_RIDGE_WIDTH = 2**22, 1024
@@ -68,8 +68,8 @@ def additive_effects(fold: Fold, linear: LinearModel, rows: Rows) -> Effects:
         own |= {k: x for k, x in (linear.projections | linear.bags).items() if k in branch.inputs}
         if isinstance(text := branch.layer.core, TextTokens):
             own["projection"] = own.pop("ngrams").reshape(text.n_text, text.d_ngrams, -1)
-    if TEXT_SCORES in linear.projections:
-        effects[TEXT_SCORES] = {"slopes": linear.projections[TEXT_SCORES]}
+    for name in {TEXT_SCORES, PLACE_SCORES} & linear.projections.keys():
+        effects[name] = {"slopes": linear.projections[name]}
     _add_curves(effects, fold, linear, rows)
     return effects
 
@@ -112,49 +112,59 @@ def _add_curves(effects: Effects, fold: Fold, linear: LinearModel, rows: Rows) -
         effects["categorical"]["weight"] += of_tokens
 
 
-def with_text_effects(
+def with_scored_effects(
     mean: ColumnVectors,
     each: Sequence[ColumnVectors],
     folds: Sequence[Fold],
     effects: Sequence[Effects],
     directions: np.ndarray,
 ) -> tuple[ColumnVectors, list[ColumnVectors]]:
-    """The folds' ``mean`` embedding and ``each`` fold's own, with the texts' effects added to their
-    first coordinates. ``directions`` takes the outputs to those coordinates."""
-    width = folds[0].spec.categories.d_embedding
-    by_fold = [
-        _of_texts(fold, own, directions[:, :width])
-        for fold, own in zip(folds, effects, strict=True)
-    ]
-    averaged = {j: _mean([own[j] for own in by_fold]) for j in by_fold[0]}
+    """The folds' ``mean`` embedding and ``each`` fold's own, with the effects of texts and places
+    added to their first coordinates. ``directions`` takes the outputs to those coordinates."""
+    by_fold = [_scored(fold, own, directions) for fold, own in zip(folds, effects, strict=True)]
+    averaged = {j: x.mean_with(*(own[j] for own in by_fold[1:])) for j, x in by_fold[0].items()}
     return _added(mean, averaged), list(map(_added, each, by_fold))
 
 
-def _of_texts(fold: Fold, effects: Effects, directions: np.ndarray) -> dict[int, TextProjection]:
-    if not (group := fold.spec.text_scores) or not directions.size:
-        return {}
-    shape = len(group.positions), group.scores[0].width
-    if TEXT_SCORES in effects:
-        maps = TUNED.effect_gain * effects[TEXT_SCORES]["slopes"].reshape(*shape, -1) @ directions
-    else:
-        # No linear model has weighed the scores, so they are shown as they are.
-        maps = np.tile(np.eye(shape[1], directions.shape[1]), (shape[0], 1, 1))
-    columns = zip(group.positions, group.scores, maps, strict=True)
-    return {j: scores.then(matrix) for j, scores, matrix in columns if scores.is_used}
+def _scored(fold: Fold, effects: Effects, directions: np.ndarray) -> dict[int, Any]:
+    """By a column's position, the map from its features to its effect."""
+    found, widths = {}, {j: width for j, width, _ in fold.spec.embedding.columns}
+    for group in (own for own in fold.spec.groups if isinstance(own, TextScores | PlaceScores)):
+        [name], n_scores = group.linear_inputs(), group.scores[0].width
+        if name in effects:
+            maps = TUNED.effect_gain * effects[name]["slopes"] @ directions
+        else:
+            # No linear model has weighed the scores, so they are shown as they are.
+            maps = np.tile(
+                np.eye(n_scores, directions.shape[1] or n_scores), (len(group.positions), 1)
+            )
+        # A place has two columns.
+        n_columns = len(group.positions) // len(group.scores)
+        for i, j in enumerate(group.positions):
+            if (scores := group.scores[i // n_columns]).is_used:
+                found[j] = scores.then(maps[i * n_scores : (i + 1) * n_scores, : widths[j]])
+    return found
 
 
-def _mean(each: Sequence[TextProjection]) -> TextProjection:
-    names = "weights", "bias", "listed_outputs"
-    return replace(each[0], **{k: np.mean([getattr(x, k) for x in each], axis=0) for k in names})
-
-
-def _added(columns: ColumnVectors, effects: dict[int, TextProjection]) -> ColumnVectors:
-    features = [TextEffectFeature(*pair) for pair in effects.items()]
-    groups, weights = list(columns.groups), dict(columns.weights)
-    for i, group in enumerate(groups):
-        if isinstance(group, Categories):
-            groups[i] = replace(group, features=(*group.features, *features))
-            for feature in features:
-                identity = np.eye(feature.size, group.d_embedding, dtype=np.float32)
-                weights[f"embedding.categorical.{feature.name}"] = identity
-    return replace(columns, groups=tuple(groups), weights=weights)
+def _added(columns: ColumnVectors, effects: dict[int, Any]) -> ColumnVectors:
+    groups, weights, members = [], dict(columns.weights), dict(columns.member_widths)
+    for group in columns.groups:
+        positions = [j for j in group.positions if j in effects]
+        if not positions or (branch := group.branches()[0]).layer.core.has_fixed_coordinates:
+            groups.append(group)
+            continue
+        assert isinstance(group, Categories | Numbers)
+        kind = TextEffectFeature if isinstance(group, Categories) else PlaceEffectFeature
+        features, d = [kind(j, effects[j]) for j in positions], branch.layer.d_embedding
+        groups.append(replace(group, features=(*group.features, *features)))
+        prefix = f"embedding.{branch.name}."
+        if widths := members.get(branch.name):
+            # The folds' layers are followed by maps. One more member, which has nothing but the
+            # effects, passes them through those.
+            members[branch.name], maps = (*widths, d), weights[prefix + "maps"]
+            passing = np.tile(np.eye(d, dtype=np.float32), (len(maps), 1, 1))
+            weights[prefix + "maps"] = np.concatenate([maps, passing], axis=1)
+            prefix += member_prefix(len(widths))
+        weights |= {prefix + own.name: np.eye(own.size, d, dtype=np.float32) for own in features}
+    columns = replace(columns, groups=tuple(groups), member_widths=members)
+    return replace(columns, weights=with_zeros(columns.embedding, weights))

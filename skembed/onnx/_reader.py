@@ -21,6 +21,7 @@ from .._table import (
 from .._table.dates import DIGIT_LAYOUTS, PLAUSIBLE_YEARS
 from .._table.lists import TAG_PADDING
 from .._utils.limits import MAX_TAGS
+from ..preprocessing.places import PlaceProjection
 from ..preprocessing.scaling._scalers import Scaler
 from ..preprocessing.temporal._calendar import DAY
 from ..preprocessing.temporal._fourier import FourierFeatures
@@ -154,6 +155,13 @@ class GraphReader:
             listed = ops.take(ops.constant(projection.listed_outputs), rows)
             outputs = ndonnx.where((rows >= 0)[:, None], listed, outputs)
         return ops.fill(outputs, is_gap[:, None], 0)
+
+    def place(self, projection: PlaceProjection) -> ndonnx.Array:
+        ops, grid = self.ops, projection.features
+        corners, shares = grid.encode(ops, self.numbers(grid.positions))
+        terms = ops.take(ops.constant(projection.weights), corners) * shares[:, None]
+        by_corner = ops.reshape(terms, 4 * len(grid.rates), -1, projection.width)
+        return ndonnx.sum(by_corner, axis=0) + ops.constant(projection.bias)
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> ndonnx.Array:
         assert vocabulary.separator

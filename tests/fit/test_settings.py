@@ -33,6 +33,7 @@ def test_a_panel():
         "scaler": None,
         "series": ["city"],
         "text": None,
+        "places": None,
         "unused": None,
         "link": "identity",
     }

@@ -229,7 +229,7 @@ def test_a_rows_own_target_is_not_in_the_level_of_its_series():
 def test_merged_weights_give_what_all_folds_side_by_side_give(monkeypatch):
     table, y = job_titles(100)
     # The texts' effects are added after the merging, to merged weights only.
-    monkeypatch.setattr("skembed._vectors.effects._of_texts", lambda *_: {})
+    monkeypatch.setattr("skembed._vectors.effects._scored", lambda *_: {})
     merged = small().fit(table, y)
     for group in (Numbers, Categories):
         monkeypatch.setattr(group, "linear_weights", lambda *_: {})

@@ -197,7 +197,7 @@ def test_a_useless_text_changes_no_answer_and_leaves_no_terms():
 @pytest.mark.parametrize("output", ["columns", "row"])
 def test_random_texts_do_not_give_away_a_noise_target(output, monkeypatch):
     # Even if the column is used, as it is when chance confirms it.
-    monkeypatch.setattr("skembed._stages.text.choose", lambda *_: 1)
+    monkeypatch.setattr("skembed._stages.scores.choose", lambda *_: 1)
     y = np.random.default_rng(1).normal(size=1000)
     pipe, table = small(output=output, max_epochs=5), sentences(1000)[0]
     assert cross_val_score(Ridge(), pipe.fit_transform(table, y), y).mean() < 0.02

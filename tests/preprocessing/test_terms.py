@@ -105,11 +105,10 @@ def test_components_keep_the_inner_products_of_few_texts():
 
 
 def test_the_ridge_path_reaches_scikit_learns_solution(monkeypatch):
-    monkeypatch.setattr(sparse_ridge, "_ADAPTATION", 0)
     monkeypatch.setattr(sparse_ridge, "_BLOCK_COLUMNS", 2)
     rng = np.random.default_rng(0)
     X, y, weights = (rng.random((50, n), np.float32) for n in (6, 3, 3))
-    path = sparse_ridge.ridge_path(Design(X[:, :2], sparse.csr_array(X[:, 2:])), y, weights)
+    path = sparse_ridge.ridge_path(Design(X[:, :2], sparse.csr_array(X[:, 2:])), y, weights, 0)
     *_, (slopes, _, predictions) = (next(path) for _ in range(4))
     for i in range(3):
         expected = Ridge(alpha=1 / 16).fit(X, y[:, i], weights[:, i])

@@ -69,13 +69,14 @@ def test_every_stage_counts_a_group_once(monkeypatch):
         found[what] = len(set(clusters))
         return int(what == "relevance")
 
-    stages = "link_and_scaler", "text", "levels", "shared_times", "relevance", "linear", "totals"
+    stages = "link_and_scaler", "scores", "levels", "shared_times", "relevance", "linear", "totals"
     for stage in stages:
         monkeypatch.setattr(f"skembed._stages.{stage}.choose", record)
     for module in ("refit", "rehearsal"):
         monkeypatch.setattr(f"skembed._refit.{module}.choose", record)
     rng, (X, _) = np.random.default_rng(0), sentences(600)
     X["x"], X["day"] = rng.lognormal(5, 2, 600), pd.to_datetime(np.arange(600) // 20, unit="D")
+    X["lat"], X["lon"] = rng.uniform(size=(2, 600))
     y, groups = rng.lognormal(size=600), np.arange(600) % 15
     # An outlier brings in the total's slope, and rules out the link.
     for target in (y, np.r_[1e6, y[1:]]):

@@ -11,7 +11,7 @@ from scipy import sparse
 from ..._table import Key
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from ..._utils.ridge import Design
+from ..._utils.ridge import Design, LinearMap
 from ._encoders import TextEncoder
 from ._terms import N_COMMON_TERMS, Terms
 
@@ -86,17 +86,17 @@ class TextFeatures:
 
 
 @stored_as("text_projection")
-class TextProjection:
-    """A linear map of a text's features. A gap gives zeros."""
+class TextProjection(LinearMap[TextFeatures]):
+    """A linear map of a text's features. A gap gives zeros.
 
-    features: TextFeatures
-    # A row for each of the first features, in the order of their design matrix. The other features
-    # count for nothing. If there are no rows at all, the column is not read.
-    weights: np.ndarray
-    bias: np.ndarray
+    The ``weights`` may end before the features do. The other features then count for nothing.
+    """
+
     # Texts whose outputs are looked up instead, and those outputs.
     listed: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     listed_outputs: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    _arrays = "weights", "bias", "listed_outputs"
 
     def unused(self, width: int | None = None) -> "TextProjection":
         """A map of the same width, or of this one, that gives zeros and stores no terms."""
@@ -106,14 +106,6 @@ class TextProjection:
         )
         zeros = np.zeros(width or self.width, np.float32)
         return TextProjection(replace(self.features, terms=terms), zeros[None][:0], zeros)
-
-    @property
-    def width(self) -> int:
-        return self.weights.shape[1]
-
-    @property
-    def is_used(self) -> bool:
-        return len(self.weights) > 0
 
     @cached_property
     def _padded(self) -> np.ndarray:
@@ -146,12 +138,6 @@ class TextProjection:
                 outputs[i] = 0
             elif key in self.lookup:
                 outputs[i] = self.listed_outputs[self.lookup[key]]
-
-    def then(self, matrix: np.ndarray) -> Self:
-        """This map, followed by a product with ``matrix``."""
-        arrays = self.weights, self.bias, self.listed_outputs.reshape(-1, self.width)
-        weights, bias, outputs = (x.astype(np.float32) @ matrix.astype(np.float32) for x in arrays)
-        return replace(self, weights=weights, bias=bias, listed_outputs=outputs)
 
 
 def principal_components(

@@ -1,4 +1,4 @@
-"""Text scores: what a linear model of a text's features predicts of the target.
+"""Scores: what a linear model of a text's or a place's features predicts of the target.
 
 They are inputs of the backbone and of the linear model. Each fold has its own, since they are
 learned from the target.
@@ -10,18 +10,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._data.chunks import N_PARTS
+from .._head.categorical import Passthrough
 from .._head.embedding import Branch
 from .._table import Key
 from .._utils.ops import Array, Tensor
 from .._utils.records import stored_as
 from .._utils.ridge import Design
+from ..preprocessing.places import PlaceProjection
 from ..preprocessing.text._features import TextProjection
 from .base import ColumnGroup, LinearInput
 from .categories import text_branch
 from .reading import Reader
 
-TEXT_SCORES = "text_scores"
-N_PARTS = 4
+TEXT_SCORES, PLACE_SCORES = "text_scores", "place_scores"
+# The backbone takes at most so many scores of a place, lest they widen a Transformer.
+_MAX_PLACE_SCORES = 32
 
 
 def parts_of(keys: Sequence[Key] | np.ndarray) -> np.ndarray:
@@ -77,3 +81,29 @@ class TextScores(ColumnGroup):
 
     def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
         return {TEXT_SCORES: inputs[TEXT_SCORES].masked_fill(is_masked[..., None], 0)}
+
+
+@stored_as("place_scores")
+class PlaceScores(ColumnGroup):
+    """The scores of all places. Both coordinates of a place get its scores, so that they share its
+    effect. The input has shape (n_rows, n_coordinates, n_scores).
+
+    In training, the maps and the input have one more axis, for the parts of the rows.
+    """
+
+    positions: tuple[int, ...]
+    scores: tuple[PlaceProjection, ...]
+
+    def read(self, reader: Reader[Array]) -> dict[str, Array]:
+        each = [reader.place(own)[:, None, ...] for own in self.scores]
+        return {PLACE_SCORES: reader.ops.concat([x for x in each for _ in "NE"], 1)}
+
+    def backbone_branches(self) -> list[Branch]:
+        layer = Passthrough(min(self.scores[0].width, _MAX_PLACE_SCORES))
+        return [Branch("place", layer, self.positions, (PLACE_SCORES,))]
+
+    def linear_inputs(self) -> dict[str, LinearInput]:
+        return {PLACE_SCORES: LinearInput("vector", self.positions)}
+
+    def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
+        return {PLACE_SCORES: inputs[PLACE_SCORES].masked_fill(is_masked[..., None], 0)}
