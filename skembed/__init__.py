@@ -1,20 +1,10 @@
 """Learned embeddings for raw tables, behind scikit-learn's ``fit`` and ``transform``."""
 
+# ruff: noqa: F403, F405
+
 from ._persistence import legacy as _legacy  # noqa: F401 (older pickles need its types)
 from ._utils.messages import InputWarning
-from .config import (
-    BatchNormEmbeddings,
-    EmbeddingLayer,
-    IdentityEmbedding,
-    LayerNormEmbeddings,
-    LinearEmbeddings,
-    MLPBackbone,
-    PeriodicEmbeddings,
-    PiecewiseLinearEmbeddings,
-    SinusoidalEmbeddings,
-    TemporalEmbeddings,
-    TransformerBackbone,
-)
+from .config import *
 from .pipeline import TabEmbedPipeline
 from .predictors import TabEmbedClassifier, TabEmbedRegressor
 from .preprocessing import FeatureVocabulary, PiecewiseBinner, PowerZScore, TemporalFeaturizer

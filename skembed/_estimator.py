@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from ._data.dataset import Dataset
 from ._persistence.state import Stored
 from ._table import Schema, Table
+from ._utils.messages import IS_QUIET
 from ._utils.records import from_record, to_record
 from ._utils.rules import Rule, check_params
 
@@ -65,9 +66,13 @@ class TableEstimator(Stored, Generic[Fitted]):
         raise NotImplementedError
 
     def _read(self, X: object) -> tuple[Fitted, Table]:
-        """The fitted value, and ``X`` as its schema reads it."""
+        """The fitted value, and ``X`` as its schema reads it. A batch that looks broken gives a
+        warning."""
         fitted = fitted_state(self)
-        return fitted, fitted.schema.read(X, type(self).__name__, by_name=self._reads_by_name)
+        table = fitted.schema.read(X, type(self).__name__, by_name=self._reads_by_name)
+        if not IS_QUIET.get() and (check := getattr(fitted, "batch_check", None)):
+            check.warn(table)
+        return fitted, table
 
     def _for_storage(self, fitted: Fitted) -> Fitted:
         return fitted

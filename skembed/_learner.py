@@ -19,9 +19,9 @@ from ._estimator import TableEstimator, fitted_state, with_fit
 from ._fit.columns import warn_of_row_counters
 from ._fit.parameters import TrainingParameters
 from ._fit.plan import Fit, FitCall, count_threads
-from ._fit.scoring import ValidationScorer
+from ._fit.scoring import ValidationScorer, cross_validated_score
 from ._model.inspection import category_vectors, describe_columns, fitted_preprocessors
-from ._model.model import FittedModel, History
+from ._model.model import FittedModel, History, OutOfFold, Output
 from ._refit.parameters import source_order, without_ancestors
 from ._table import Schema, read_table, warn_of_file_faults
 from ._tasks.base import Task
@@ -53,6 +53,9 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
     feature_importances_ : ndarray of shape (n_features_in_,)
         For each input column, the rise in the loss on held-out rows when it is shuffled, as a share
         of the total; all 0 if no column helps. Only after a fit with a target and held-out rows.
+    cv_score_ : float
+        The score of the training rows, each predicted by the fold that held it out. It is that of
+        ``scoring``, or else R² or accuracy. Only after a fit with a target and several folds.
     preprocessors_ : list of (name, transformer, columns)
         Copies of the fitted preprocessors that feed the network. Each transforms ``X[columns]``
         by itself. Tree bins are the first fold's.
@@ -106,14 +109,19 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         """The estimator that a scorer is given, with the model that it is to score."""
         return self
 
-    def _scorer(self, task: Task) -> ValidationScorer | None:
-        if self.scoring == "loss":
-            return None
+    def _scorer(self, task: Task) -> ValidationScorer:
         from sklearn.metrics import check_scoring
 
         predictor = self._predictor(task)
-        scorer = check_scoring(predictor, self.scoring)
+        scorer = check_scoring(predictor, None if self.scoring == "loss" else self.scoring)
         return ValidationScorer(scorer, partial(with_fit, predictor), str(self.scoring))
+
+    def _cv_score(self, fit: Fit, task: Task) -> float | str:
+        """``cv_score_``, or the reason why there is none."""
+        try:
+            return cross_validated_score(fit.held_out(), fit.folds, self._scorer(task))
+        except (ValueError, TypeError) as error:  # Some labels are of a type that has no metric.
+            return str(error)
 
     def _finish(self, fit: Fit) -> Fit:
         """The fit with whatever this kind of estimator adds to the trained folds."""
@@ -183,6 +191,14 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             given = LoadedData(Chunk.of(held, y_val, sample_weight_val))
         return self._train(LoadedData(chunk), given, started)
 
+    def _of_training_rows(
+        self, X: TableLike, fit: Fit, models: OutOfFold, output: Output
+    ) -> np.ndarray:
+        """An output for each row of the table that was fitted, from the fold that held it out."""
+        [assigned] = fit.folds.rows.sampled().chunks
+        table = models.mean.schema.read(X, type(self).__name__, by_name=True)
+        return models.infer(table, assigned.positions, assigned.folds, output)
+
     def _fit_dataset(self, read: Callable[[bool], Dataset]) -> Fit:
         started = time.monotonic()
         self._check_params()
@@ -205,7 +221,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         call = FitCall(
             task,
             given and given.weighted(weigh),
-            self._scorer(task),
+            None if self.scoring == "loss" else self._scorer(task),
             seed,
             deadline,
             automatic_folds=self._automatic_folds(task, weighted.n_rows),
@@ -217,6 +233,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         with isolated_torch_settings(count_threads(self.n_jobs) or 1):
             fit = (fit_model if self.pretrained is None else refit_model)(self, weighted, call)
             fit = self._finish(fit)
+        fit = replace(fit, model=replace(fit.model, cv_score=self._cv_score(fit, task)))
         warn_of_row_counters(fit.model, data, self.numerical)
         self._adopt(fit.model)
         return fit
@@ -264,13 +281,28 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
             )
         return model.importances.copy()
 
-    def describe_columns(self) -> pd.DataFrame:
+    @property
+    def cv_score_(self) -> float:
+        """The score of the training rows, each predicted by the fold that held it out."""
+        if isinstance(score := fitted_state(self).cv_score, str):
+            raise AttributeError(f"This {type(self).__name__} has no cv_score_. {score}")
+        return score
+
+    def describe_columns(self, X: TableLike | None = None) -> pd.DataFrame:
         """A frame with a row for each input column.
 
         It gives the ``role``, the ``missing_share`` at fit, ``n_bins``, ``n_categories``, the
-        ``output_slice`` of the ``"columns"`` output, and whether it is encoded as ``text``.
+        ``output_slice`` of the ``"columns"`` output, whether it is encoded as ``text``, and its
+        ``importance``, as in ``feature_importances_``.
+
+        For a table ``X``, it also gives the shares of its cells that are missing, that hold an
+        unseen category, and that lie far outside the training range: ``batch_missing_share``,
+        ``batch_unseen_share`` and ``batch_out_of_range_share``. NaN marks an entry that does not
+        apply to the column, or that the fit did not record.
         """
-        return describe_columns(fitted_state(self))
+        model = fitted_state(self)
+        table = None if X is None else model.schema.read(X, type(self).__name__, by_name=True)
+        return describe_columns(model, table)
 
     def category_embeddings(self, column: str | int) -> pd.DataFrame:
         """The vectors of a categorical column, by name or position, with a row for each category.

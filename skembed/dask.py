@@ -102,7 +102,7 @@ def fit_transform(
     if not (isinstance(fit, Fit) and fit.out_of_fold and fit.out_of_fold.by_fold):
         return transform(estimator, X)
     X = X[names] if (names := source_order(estimator, X.columns)) else X
-    rows, empty = fit.plan.folds.rows, _Empty(_empty_output(estimator, X), X.columns)
+    rows, empty = fit.folds.rows, _Empty(_empty_output(estimator, X), X.columns)
     assert isinstance(rows, Partitions)
     embed = partial(_embed_partition, fit.out_of_fold, checked_output(estimator), rows.steps, empty)
     shared = dask.delayed(embed, traverse=False)

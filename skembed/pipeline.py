@@ -47,11 +47,9 @@ def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
     from ._vectors.cross_fitting import align_folds
 
     assert fit.rows is not None
-    # The final level has learned from every row, so the training rows must not see it.
-    with_fold_levels = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
     earlier = origin.model.row_vectors if origin else None
     with_fold_levels, by_fold = align_folds(
-        with_fold_levels, fit.rows, fit.plan.schedule.deadline, earlier
+        fit.with_fold_levels, fit.rows, fit.plan.schedule.deadline, earlier
     )
     model = replace(with_fold_levels, folds=fit.model.folds)
     if origin:
@@ -163,7 +161,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         if not (fit.from_scratch and fit.origin):
             return fit
         origin = replace(fit.origin, model=fit.model, absent_values=AbsentValues({}, 0))
-        return replace(_aligned(fit.from_scratch, origin), model=fit.model)
+        return replace(fit, out_of_fold=_aligned(fit.from_scratch, origin).out_of_fold)
 
     def _output_dtype(self) -> DTypeLike:
         return np.float32
@@ -181,11 +179,7 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         """
         fit = self._fit(X, y, **fit_params)
         assert fit.out_of_fold is not None
-        [assigned] = fit.plan.folds.rows.sampled().chunks
-        table = fit.model.schema.read(X, type(self).__name__, by_name=True)
-        return fit.out_of_fold.infer(
-            table, assigned.positions, assigned.folds, checked_output(self)
-        )
+        return self._of_training_rows(X, fit, fit.out_of_fold, checked_output(self))
 
     def transform(self, X: TableLike) -> np.ndarray:
         """Embed a table, as a float32 array of shape (n_rows, width)."""

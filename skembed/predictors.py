@@ -25,6 +25,7 @@ from ._tasks.base import Task
 from ._tasks.classification import LogLoss, MultiLabel
 from ._tasks.regression import LOSSES, POWER, Pinball, SquaredError, regression_task
 from ._utils import rules
+from ._utils.ops import NUMPY
 from ._utils.rules import TableLike, TargetLike
 from ._utils.tuned import TUNED
 
@@ -58,6 +59,31 @@ class _Predictor(Learner):
     def _decide(self, X: TableLike) -> np.ndarray:
         model, table = self._read(X)
         return model.decide(table)
+
+    def fit_predict(
+        self, X: TableLike, y: TargetLike, method: str = "predict", **fit_params: Any
+    ) -> np.ndarray:
+        """Fit, and give each row the prediction of the fold that held it out.
+
+        The result is like that of scikit-learn's ``cross_val_predict``, but takes only one fit.
+
+        Parameters
+        ----------
+        X, y, **fit_params
+            As for ``fit``.
+        method : {"predict", "predict_proba"}, default="predict"
+            The method whose result is wanted. Only a classifier has the second.
+
+        Raises
+        ------
+        ValueError
+            If the fit has no ``cv_score_``, as under ``n_folds=1``. The estimator stays fitted.
+        """
+        methods = (own for own in ("predict", "predict_proba") if hasattr(self, own))
+        rules.one_of(*methods).check(method, "method", "fit_predict")
+        fit = self._fit(X, y, **fit_params)
+        found = self._of_training_rows(X, fit, fit.held_out(), "predictions")
+        return fit.model.supervised.decide(NUMPY, found) if method == "predict" else found
 
     def explain(self, X: TableLike) -> np.ndarray:
         """Each input column's contribution to each row's prediction, and then the baseline.
@@ -148,9 +174,9 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
     def _finish(self, fit: Fit) -> Fit:
         if (fit := super()._finish(fit)).rows is None:
             return fit
-        return replace(
-            fit, model=with_right_total(fit.model, fit.plan.folds, fit.plan.schedule.deadline)
-        )
+        model = with_right_total(fit.model, fit.plan.folds, fit.plan.schedule.deadline)
+        scratch = fit.from_scratch and self._finish(fit.from_scratch)
+        return replace(fit, model=model, from_scratch=scratch)
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Predictions of shape (n_rows,), (n_rows, n_targets) or (n_rows, n_quantiles)."""
@@ -162,10 +188,8 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
 
         task = fitted_state(self).spec.task
         assert isinstance(task, SquaredError)
-        y, quantiles = (
-            task.as_at_fit(read_target(y, len(np.asarray(y)))).numbers(),
-            getattr(task, "quantile", None),
-        )
+        y = task.as_at_fit(read_target(y, len(np.asarray(y)))).numbers()
+        quantiles = getattr(task, "quantile", None)
         if not isinstance(quantiles, list):
             return super().score(X, y, sample_weight)
         pairs = zip(self.predict(X).T, quantiles, strict=True)

@@ -65,6 +65,8 @@ ESTIMATORS = {
 }
 PREPROCESSORS = list(ESTIMATORS)[:4]
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
+# For tests that pass far numbers or empty columns on purpose.
+broken_batches = pytest.mark.filterwarnings("ignore:.*So the answers for these")
 taking_numbers = pytest.mark.parametrize("name", [n for n in ESTIMATORS if n != "temporal"])
 taking_mixed = pytest.mark.parametrize("name", [n for n, e in ESTIMATORS.items() if e[1] is MIXED])
 
@@ -108,7 +110,8 @@ def validated_networks(model, X, y, X_val, y_val):
     networks = []
     model.set_params(max_epochs=1, scoring=lambda network, *_: networks.append(network) or 0)
     model.fit(X, y, X_val=X_val, y_val=y_val)
-    return networks
+    # The last call was for cv_score_.
+    return networks[:-1] if hasattr(model, "cv_score_") else networks
 
 
 def assert_same(actual, expected, tolerance=1e-5):

@@ -30,9 +30,13 @@ from helpers import (
 )
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from sklearn.base import is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
+from sklearn.svm import LinearSVC
 
 from skembed import (
     FeatureVocabulary,
@@ -267,8 +271,8 @@ def test_what_cannot_be_exported_is_refused():
         to_onnx(fitted("regressor", scaler=MinMaxScaler())[0])
     with pytest.raises(ValueError, match="'c' are bytes, or are alike as text"):
         to_onnx(FeatureVocabulary().fit(pd.DataFrame({"c": [7, "7", "a"]})))
-    with pytest.raises(TypeError, match="skembed step alone"):
-        to_onnx(make_pipeline(fitted("zscore")[0]))
+    with pytest.raises(TypeError, match="Expected a skembed estimator"):
+        to_onnx(MinMaxScaler())
     with pytest.raises(NotFittedError):
         to_onnx(PowerZScore())
 
@@ -408,3 +412,54 @@ def test_new_places(estimator):
     new = patchwork(seed=1, centre=centre)[0]
     new.loc[:2, "lat"], new.loc[3:4, "lng"] = [np.nan, 0, 1e300], [np.nan, -1e300]
     assert_exports(estimator, new)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [Ridge()],
+        [MinMaxScaler(), LogisticRegression()],
+        [HistGradientBoostingRegressor(max_iter=20)],
+        [HistGradientBoostingClassifier(max_iter=20)],
+        [LinearSVC()],
+        ["passthrough", MinMaxScaler()],
+        [],
+    ],
+    ids=str,
+)
+def test_a_pipeline_gives_its_own_answers(steps):
+    (X, y), new = mixed_table(300), mixed_table(200, seed=1)[0]
+    pipe = make_pipeline(small(n_folds=2), *steps)
+    pipe.fit(
+        X, np.array(["low", "middle", "high"])[np.digitize(y, [0, 1])] if is_classifier(pipe) else y
+    )
+    methods = {"features": "transform", "probabilities": "predict_proba"}
+    methods["label" if is_classifier(pipe) else "prediction"] = "predict"
+    expected = {k: getattr(pipe, m)(new) for k, m in methods.items() if hasattr(pipe, m)}
+    found = exported(pipe)(new)
+    assert found.keys() == expected.keys()
+    assert np.array_equal(found.pop("label", 0), expected.get("label", 0))
+    for name, answer in found.items():
+        assert_same(answer, expected[name], 1e-4)
+
+
+def test_a_pipeline_may_start_with_a_preprocessor_and_have_several_targets():
+    X, y = mixed_table()
+    pipe = make_pipeline(PiecewiseBinner(4), Ridge()).fit(X[["age", "income"]], np.c_[y, -y])
+    assert_same(exported(pipe)(X)["prediction"], pipe.predict(X[["age", "income"]]), 1e-4)
+
+
+def test_a_step_that_cannot_be_converted_is_named():
+    steps = small(n_folds=2), MinMaxScaler(), FunctionTransformer(np.tanh), Ridge()
+    pipe = make_pipeline(*steps).fit(*mixed_table())
+    with pytest.raises(ValueError, match="step 'functiontransformer' of the Pipeline"):
+        to_onnx(pipe)
+    with pytest.raises(TypeError, match=r"starts with one, got MinMaxScaler"):
+        to_onnx(pipe[1:])
+
+
+def test_boosted_trees_split_between_neighbouring_float32_numbers():
+    steps = np.arange(400) % 8
+    X = pd.DataFrame({"x": 0.75 + steps * 2.0**-24})
+    pipe = make_pipeline(PiecewiseBinner([[0, 1]]), HistGradientBoostingRegressor()).fit(X, steps)
+    assert_same(exported(pipe)(X)["prediction"], steps, 1e-3)

@@ -25,13 +25,10 @@ _N_INDICATORS = 8
 def fit_groups(context: FitContext) -> tuple[ColumnGroup, ...]:
     """Give each column to the last kind of group that claims it, and fit those groups."""
     column_of = {j: kind for kind in GROUPS for j in kind.claims(context)}
-    return tuple(
-        kind.fit(*arguments)
-        for kind in GROUPS
-        for arguments in kind.divide(
-            context, tuple(j for j in sorted(column_of) if column_of[j] is kind)
-        )
-    )
+    positions = {
+        kind: tuple(j for j in sorted(column_of) if column_of[j] is kind) for kind in GROUPS
+    }
+    return tuple(kind.fit(*own) for kind in GROUPS for own in kind.divide(context, positions[kind]))
 
 
 def _regressors(group: ColumnGroup, reader: TableReader) -> Iterator[tuple[int, np.ndarray]]:
@@ -58,7 +55,7 @@ def dense_design(
     categories, except for the positions that are ``left_out``. Its shape is (n_rows, at most
     ``limit``).
     """
-    reader = TableReader(table, quiet=True)
+    reader = TableReader(table)
     each = (x for group in groups for j, x in _regressors(group, reader) if j not in left_out)
     columns = list(islice(each, limit))
     return np.array(columns, np.float32).reshape(len(columns), table.n_rows).T

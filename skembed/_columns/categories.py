@@ -163,11 +163,8 @@ class Categories(ColumnGroup):
         return len(self.positions) / 8 + len(self.texts) * _D_COMPONENTS / 8
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
-        # A rank gives its own warning about an unknown grade. New lists of tags are as usual as
-        # new texts.
-        quiet = [f.position for f in self.features if isinstance(f, RankFeature)]
-        text = [*self.texts, *(feature.position for feature in self.features)]
-        columns = {"tokens": reader.tokens(self.positions, self.vocabulary, quiet=quiet, text=text)}
+        text = [*self.texts, *(f.position for f in self.features if not isinstance(f, RankFeature))]
+        columns = {"tokens": reader.tokens(self.positions, self.vocabulary, text)}
         if ngrams := [self._components(reader, j) for j in self.texts]:
             columns["ngrams"] = reader.ops.concat([x[:, None, :] for x in ngrams], 1)
         return columns | self._features.read(reader)

@@ -92,11 +92,7 @@ def find_exact_values(
     if task.n_outputs > MAX_OUTPUTS:
         return []
 
-    chunks = rows.gather(
-        lambda chunk: chunk.rows(
-            np.arange(0, chunk.table.n_rows, 1 + chunk.table.n_rows // SUBSAMPLE)
-        )
-    )
+    chunks = rows.thinned(SUBSAMPLE).chunks
 
     def read(j: int) -> np.ndarray:
         return sampled_numbers(ChunkList(chunks), schema, [j])[:, 0]

@@ -189,17 +189,10 @@ class TextEffectFeature(Feature):
 
 
 @stored_as("place_effect_feature")
-class PlaceEffectFeature(Feature):
-    """A coordinate's share of its place's effect on the target, which a pipeline shows in that
-    column's vector."""
+class PlaceEffectFeature(TextEffectFeature):
+    """The same for a coordinate's share of its place's effect."""
 
-    effect: PlaceProjection
-
-    kind, is_bag = "effect", False
-
-    @property
-    def size(self) -> int:
-        return self.effect.width
+    effect: PlaceProjection  # type: ignore[assignment]
 
     def read(self, reader: Reader[Array]) -> Array:
         return reader.place(self.effect)
@@ -216,12 +209,9 @@ class VectorFeature(Feature):
 
     @classmethod
     def fit(cls, context: FitContext, j: int) -> Self:
-        view = context.schema.view
-        length = (
-            max(context.data.sampled().gather(lambda chunk: view(chunk.table).vectors(j).shape[1]))
-            or 1
-        )
-        moments = ColumnSubset(context.data.sampled(), context.schema).reduce(
+        view, sample = context.schema.view, context.data.sampled()
+        length = max(sample.gather(lambda chunk: view(chunk.table).vectors(j).shape[1])) or 1
+        moments = ColumnSubset(sample, context.schema).reduce(
             lambda chunk: moments_of(chunk.table.vectors(j, length).astype(np.float64)),
             merge_moments,
         )

@@ -16,33 +16,16 @@ from .._data.dataset import Folds
 from .._estimator import fitted_state, with_fit
 from .._head.embedding import Branch
 from .._head.layer import Item, Layer
-from .._head.numerical import (
-    BatchNorm,
-    Identity,
-    LayerNorm,
-    Linear,
-    NumericalLayer,
-    Periodic,
-    Piecewise,
-    Sinusoidal,
-)
+from .._head.numerical import LayerNorm, Linear, NumericalLayer, Piecewise
 from .._table import NUMERICAL, Schema
 from .._utils.messages import warn
 from .._utils.ops import Array, Ops, Tensor
-from .._utils.records import stored_as
+from .._utils.records import stored_as, stored_class
 from .._utils.rules import is_list
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
-from ..config import (
-    BatchNormEmbeddings,
-    EmbeddingLayer,
-    IdentityEmbedding,
-    LayerNormEmbeddings,
-    LinearEmbeddings,
-    PeriodicEmbeddings,
-    PiecewiseLinearEmbeddings,
-    SinusoidalEmbeddings,
-)
+from ..config import EmbeddingLayer, PiecewiseLinearEmbeddings
 from ..config._base import built_from
+from ..config._configs import NUMERICAL_TYPES
 from ..preprocessing import PiecewiseBinner
 from ..preprocessing._base import fit_on_columns
 from ..preprocessing.binning._bins import Bins, bins_by_column
@@ -59,16 +42,6 @@ from .base import (
 from .exact_values import find_exact_values
 from .features import Feature, Features, OddTextFeature
 from .reading import Reader
-
-NUMERICAL_LAYERS: dict[type, type[NumericalLayer]] = {
-    IdentityEmbedding: Identity,
-    LinearEmbeddings: Linear,
-    PeriodicEmbeddings: Periodic,
-    PiecewiseLinearEmbeddings: Piecewise,
-    BatchNormEmbeddings: BatchNorm,
-    LayerNormEmbeddings: LayerNorm,
-    SinusoidalEmbeddings: Sinusoidal,
-}
 
 
 def numerical_branch(layer: Layer, positions: tuple[int, ...], suffix: str = "") -> Branch:
@@ -144,7 +117,8 @@ class Numbers(ColumnGroup):
     def fit(cls, context: FitContext, positions: tuple[int, ...]) -> Self:
         data, schema, config = context.data, context.schema, context.config.num
         assert config is not None
-        layer = built_from(config, NUMERICAL_LAYERS, n_features=len(positions), bin_edges=[])
+        layers = {kind: stored_class(name) for name, kind in NUMERICAL_TYPES.items()}
+        layer = built_from(config, layers, n_features=len(positions), bin_edges=[])
         if not positions:
             return cls((), Unscaled(), None, np.empty((3, 0)), layer)
         if isinstance(layer, LayerNorm) and len(positions) < 3:

@@ -37,15 +37,10 @@ class Reader(Protocol[Array]):
         """The block of ``numbers`` after ``scaler.prepare``."""
 
     def tokens(
-        self,
-        positions: Sequence[int],
-        vocabulary: Vocabulary,
-        *,
-        quiet: Collection[int] = (),
-        text: Collection[int] = (),
+        self, positions: Sequence[int], vocabulary: Vocabulary, text: Collection[int] = ()
     ) -> Array:
-        """int64 of shape (n_rows, len(positions)). Unseen values give a warning, except in the
-        ``quiet`` columns; they are expected in the ``text`` columns."""
+        """int64 of shape (n_rows, len(positions)). The ``text`` columns are also cut into words or
+        tags, so a graph must take them as strings."""
 
     def text(self, position: int, projection: TextProjection) -> Array:
         """A linear map of a text column's features: float32 of shape (n_rows, its width)."""
@@ -73,10 +68,9 @@ class Reader(Protocol[Array]):
 
 @dataclass
 class TableReader:
-    """Reads a table that a schema has viewed; ``quiet`` skips warnings of unseen values."""
+    """Reads a table that a schema has viewed."""
 
     table: Table
-    quiet: bool = False
     _seconds: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     # All projections of one column have the same features.
     _texts: dict[int, tuple[np.ndarray, list[Key], Design]] = field(default_factory=dict)
@@ -90,18 +84,11 @@ class TableReader:
         return scaler.prepare(numbers, [self.table.names[j] for j in positions])
 
     def tokens(
-        self,
-        positions: Sequence[int],
-        vocabulary: Vocabulary,
-        *,
-        quiet: Collection[int] = (),
-        text: Collection[int] = (),
+        self, positions: Sequence[int], vocabulary: Vocabulary, text: Collection[int] = ()
     ) -> np.ndarray:
         tokens = np.empty((self.table.n_rows, len(positions)), dtype=np.int64)
         for i, j in enumerate(positions):
-            tokens[:, i] = vocabulary.tokens(
-                self.table, j, quiet=self.quiet or j in quiet, is_text=j in text
-            )
+            tokens[:, i] = vocabulary.tokens(self.table, j)
         return tokens
 
     def text(self, position: int, projection: TextProjection) -> np.ndarray:
@@ -122,7 +109,7 @@ class TableReader:
         return np.asarray(sums.reshape(-1, *weights.shape[1:]) + projection.bias)
 
     def tags(self, position: int, vocabulary: TagVocabulary) -> np.ndarray:
-        return vocabulary.counts(self.table, position, quiet=self.quiet)
+        return vocabulary.counts(self.table, position)
 
     def has_list(self, position: int) -> np.ndarray:
         return self.table.has_list(position)
@@ -174,11 +161,8 @@ def chunk_width(groups: Sequence[Encoding]) -> int:
     return math.ceil(sum(group.chunk_width for group in groups))
 
 
-def encode_table(
-    groups: Sequence[Encoding], table: Table, *, quiet: bool = False
-) -> dict[str, np.ndarray]:
-    """The network's inputs for all rows of a table. ``quiet`` skips the warnings about unseen
-    values."""
+def encode_table(groups: Sequence[Encoding], table: Table) -> dict[str, np.ndarray]:
+    """The network's inputs for all rows of a table."""
     inputs: dict[str, np.ndarray] = {}
     tags: dict[str, dict[tuple[int, int], np.ndarray]] = {}
 
@@ -190,7 +174,7 @@ def encode_table(
                 inputs[name][part][rows] = block
 
     for part, chunk in table.chunks(chunk_width(groups)):
-        encoder = read_all(groups, TableReader(chunk, quiet))
+        encoder = read_all(groups, TableReader(chunk))
         for name, first in merged(encoder(slice(1))).items():
             if sparse.issparse(first):
                 tags.setdefault(name, {})

@@ -210,12 +210,10 @@ class Times(ColumnGroup):
         } | inputs
 
     def branches(self) -> list[Branch]:
-        layers = [
-            DatedTemporal(t.fourier.n_waves, d, t.fourier.trend, t.date_edges, active)
-            for t, d, active in zip(
-                self.timelines, self.d_embeddings, self.active_harmonics, strict=True
-            )
-        ]
+        layers = []
+        for i, own in enumerate(self.timelines):
+            sizes = own.fourier.n_waves, self.d_embeddings[i], own.fourier.trend
+            layers.append(DatedTemporal(*sizes, own.date_edges, self.active_harmonics[i]))
         return [
             replace(branch, backbone_inputs=(f"masked {i}",) * self.timelines[i].has_history)
             for i, branch in enumerate(temporal_branches(layers, self.positions))
@@ -228,30 +226,17 @@ class Times(ColumnGroup):
         span = start, start + fourier.n_waves
         return Branch(f"waves.{i}", layer, (self.positions[i],), ("times",), span)
 
+    def _token_branch(self, name: str, i: int, n_tokens: int, n_inputs: int) -> Branch:
+        layer = TokenVectors(1 + n_tokens, _D_CALENDAR)
+        return Branch(f"{name}.{i}", layer, (self.positions[i],) * n_inputs, (f"{name} {i}",))
+
     def backbone_branches(self) -> list[Branch]:
-        dates = [
-            Branch(
-                f"date.{i}",
-                TokenVectors(1 + len(times), _D_CALENDAR),
-                (self.positions[i],),
-                (f"date {i}",),
-            )
-            for i, times in self.shared_times.items()
-        ]
-        return (
-            dates
-            + list(map(self._waves_branch, self.mixed_waves))
-            + [
-                Branch(
-                    f"calendar.{i}",
-                    TokenVectors(1 + sum(_N_TOKENS[name] for name in calendar), _D_CALENDAR),
-                    (j,) * len(calendar),
-                    (f"calendar {i}",),
-                )
-                for i, (j, calendar) in enumerate(zip(self.positions, self.calendars, strict=True))
-                if calendar
-            ]
-        )
+        branches = [self._token_branch("date", i, len(x), 1) for i, x in self.shared_times.items()]
+        branches += map(self._waves_branch, self.mixed_waves)
+        for i, parts in enumerate(self.calendars):
+            if n_tokens := sum(_N_TOKENS[name] for name in parts):
+                branches.append(self._token_branch("calendar", i, n_tokens, len(parts)))
+        return branches
 
     def rounded(self, i: int, table: Table) -> np.ndarray:
         """The elapsed seconds of the ``i``-th column, rounded as at fit; NaN for gaps."""

@@ -141,10 +141,9 @@ class ColumnSubset:
         schema, positions = self.schema, self.positions
 
         def summarise_selected(chunk: Chunk) -> Summary:
-            table = schema.view(chunk.table)
-            is_whole = positions is None or len(positions) == table.n_columns
-            return summarise(
-                replace(chunk, table=table if is_whole else table.select(positions or ()))
-            )
+            if positions is None or len(positions) == len(schema):
+                return summarise(replace(chunk, table=schema.view(chunk.table)))
+            table = schema.select(positions).view(chunk.table.select(positions))
+            return summarise(replace(chunk, table=table))
 
         return self.source.reduce(summarise_selected, merge)

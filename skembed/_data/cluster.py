@@ -17,7 +17,7 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 
-from .encoded import Rows, concatenate
+from .encoded import Rows, joined_rows
 
 Item = TypeVar("Item")
 
@@ -94,11 +94,6 @@ def _held(value: Item) -> Item:
     return value
 
 
-def _joined(*pieces: list[Rows]) -> Rows | None:
-    present = [rows for piece in pieces for rows in piece]
-    return concatenate(present) if present else None
-
-
 def _work_on_share(
     work: Callable[[Any, Rows, int, int], Item],
     state: object,
@@ -171,7 +166,7 @@ class ClusterRounds(AbstractContextManager["ClusterRounds"]):
         self._client.cancel(self._buffers)
         pieces = iter(self._client.compute([task for buffer in buffers for task in buffer]))
         each = [[next(pieces) for _ in buffer] for buffer in buffers]
-        self._buffers = self._submit_to_each(_joined, each)
+        self._buffers = self._submit_to_each(joined_rows, each)
 
     def epoch(
         self,

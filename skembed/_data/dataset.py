@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._table import Schema, Table
 from .._utils.tuned import TUNED
-from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
+from .chunks import NO_FOLD, Chunk, ChunkList, ChunkSource, Merge, Summary
 from .encoded import Rows
 from .fold_assignment import FoldAssigner
 
@@ -167,6 +167,10 @@ class Folds:
     def training(self, k: int) -> ChunkList:
         """A sample of the rows that fold ``k`` trains on. In memory, it has them all."""
         return self.rows.sampled().mapped(lambda c: c.rows(np.flatnonzero(c.folds != k)))
+
+    def held_out(self) -> ChunkList:
+        """A sample of the rows that some fold holds out. In memory, it has them all."""
+        return self.rows.sampled().mapped(lambda c: c.rows(np.flatnonzero(c.folds != NO_FOLD)))
 
     def for_choices(self, rows: ChunkList) -> ChunkList:
         """Some ``rows`` of the fit, in at least two folds, so that each can judge a choice.

@@ -84,3 +84,9 @@ def concatenate(pieces: list[Encoded[np.ndarray]]) -> Encoded[np.ndarray]:
         join([piece.target for piece in pieces]),
         join([piece.weights for piece in pieces]),
     )
+
+
+def joined_rows(*pieces: list[Rows]) -> Rows | None:
+    """The rows of some lists of pieces, in one; None if there are none."""
+    present = [rows for piece in pieces for rows in piece]
+    return concatenate(present) if present else None

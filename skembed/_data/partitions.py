@@ -16,7 +16,7 @@ from .._table import Table, read_table
 from .chunks import Chunk, ChunkList, ChunkSource, Merge, Summary
 from .cluster import ClusterRounds, compute, count_training_workers, merge_present, merged_in_pairs
 from .dataset import Splitter
-from .encoded import Rows, concatenate
+from .encoded import Rows, joined_rows
 from .fold_assignment import FoldAssigner
 
 Targets: TypeAlias = pd.Series | pd.DataFrame | None
@@ -239,14 +239,8 @@ class Partitions:
             raise ValueError("Found a table with 0 sample(s), while a minimum of 1 is required.")
         starts = (np.cumsum(lengths) - lengths).tolist()
         parts = list(map(_Partition, partitions, starts, lengths))
-        sample = ChunkList(
-            _flat(
-                [
-                    read_partition(d.frames, starts[d.partition] + d.positions, [Chunk.cached])
-                    for d in drawn
-                ]
-            )
-        )
+        located = ((d.frames, starts[d.partition] + d.positions) for d in drawn)
+        sample = ChunkList(_flat([read_partition(*own, [Chunk.cached]) for own in located]))
         if not sample.n_rows:
             raise ValueError(
                 "Every sample_weight in a sample of the table is zero. Drop the rows whose weight "
@@ -313,8 +307,7 @@ class Partitions:
         self, encode: Callable[[Chunk], Rows], seed: int, encoded_sample: list[Rows]
     ) -> Callable[[], Iterator[Rows]] | ClusterRounds:
         def load(tasks: list[Delayed]) -> Rows | None:
-            present: list[Rows] = _flat(compute(*tasks))
-            return concatenate(present) if present else None
+            return joined_rows(*compute(*tasks))
 
         n_workers = min(count_training_workers(), math.ceil(self._length / _MIN_WORKER_ROWS))
         width = max(self.header.n_columns, encoded_sample[0].width // _CELL_WIDTH)

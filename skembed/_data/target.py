@@ -155,35 +155,6 @@ def fit_coding(source: ChunkSource, task: str) -> TargetCoding:
     return StandardScores.fit(source) if classes is None else ClassCodes(classes)
 
 
-def refuse_values(
-    source: ChunkSource,
-    is_wrong: Callable[[np.ndarray, int], np.ndarray],
-    why: str,
-    prepare: Callable[[Target], Target],
-) -> bool:
-    """Raise for the first row with weight where ``is_wrong(target, 0)``, giving ``why``.
-
-    Returns whether every target has some value above 0.
-    """
-    # The number of rows, which targets have such a value, and the first fault with its row.
-    Summary = tuple[int, np.ndarray, list[tuple[str, int]]]
-
-    def summarise(chunk: Chunk) -> Summary:
-        numbers, names = prepare(target_of(chunk)).numbers(), target_of(chunk).names
-        counts = True if chunk.weights is None else chunk.weights[:, None] > 0
-        found = np.argwhere(is_wrong(numbers, 0) & counts)[:1]
-        faults = [(f"{names[j]!r} holds {numbers[i, j]:g}", int(i)) for i, j in found]
-        return len(numbers), np.asarray(((numbers > 0) & counts).any(axis=0)), faults
-
-    def merge(a: Summary, b: Summary) -> Summary:
-        return a[0] + b[0], a[1] | b[1], a[2] or [(fault, a[0] + row) for fault, row in b[2]]
-
-    _, has_positive, faults = source.reduce(summarise, merge)
-    for fault, row in faults:
-        raise ValueError(f"The target {fault} in row {row}, counted from 0, but {why}")
-    return bool(has_positive.all())
-
-
 def _of_rows(coding: ClassCodes, weights: np.ndarray, chunk: Chunk) -> np.ndarray:
     return weights[coding.encode(target_of(chunk))]
 

@@ -165,11 +165,8 @@ def _distinct_whole_numbers(schema: Schema, data: Dataset, j: int) -> tuple[np.n
 def saved_indices(schema: Schema, data: Dataset, positions: Iterable[int]) -> list[int]:
     """Those of these numerical columns that hold a frame's index. Joined files repeat theirs."""
     named = (j for j in positions if _INDEX_NAME.fullmatch(schema.names[j]))
-    return [
-        j
-        for j in named
-        if _distinct_whole_numbers(schema, data, j)[1] > (0.9 if schema.names[j] == "index" else 0)
-    ]
+    shares = {j: _distinct_whole_numbers(schema, data, j)[1] for j in named}
+    return [j for j, share in shares.items() if share > 0.9 * (schema.names[j] == "index")]
 
 
 def warn_of_row_counters(model: FittedModel, data: Dataset, declared: ColumnList | None) -> None:

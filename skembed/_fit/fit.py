@@ -96,11 +96,8 @@ def train(
     specs = list(map(with_averaged_scores, specs))
     model = train_folds(specs, plan.folds, rows, plan.schedule, starts, plan.kept_columns)
     model = model.with_levels([levels.final] * len(specs)) if levels else model
-    model = replace(
-        model,
-        settings=configs | plan.settings(model),
-        fold_assignment=plan.folds.assigner.fold_assignment,
-    )
+    settings, assignment = configs | plan.settings(model), plan.folds.assigner.fold_assignment
+    model = replace(model, settings=settings, fold_assignment=assignment)
     return Fit(model, plan, rows, levels.by_fold if levels else ())
 
 

@@ -10,7 +10,7 @@ from joblib import cpu_count
 
 from .._columns.numbers import Numbers
 from .._columns.times import named_times
-from .._data.chunks import ChunkList
+from .._data.chunks import NO_FOLD, ChunkList
 from .._data.dataset import Dataset, Folds
 from .._data.fold_assignment import CopyFinder, FoldAssigner, FoldAssignment
 from .._forecast.level import Level
@@ -34,6 +34,8 @@ _FRACTION = 0.1
 _MIN_ROWS = 25
 # It holds out at least 5 rows, and doubles a share that gives fewer than 100.
 _MIN_HELD_ROWS, _AMPLE_HELD_ROWS = 5, 100
+# The rows of a very rare class always train. With a greater share of those there is no cv_score_.
+_MAX_NEVER_HELD = 0.05
 
 
 @dataclass(frozen=True)
@@ -178,9 +180,46 @@ class Fit:
     # How a pipeline embeds the rows that it was fitted on.
     out_of_fold: OutOfFold | None = None
     origin: "RefitSource | None" = None
-    # The source of a refit may know the targets of the new rows. So a pipeline embeds those by this
-    # fit, which has learned nothing from the source.
+    # The source of a refit may know the targets of the new rows. So those are embedded and
+    # cross-validated by this fit, which has learned nothing from the source.
     from_scratch: "Fit | None" = None
+
+    @property
+    def with_fold_levels(self) -> FittedModel:
+        """The model for the training rows. The final level has learned from all of those."""
+        return self.model.with_levels(self.fold_levels) if self.fold_levels else self.model
+
+    @property
+    def folds(self) -> Folds:
+        """The folds by which the training rows are embedded and cross-validated."""
+        return (self.from_scratch or self).plan.folds
+
+    def held_out(self) -> OutOfFold:
+        """The models that predict the training rows without having learned their targets."""
+        folds, model = self.folds, (self.from_scratch or self).with_fold_levels
+        in_none = folds.rows.sampled().stacked(lambda chunk: chunk.folds == NO_FOLD).mean()
+        if not model.has_learned_target:
+            reason = "It was not trained on a target. Pass y, and leave max_epochs above 0."
+        elif folds.n_folds < 2 or in_none > _MAX_NEVER_HELD:
+            reason = "Its folds do not hold out all rows. Use n_folds=5, and more rows or groups."
+        elif (
+            self.model.n_learned_rows > 2 * self.model.spec.categories.n_fitted_rows
+            or not self.rows
+        ):
+            reason = "It rests on pretrained, which may have seen these rows. Score it on new ones."
+        elif _is_time_series(model) and not folds.assigner.time_blocks:
+            reason = "Held-out dates lie among known ones, unlike a forecast. Use TimeSeriesSplit."
+        else:
+            return OutOfFold(model.each_fold(), model)
+        raise ValueError(reason)
+
+
+def _is_time_series(model: FittedModel) -> bool:
+    """Whether the table is a panel of series, or its date matters more than any other column."""
+    level, importances = model.spec.level, model.importances
+    if level is None or importances is None:
+        return False
+    return bool(level.grid.series or importances.argmax() == level.grid.position)
 
 
 def split_rows(

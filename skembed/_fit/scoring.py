@@ -1,23 +1,26 @@
-"""The ``scoring`` parameter: a scikit-learn scorer that early stopping watches."""
+"""The ``scoring`` parameter: a scikit-learn scorer that early stopping watches, and that gives
+``cv_score_``."""
 
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
 from .._data.chunks import Chunk
+from .._data.dataset import Folds
 from .._data.target import target_of
-from .._model.model import FittedModel
-from .._table import Target
+from .._model.model import FittedModel, OutOfFold, Output
+from .._table import Table, Target
 from .._tasks.base import Task
 from .._tasks.classification import LogLoss
 from .._tasks.regression import SquaredError
 from .._utils import rules
 from .._utils.messages import quietly, warn
+from .._utils.ops import NUMPY
 
 # These scorers match the columns of predict_proba to the classes that they find in y.
 _NEEDS_EVERY_CLASS = re.compile(r"(neg|d2)_(log_loss|brier)\w*|top_k_accuracy")
@@ -83,6 +86,29 @@ class ValidationScorer:
             return score(model)
 
         return score
+
+
+@dataclass(frozen=True)
+class _Predicted(FittedModel):
+    """Stands in for a model before a scorer, and gives predictions that are made already."""
+
+    predictions: np.ndarray = field(kw_only=True)
+
+    def infer(self, table: Table, output: Output) -> np.ndarray:
+        # ``ValidationScorer`` adds a row of no weight for each class that the rows lack.
+        if not 0 <= table.n_rows - len(self.predictions) < self.predictions.shape[1]:
+            raise ValueError("Its scoring asks for predictions of other rows than X.")
+        return np.resize(self.predictions, (table.n_rows, self.predictions.shape[1]))
+
+    def decide(self, table: Table) -> np.ndarray:
+        return self.supervised.decide(NUMPY, self.infer(table, "predictions"))
+
+
+def cross_validated_score(models: OutOfFold, folds: Folds, scorer: ValidationScorer) -> float:
+    """The score of all held-out rows together, each predicted by its fold's entry of ``models``."""
+    held = folds.held_out()
+    model = _Predicted(models.mean.folds, None, [], predictions=held.stacked(models.predict))
+    return scorer(held.chunks, model.spec.task)(model)
 
 
 def _values(target: Target, task: Task) -> np.ndarray:

@@ -105,10 +105,8 @@ class Level:
         """The level of all series together about its mean, of shape (n_date_edges, n_outputs)."""
         cells = self.grid.cells_of(NUMPY, self.grid.timeline.edge_times)
         *curve, mean = self.centres[0]
-        return (
-            np.transpose([np.interp(cells, np.arange(len(c)), c) for c in np.transpose(curve)])
-            - mean
-        )
+        at_edges = [np.interp(cells, np.arange(len(own)), own) for own in np.transpose(curve)]
+        return np.transpose(at_edges) - mean
 
     def row_weights(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """Weights that give small series a say in training, though less than large ones."""

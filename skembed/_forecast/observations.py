@@ -124,7 +124,7 @@ class ObservationReader:
         return self.task.level_values(chunk)
 
     def observe(self, grid: Grid, chunk: Chunk) -> Observations:
-        reader = TableReader(self.schema.view(chunk.table), quiet=True)
+        reader = TableReader(self.schema.view(chunk.table))
         columns = grid.read(reader)
         series, cells = grid.place(NUMPY, columns)
         keys = {*grid.key_positions, *self.left_out}

@@ -152,7 +152,7 @@ class Grid:
         elapsed, wall = reader.seconds(self.position, self.timeline.fourier)
         keys = [reader.numbers(self.keys[1])] if self.keys[1] else []
         if self.vocabulary is not None:
-            tokens = reader.tokens(self.keys[0], self.vocabulary, quiet=self.keys[0])
+            tokens = reader.tokens(self.keys[0], self.vocabulary)
             keys.insert(0, reader.ops.cast(tokens, np.float64))
         columns = {"elapsed": elapsed, "wall": wall}
         return columns | {"keys": reader.ops.concat(keys, 1)} if keys else columns

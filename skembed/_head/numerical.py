@@ -124,15 +124,10 @@ class Periodic(NumericalLayer):
     def _weights(self) -> Declared:
         n_maps, d_basis = 1 if self.lite else self.n_features, 2 * self.frequencies
         start = normal(self.n_features, self.frequencies, spread=self.frequencies_init_scale)
+        weight = uniform(n_maps, d_basis, self.d_embedding, fan=d_basis)
         return {
             "frequencies": replace(start, lr_multiplier=TUNED.frequency_lr_multiplier),
-            "weight": uniform(
-                n_maps,
-                d_basis,
-                self.d_embedding,
-                fan=d_basis,
-                lr_multiplier=TUNED.periodic_lr_multiplier,
-            ),
+            "weight": replace(weight, lr_multiplier=TUNED.periodic_lr_multiplier),
             "bias": uniform(n_maps, self.d_embedding, fan=d_basis),
         }
 

@@ -143,10 +143,10 @@ def shapley_values(model: FittedModel, table: Table) -> np.ndarray:
     shape = table.n_rows, table.n_columns + 1, model.network.n_outputs
     values = allocate(shape, np.float64, None)
     values[:] = 0
-    for k, fold in enumerate(model.folds):
+    for fold in model.folds:
         game = _CoalitionValues(fold, ColumnTerms(fold, model.blend))
         for rows, chunk in table.chunks(chunk_width(fold.spec.encodings)):
-            inputs = encode_table(fold.spec.encodings, chunk, quiet=k > 0)
+            inputs = encode_table(fold.spec.encodings, chunk)
             blocks = [slice(i, i + game.n_rows) for i in range(0, chunk.n_rows, game.n_rows)]
             found = thread_map(partial(game.values, inputs), blocks, chunk.n_rows * 2**12)
             values[rows] += np.concatenate(found) / len(model.folds)
@@ -171,14 +171,9 @@ class _CoalitionValues:
             cases, index = np.unique(
                 self._masks[:, [*keys, level.grid.position]], axis=0, return_inverse=True
             )
-            self._levels = [
-                (
-                    level.averaged_except(np.compress(case[:-1], keys).tolist()),
-                    case[-1],
-                    index.ravel() == i,
-                )
-                for i, case in enumerate(cases)
-            ]
+            for i, (*has_keys, has_date) in enumerate(cases):
+                averaged = level.averaged_except(np.compress(has_keys, keys).tolist())
+                self._levels.append((averaged, has_date, index.ravel() == i))
 
     def _level_inputs(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The centre and spread of each row under each coalition, one row after another."""

@@ -13,7 +13,7 @@ from .._columns.numbers import Numbers
 from .._columns.reading import TableReader
 from .._columns.times import Times
 from .._estimator import fitted_state, with_fit
-from .._table import CATEGORICAL, NAIVE, Schema, read_table
+from .._table import CATEGORICAL, NAIVE, Schema, Table, read_table
 from .._utils.ops import NUMPY
 from .._utils.summaries import between
 from ..preprocessing._base import Preprocessor
@@ -24,6 +24,7 @@ from .outputs import ColumnVectors
 
 _N_POINTS, _N_PIXELS = 600, 300
 _CYCLES_SHOWN = 3
+_BATCH_SHARES = "batch_missing_share", "batch_unseen_share", "batch_out_of_range_share"
 # The two ends of a plot's axis: numbers, or anything that pandas reads as a time.
 Span = tuple[object, object]
 
@@ -54,7 +55,7 @@ def _copy_for(schema: Schema, transformer: BaseEstimator) -> BaseEstimator:
     return own
 
 
-def describe_columns(model: FittedModel) -> pd.DataFrame:
+def describe_columns(model: FittedModel, table: Table | None) -> pd.DataFrame:
     entries: dict[str, dict[int, int]] = {"n_bins": {}, "n_categories": {}}
     for group in model.spec.groups:
         for name, values in group.describe().items():
@@ -66,7 +67,11 @@ def describe_columns(model: FittedModel) -> pd.DataFrame:
         **{k: pd.array(list(map(v.get, positions)), "Int64") for k, v in entries.items()},
         "output_slice": [model.columns.embedding.slices[j] for j in positions],
         "text": [j in model.spec.categories.texts for j in positions],
+        "importance": np.nan if model.importances is None else model.importances,
     }
+    if table is not None:
+        shares = np.transpose([model.batch_check.measure(table, j).shares for j in positions])
+        columns |= zip(_BATCH_SHARES, shares, strict=True)
     return pd.DataFrame(columns, index=pd.Index(model.schema.names, name="column"))
 
 

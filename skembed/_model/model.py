@@ -10,7 +10,7 @@ from typing import Generic, Literal, Self
 import numpy as np
 
 from .._columns.reading import Encoder, Encoding, TableReader, chunk_width, merged, read_all
-from .._data.chunks import NO_FOLD
+from .._data.chunks import NO_FOLD, Chunk
 from .._data.fold_assignment import FoldAssignment
 from .._forecast.level import Level
 from .._head.network import Network, block_rows
@@ -22,6 +22,7 @@ from .._utils.ops import NUMPY, Array, Ops
 from .._utils.parallel import map_blocks
 from .._utils.records import stored_as
 from .._utils.rules import Shape
+from ..preprocessing.vocabulary._batch import BatchCheck
 from .fold import BoundFolds, Fold
 from .linear import Blend
 from .outputs import ColumnVectors, RowVectors
@@ -76,6 +77,8 @@ class FittedModel:
     effect_gain: float = 1
     # The ``n_learned_rows`` of the model whose networks a refit has continued.
     n_earlier_rows: int = 0
+    # ``cv_score_``, or the reason why there is none.
+    cv_score: float | str = "It was stored by a release that did not record one. Fit it again."
 
     @property
     def spec(self) -> ModelSpec:
@@ -84,6 +87,10 @@ class FittedModel:
     @cached_property
     def schema(self) -> Schema:
         return self.spec.schema
+
+    @cached_property
+    def batch_check(self) -> BatchCheck:
+        return self.spec.batch_check()
 
     @property
     def network(self) -> Network:
@@ -244,3 +251,8 @@ class OutOfFold:
                 if len(rows := np.flatnonzero(fold_of == k)):
                     vectors[rows] = model.infer(table.rows(rows), output)
         return vectors
+
+    def predict(self, chunk: Chunk) -> np.ndarray:
+        """Each row's prediction by the fold that holds it out."""
+        table = self.mean.schema.view(chunk.table)
+        return self.infer(table, np.arange(table.n_rows), chunk.folds, "predictions")

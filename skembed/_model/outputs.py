@@ -59,13 +59,10 @@ class FoldMean(Layer):
         }
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
-        each = [
-            (
-                member.bind(ops, Weights(weights.arrays, weights.prefix + member_prefix(i))),
-                member.d_embedding,
-            )
-            for i, member in enumerate(self.members)
-        ]
+        each = []
+        for i, member in enumerate(self.members):
+            own = Weights(weights.arrays, weights.prefix + member_prefix(i))
+            each.append((member.bind(ops, own), member.d_embedding))
 
         def forward(*inputs: Array) -> Array:
             parts = [ops.reshape(f(*inputs), -1, self.n_columns, d + self.trend) for f, d in each]

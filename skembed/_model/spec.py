@@ -10,6 +10,9 @@ import numpy as np
 
 from .._columns import Categories, ColumnGroup, Times, dense_design, embedding_of
 from .._columns.base import FitContext, LinearInput
+from .._columns.features import RankFeature, TagFeature
+from .._columns.lists import Tags
+from .._columns.numbers import Numbers
 from .._columns.reading import Encoding, Reader
 from .._columns.scores import PlaceScores, TextScores
 from .._data.chunks import Chunk
@@ -28,6 +31,7 @@ from .._utils.records import stored_as
 from ..preprocessing.places import PlaceProjection
 from ..preprocessing.temporal._calendar import DAY
 from ..preprocessing.temporal._timeline import Timeline
+from ..preprocessing.vocabulary._batch import Baseline, BatchCheck
 from ..preprocessing.vocabulary._counts import ColumnCounts
 
 EncodingType = TypeVar("EncodingType", bound=Encoding)
@@ -94,6 +98,25 @@ class ModelSpec:
         table = self.schema.view(chunk.table)
         return dense_design(self.active_groups, table, limit, self.categories.texts)
 
+    def batch_check(self) -> BatchCheck:
+        """The check of new rows against what the groups have recorded of the training rows."""
+        categories, each = self.categories, list(map(Baseline, self.missing_shares))
+        for j in categories.positions:
+            each[j].known, each[j].is_text = categories.vocabulary.columns[j], j in categories.texts
+        features = list(categories.features)
+        for group in self.active_groups:
+            features += [group.feature] if isinstance(group, Tags) else []
+            for i, j in enumerate(group.positions if isinstance(group, Numbers) else ()):
+                each[j].ends = tuple(cast(Numbers, group).extent[::2, i].tolist())
+        for feature in features:
+            if isinstance(feature, TagFeature):
+                own = each[feature.position]
+                own.known, own.tags = feature.vocabulary.known, feature.vocabulary
+            elif isinstance(feature, RankFeature):
+                each[feature.position].known = feature.vocabulary.columns[feature.position]
+        # The earliest formats did not record the number of rows.
+        return BatchCheck(self.schema, each, categories.n_fitted_rows or 100)
+
     def for_folds(self, context: FitContext, folds: Folds) -> list[Self]:
         """A spec for each fold, whose groups have learned from that fold's training targets."""
         for j, timeline in list(self.times.histories.items())[:1]:
@@ -144,7 +167,11 @@ def _days(schema: Schema, j: int, timeline: Timeline, chunk: Chunk) -> np.ndarra
 
 
 def missing_shares(counts: list[ColumnCounts]) -> list[float]:
-    return [1 - column["n_present"] / column["n_rows"] for column in counts]
+    """The share of each column's cells that are missing or are blank text."""
+    n_blank = (own["counts"][[not str(x).strip() for x in own["values"]]].sum() for own in counts)
+    return [
+        float(1 - (c["n_present"] - n) / c["n_rows"]) for c, n in zip(counts, n_blank, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,17 @@ def schema_of(schema: Record, positions: tuple[int, ...]) -> Record:
     return schema | {"columns": columns}
 
 
+def sample_of(values: np.ndarray) -> Record:
+    """A column's sample that holds each of these values once."""
+    return {"values": values, "weights": np.ones(len(values)), "sums": np.empty((len(values), 0))}
+
+
+def preprocessor(kind: str, parameters: Record, **fitted: object) -> Record:
+    """The record of a fitted preprocessor, such as one of the kind "power_zscore"."""
+    fitted["type"] = "fitted_" + kind.partition("_")[2]
+    return {"type": kind, "parameters": parameters, "fitted": fitted}
+
+
 def _numbers(group: Record, model: Record) -> Record:
     schema, scaler, binner = schema_of(model["schema"], group["positions"]), group["scaler"], None
     if scaler["type"] == "zscore":
@@ -106,14 +117,8 @@ def _exact_values(numbers: Record) -> list[Record]:
         return []
     indices, values = zip(*numbers["spikes"], strict=True)
     positions = tuple(numbers["positions"][i] for i in indices)
-    return [
-        {
-            "type": "exact_values",
-            "positions": positions,
-            "values": values,
-            "suffix": numbers["suffix"],
-        }
-    ]
+    group = {"type": "exact_values", "positions": positions, "values": values}
+    return [group | {"suffix": numbers["suffix"]}]
 
 
 def _zscore(scaler: Record, schema: Record) -> Record:
@@ -122,25 +127,15 @@ def _zscore(scaler: Record, schema: Record) -> Record:
     summary = dict.fromkeys(("count", "mean_above_low", "squares"), zeros)
     summary |= dict.fromkeys(("low", "high"), zeros + math.nan)
     fitted = {"schema": schema, "categorical": [], "summary": summary, "scaler": scaler}
-    return {
-        "type": "power_zscore",
-        "parameters": {"apply_power_transform": scaler["is_power"]},
-        "fitted": {"type": "fitted_zscore", **fitted},
-    }
+    parameters = {"apply_power_transform": scaler["is_power"]}
+    return preprocessor("power_zscore", parameters, **fitted)
 
 
 def _binner(bins: Record, schema: Record, has_gaps: list[bool], extrapolate: bool) -> Record:
     # The edges are all that is left of each column's sample.
     summary = [
-        {
-            "sample": {
-                "values": edges,
-                "weights": np.ones(len(edges)),
-                "sums": np.empty((len(edges), 0)),
-            },
-            "has_gaps": own,
-        }
-        for edges, own in zip(bins["edges"], has_gaps, strict=True)
+        {"sample": sample_of(x), "has_gaps": own}
+        for x, own in zip(bins["edges"], has_gaps, strict=True)
     ]
     given = [edges if len(edges) > 1 else 1 for edges in bins["edges"]]
     plan = {"bins": given, "strategy": "quantile", "subsample": None, "seed": 0, "coding": None}
@@ -150,36 +145,21 @@ def _binner(bins: Record, schema: Record, has_gaps: list[bool], extrapolate: boo
         "summary": summary,
         "bins": bins,
     }
-    return {
-        "type": "piecewise_binner",
-        "parameters": {"bins": given, "extrapolate": extrapolate},
-        "fitted": {"type": "fitted_binner", **fitted},
-    }
+    return preprocessor("piecewise_binner", {"bins": given, "extrapolate": extrapolate}, **fitted)
 
 
 def _vocabulary(vocabulary: Record, schema: Record) -> Record:
     roles = [column["role"] for column in schema["columns"]]
     fitted = {"schema": schema, "declared": roles, "summary": [], "vocabulary": vocabulary}
-    return {
-        "type": "feature_vocabulary",
-        "parameters": {},
-        "fitted": {"type": "fitted_vocabulary", **fitted},
-    }
+    return preprocessor("feature_vocabulary", {}, **fitted)
 
 
 def _featurizer(fourier: Record, schema: Record) -> Record:
     plan = with_keys(fourier, {"summary": None}) | {"type": "fourier_plan"}
     parameters = with_keys(plan, {"type": None, "time_format": None, "orders": "order"})
-    return {
-        "type": "temporal_featurizer",
-        "parameters": parameters | with_keys(fourier["time_format"], {"type": None}),
-        "fitted": {
-            "type": "fitted_featurizer",
-            "schema": schema,
-            "plan": plan,
-            "columns": (fourier,),
-        },
-    }
+    parameters |= with_keys(fourier["time_format"], {"type": None})
+    fitted = {"schema": schema, "plan": plan, "columns": (fourier,)}
+    return preprocessor("temporal_featurizer", parameters, **fitted)
 
 
 def _times(group: Record, schema: Record) -> Record:
@@ -192,20 +172,13 @@ def _times(group: Record, schema: Record) -> Record:
         "fences": (-math.inf, math.inf),
         "date_edges": np.empty(0),
     }
-    columns = zip(
-        group["positions"],
-        group["clocks"],
-        group.get("timelines", [plain] * n_columns),
-        strict=True,
-    )
+    stored = group.get("timelines", [plain] * n_columns)
+    columns = zip(group["positions"], group["clocks"], stored, strict=True)
     timelines = tuple(
         with_keys(timeline, {"clock": None})
         | {"featurizer": _featurizer(fourier, schema_of(schema, (j,)))}
         for j, fourier, timeline in columns
     )
     renamed = with_keys(group, {"clocks": None, "heard": "active_harmonics"})
-    return (
-        {"calendars": ({},) * n_columns, "active_harmonics": ()}
-        | renamed
-        | {"timelines": timelines}
-    )
+    defaults: Record = {"calendars": ({},) * n_columns, "active_harmonics": ()}
+    return defaults | renamed | {"timelines": timelines}

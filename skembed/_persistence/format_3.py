@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._utils.records import Record, check_shapes, map_records, renaming, with_keys
-from .format_2 import schema_of
+from .format_2 import preprocessor, sample_of, schema_of
 
 # The weights from which a single network computed ``output="row"``.
 _ROW_WEIGHTS = ("row_centre", "row_scale", "head.inverse", "head.emphasis")
@@ -59,19 +59,11 @@ def _with_robust_zscore(schema: Record, numbers: Record) -> Record:
 
 def _robust_zscore(robust: Record, schema: Record) -> Record:
     scaler = {"mean": robust["median"], "deviation": robust["spread"], "is_power": False}
+    scaler["type"] = "robust_zscore"
     # No sample of the rows was kept.
-    sample = {"values": np.empty(0), "weights": np.empty(0), "sums": np.empty((0, 0))}
-    return {
-        "type": "power_zscore",
-        "parameters": {"apply_power_transform": False, "robust": True},
-        "fitted": {
-            "type": "fitted_zscore",
-            "schema": schema,
-            "categorical": [],
-            "summary": [sample] * len(schema["columns"]),
-            "scaler": {"type": "robust_zscore", **scaler},
-        },
-    }
+    summary = [sample_of(np.empty(0))] * len(schema["columns"])
+    fitted = {"schema": schema, "categorical": [], "summary": summary, "scaler": scaler}
+    return preprocessor("power_zscore", {"apply_power_transform": False, "robust": True}, **fitted)
 
 
 def _model(model: Record, is_pipeline: bool) -> Record:

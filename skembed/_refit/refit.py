@@ -108,8 +108,7 @@ class _Refit:
         halfway = (time.monotonic() + call.deadline) / 2
         continued = self.continued(replace(call, deadline=halfway), is_warm=True)
         folds, source = continued.plan.folds, self.source
-        needs_vectors = not call.needs_outputs and folds.n_folds > 1
-        if not (folds.method or needs_vectors):
+        if not (folds.method or folds.n_folds > 1):
             return continued
         # The first fit has given every warning about these rows.
         with quietly():
@@ -124,7 +123,7 @@ class _Refit:
             fit = self._chosen("refit", candidates) if folds.method else continued
             if fit is scratch and self.rehearsal:
                 fit = self._chosen("refit", [self.continued(call, is_warm=False), scratch])
-        return fit if fit is scratch or not needs_vectors else replace(fit, from_scratch=scratch)
+        return fit if fit is scratch or folds.n_folds == 1 else replace(fit, from_scratch=scratch)
 
     def beats_source(self, fit: Fit) -> bool:
         """Whether the ``fit`` is clearly better than the source, or cannot be compared with it."""
@@ -205,7 +204,6 @@ def _validation_losses(
     """By each validation row's position, its weighted loss under ``task``, plus that of its
     ``synthetic`` copies. It is taken from the predictions, so that fits with different links can
     be compared."""
-    model = fit.model.with_levels(fit.fold_levels) if fit.fold_levels else fit.model
 
     def losses(fold: FittedModel, chunk: Chunk) -> "pd.Series[float]":
         outputs = task.outputs_of(fold.infer(fold.schema.view(chunk.table), "predictions"))
@@ -215,7 +213,7 @@ def _validation_losses(
         )
 
     each = []
-    for k, fold in enumerate(model.each_fold()):
+    for k, fold in enumerate(fit.with_fold_levels.each_fold()):
         chunks = fit.plan.folds.validation(k)
         each += [
             losses(fold, own) for own in [*chunks, *(map(synthetic, chunks) if synthetic else ())]

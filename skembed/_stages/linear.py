@@ -152,10 +152,8 @@ def with_intercept(x: np.ndarray) -> Design:
 
 def best_constant(task: Supervised, rows: Rows) -> np.ndarray:
     """The constant outputs that have the lowest loss on these rows, of shape (n_outputs,)."""
-    ones, offset = (
-        with_intercept(np.empty((rows.n_rows, 0), np.float32)),
-        np.zeros((rows.n_rows, task.n_outputs)),
-    )
+    ones = with_intercept(np.empty((rows.n_rows, 0), np.float32))
+    offset = np.zeros((rows.n_rows, task.n_outputs))
     [[found]] = penalised_fits([ones], loss_on(task.ensemble_loss, [rows]), offset, [0])
     return found[0].astype(np.float32)
 
@@ -237,12 +235,10 @@ class _InputDesign:
 
     def model(self, constant: np.ndarray, coefficients: np.ndarray) -> LinearModel:
         parts = self._by_name((coefficients * self._factors[:, None]).astype(np.float32))
-        slopes = {
-            name: np.vstack(
-                [parts[name] / scales[:, None], parts[name + " gaps"]], dtype=np.float32
-            )
-            for name, scales in self._scales.items()
-        }
+        slopes = {}
+        for name, scales in self._scales.items():
+            both = parts[name] / scales[:, None], parts[name + " gaps"]
+            slopes[name] = np.vstack(both, dtype=np.float32)
         soft_clips = {name: self._inputs[name].soft_clip for name in slopes}
         tokens, vectors, bags = (
             {name: parts[name] for name, given in self._inputs.items() if given.kind == kind}

@@ -111,13 +111,10 @@ def with_scaler(spec: ModelSpec, context: FitContext, folds: Folds) -> ModelSpec
         return spec
     if not (names := _candidates(rows.stacked(partial(_scaled, groups, spec)))):
         return spec
-    candidates = [groups] + [
-        [
-            replace(g, scaler=fit_scaler(name, context.data, spec.schema, g.positions))
-            for g in groups
-        ]
-        for name in names
-    ]
+    candidates = [groups]
+    for name in names:
+        fit = partial(fit_scaler, name, context.data, spec.schema)
+        candidates.append([replace(group, scaler=fit(group.positions)) for group in groups])
     rest = replace(spec, groups=tuple(g for g in spec.groups if id(g) not in map(id, groups)))
     others = rows.stacked(lambda chunk: rest.dense_design(chunk, _MAX_COLUMNS))
     numbers = (np.nan_to_num(rows.stacked(partial(_scaled, own, spec))) for own in candidates)
@@ -141,6 +138,6 @@ def _candidates(robust: np.ndarray) -> tuple[str, ...]:
 
 def _scaled(groups: list[Numbers], spec: ModelSpec, chunk: Chunk) -> np.ndarray:
     """The scaled numbers of these groups."""
-    reader = TableReader(spec.schema.view(chunk.table), quiet=True)
+    reader = TableReader(spec.schema.view(chunk.table))
     each = [group.scaler.scale(NUMPY, group.read(reader)["prepared"]) for group in groups]
     return np.hstack(each)

@@ -114,13 +114,8 @@ class ScoredRows:
         n_regressors = min(_MAX_REGRESSORS, _MAX_REGRESSOR_CELLS // sample.n_rows)
         others = sample.stacked(lambda c: spec.dense_design(c, n_regressors))
         targets = [_targets(values, others, own) for own in training.T]
-        return cls(
-            np.stack(targets, axis=1),
-            values.shape[1],
-            training,
-            judging,
-            sample.stacked(Chunk.clusters),
-        )
+        clusters = sample.stacked(Chunk.clusters)
+        return cls(np.stack(targets, axis=1), values.shape[1], training, judging, clusters)
 
     @property
     def n_scores(self) -> int:

@@ -135,10 +135,8 @@ def _fit_text(
     design = features.design(keys)
     if design.widths[1] > rows.max_features:
         design = Design(design.dense, design.sparse[:, : rows.max_features])
-    cells, (n_dense, n_terms) = (
-        ScoredCells.of("text", design, parts_of(keys), codes, rows),
-        design.widths,
-    )
+    cells = ScoredCells.of("text", design, parts_of(keys), codes, rows)
+    n_dense, n_terms = design.widths
     if earlier:
         terms = earlier[0].features.terms.positions(features.terms.hashes[:n_terms])
         known = np.r_[np.arange(n_dense), np.where(terms < 0, -1, n_dense + terms)]
@@ -186,10 +184,10 @@ def for_text_scores(start: WarmStart, spec: ModelSpec) -> WarmStart:
 def with_averaged_scores(spec: ModelSpec) -> ModelSpec:
     """The spec as a fitted model keeps it. Cross-fitted scores are only for encoding the training
     rows, so each gives way to the mean of its linear models."""
-    if spec.places and spec.places[0].bias.ndim > 1:
-        means = (replace(p, weights=p.weights.mean(-1), bias=p.bias.mean(-1)) for p in spec.places)
-        spec = _with_places(spec, list(means))
-    if (group := spec.text_scores) is None:
-        return spec
-    each = (own.averaged() if isinstance(own, CrossFittedScores) else own for own in group.scores)
-    return _with_groups(spec, spec.categories, replace(group, scores=tuple(each)))
+    groups = (
+        replace(group, scores=tuple(own.averaged() for own in group.scores))  # type: ignore[arg-type]
+        if isinstance(group, TextScores | PlaceScores)
+        else group
+        for group in spec.groups
+    )
+    return replace(spec, groups=tuple(groups))

@@ -53,16 +53,11 @@ def _held_out_slopes(
     model: FittedModel, correction: TotalCorrection, folds: Folds, sample: ChunkList
 ) -> np.ndarray:
     """For each target, how much it rises with the ordinary predictions on held-out rows."""
-    task, infer = model.spec.task, OutOfFold(model.each_fold(), model).infer
+    task, predict = model.spec.task, OutOfFold(model.each_fold(), model).predict
     assert isinstance(task, SquaredError)
     held = sample.mapped(lambda chunk: chunk.rows(np.flatnonzero(chunk.folds != NO_FOLD)))
     if not held.n_rows:
         return np.ones(task.n_outputs)
-
-    def predict(chunk: Chunk) -> np.ndarray:
-        table = model.schema.view(chunk.table)
-        return infer(table, np.arange(table.n_rows), chunk.folds, "predictions")
-
     below, within, above = correction.parts(NUMPY, held.stacked(predict))
     weights = held.stacked(Chunk.row_weights)[:, None] * (below == above)
     y = held.stacked(task.numbers)

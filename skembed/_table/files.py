@@ -105,11 +105,8 @@ def _warn_of_totals(table: Table) -> None:
                     summed.setdefault(row, []).append(j)
     for row, columns in (largest | summed).items():
         one = table.rows(slice(row, row + 1))
-        cells = (
-            [one.column(j)[0] for j in range(table.n_columns)]
-            if len(numeric) < table.n_columns
-            else []
-        )
+        others = range(table.n_columns) if len(numeric) < table.n_columns else ()
+        cells = [one.column(j)[0] for j in others]
         is_labelled = any(
             isinstance(cell, str) and _TOTAL.fullmatch(cell.strip(" :")) for cell in cells
         )

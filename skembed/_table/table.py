@@ -58,22 +58,10 @@ class Table:
         )
 
     def select(self, positions: Sequence[int]) -> Self:
-        """Some of the columns, under the same names."""
+        """Some of the columns, under the same names. A schema must then view them anew."""
         is_array = isinstance(self.cells, np.ndarray)
-        return replace(
-            self,
-            cells=[self.cells[:, j] if is_array else self.cells[j] for j in positions],  # type: ignore[call-overload]
-            names=[self.names[j] for j in positions],
-            labels=None,
-            markers=self.markers and [self.markers[j] for j in positions],
-            blanked=frozenset(i for i, j in enumerate(positions) if j in self.blanked),
-            layouts={i: self.layouts[j] for i, j in enumerate(positions) if j in self.layouts},
-            number_formats={
-                i: self.number_formats[j]
-                for i, j in enumerate(positions)
-                if j in self.number_formats
-            },
-        )
+        cells = [self.cells[:, j] if is_array else self.cells[j] for j in positions]  # type: ignore[call-overload]
+        return replace(self, cells=cells, names=[self.names[j] for j in positions], labels=None)
 
     def chunks(self, width: int | None = None) -> Iterator[tuple[slice, Self]]:
         """Runs of rows small enough to convert ``width`` columns at once; by default, all."""
@@ -105,7 +93,7 @@ class Table:
         columns = range(self.n_columns) if positions is None else positions
         block = None
         if isinstance(self.cells, np.ndarray) and not self.markers and not self.blanked:
-            is_whole = len(columns) == self.n_columns
+            is_whole = len(columns) == self.n_columns and list(columns) == sorted(columns)
             block = plain_numbers(self.cells if is_whole else self.cells[:, columns])
         if block is None:
             block = np.empty((self.n_rows, len(columns)), order="F")
@@ -121,7 +109,7 @@ class Table:
     def number_columns(self, positions: Sequence[int]) -> np.ndarray:
         """The transpose of ``numbers``, in which each column is contiguous."""
         if not (isinstance(self.cells, np.ndarray) and self.is_numeric):
-            return np.ascontiguousarray(self.select(positions).numbers().T)
+            return np.ascontiguousarray(self.numbers(positions).T)
         columns = np.empty((len(positions), self.n_rows))
         # An array's rows are read while they are in the cache, and not once for each column.
         for start in range(0, self.n_rows, _CACHED_ROWS):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._data.chunks import Chunk, ChunkSource
 from .._data.encoded import Rows
-from .._data.target import REGRESSION, StandardScores, refuse_values, target_of
+from .._data.target import REGRESSION, StandardScores, target_of
 from .._table import Target, read_target
 from .._table.numbers import NumberFormat
 from .._utils import rules
@@ -97,11 +97,8 @@ class SquaredError(Supervised):
         return replace(self, coding=StandardScores.fit(training, self._compressed))
 
     def encode(self, chunk: Chunk) -> np.ndarray:
-        return (
-            self.coding.encode(self._compressed(target_of(chunk)))
-            .clip(-1e15, 1e15)
-            .astype(np.float32)
-        )
+        scores = self.coding.encode(self._compressed(target_of(chunk)))
+        return scores.clip(-1e15, 1e15).astype(np.float32)
 
     def level_values(self, chunk: Chunk) -> np.ndarray:
         return self.coding.encode(self._compressed(target_of(chunk)))
@@ -272,9 +269,17 @@ class Poisson(SquaredError):
         why = f"{loss} needs y >= 0. Correct or drop that row, or use 'squared_error'."
         if not self.takes_zeros:
             why = f"{loss} needs y > 0. Correct or drop that row; 'poisson' takes zeros."
-        if not refuse_values(
-            data, np.less if self.takes_zeros else np.less_equal, why, self.as_at_fit
-        ):
+
+        def has_positive(chunk: Chunk) -> np.ndarray:
+            y, counts = self.numbers(chunk), chunk.row_weights()[:, None] > 0
+            for i, j in np.argwhere((y < 0 if self.takes_zeros else y <= 0) & counts):
+                raise ValueError(
+                    f"The target {target_of(chunk).names[j]!r} holds {y[i, j]:g} in row "
+                    f"{chunk.positions[i]}, counted from 0, but {why}"
+                )
+            return np.asarray(((y > 0) & counts).any(axis=0))
+
+        if not data.reduce(has_positive, operator.or_).all():
             raise ValueError(f"{loss} needs some y > 0, but a target is 0 in every row.")
 
     def for_table(self, rows: ChunkSource) -> Self:

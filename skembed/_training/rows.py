@@ -112,7 +112,7 @@ def encode_rows(
 
 def _encode(pack: PackedSpecs, mean_weight: float, chunk: Chunk) -> Rows:
     """A chunk's inputs, with its target and weights for each fold on their second axis."""
-    inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table), quiet=True)
+    inputs = encode_table(pack.encodings, pack.specs[0].schema.view(chunk.table))
     for name, x in inputs.items():
         if name.startswith(PLACE_SCORES) and x.ndim == 4:
             # Each row takes the scores that were fitted without its part of the rows.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -136,16 +137,12 @@ class Trainer:
         self._block_rows = first.block_rows()
         self._owners = torch.tensor(first.column_of, device=device)
         # For each lookup, the weight of the training rows that have met each of its rows, by fold.
+        lookups = (own for group in pack.specs[0].active_groups for own in group.embedding_tables())
+        zeros = partial(torch.zeros, dtype=torch.float32, device=device)
         self._tables = [
-            (
-                lookup,
-                torch.full(
-                    (len(lookup.fallback), packed.n_folds), 0.0, dtype=torch.float32, device=device
-                ),
-            )
-            for group in pack.specs[0].active_groups
-            for lookup in group.embedding_tables()
-            if lookup.weight in stored
+            (own, zeros(len(own.fallback), packed.n_folds))
+            for own in lookups
+            if own.weight in stored
         ]
         tables = {lookup.weight for lookup, _ in self._tables}
         self._pretrained = [

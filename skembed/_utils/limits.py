@@ -26,15 +26,9 @@ def _container_limits() -> list[int]:
     root, membership = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
     lines = membership.read_text().splitlines() if membership.exists() else []
     groups = [Path(line.split(":", 2)[2].lstrip("/")) for line in lines]
-    files = {
-        file
-        for group in groups
-        for folder in (group, *group.parents)
-        for file in (
-            root / folder / "memory.max",
-            root / "memory" / folder / "memory.limit_in_bytes",
-        )
-    }
+    folders = {folder for group in groups for folder in (group, *group.parents)}
+    files = [root / folder / "memory.max" for folder in folders]
+    files += [root / "memory" / folder / "memory.limit_in_bytes" for folder in folders]
     texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
     return [int(text) for text in texts if text.isdigit()]
 

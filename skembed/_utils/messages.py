@@ -1,6 +1,7 @@
 """Warnings that point at the caller's code."""
 
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from types import FrameType
 from sklearn.exceptions import ConvergenceWarning
 
 _LIBRARIES = ("skembed", "sklearn", "joblib", "contextlib", "dask", "functools")
-_IS_QUIET = ContextVar("is_quiet", default=False)
+IS_QUIET = ContextVar("is_quiet", default=False)
 
 
 class InputWarning(UserWarning):
@@ -33,16 +34,22 @@ class InputWarning(UserWarning):
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence skembed's warnings in this thread, for rows that have been read before."""
-    token = _IS_QUIET.set(True)
+    token = IS_QUIET.set(True)
     try:
         yield
     finally:
-        _IS_QUIET.reset(token)
+        IS_QUIET.reset(token)
+
+
+def is_called_from(package: str) -> bool:
+    """Whether a function of this package is among the callers."""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.startswith(package) for name in names)
 
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn from the first frame outside skembed and the libraries that call it."""
-    if _IS_QUIET.get():
+    if IS_QUIET.get():
         return
     frame: FrameType | None = sys._getframe()
     level = 1

@@ -331,11 +331,9 @@ class NumpyOps(Ops[np.ndarray]):
 
         def sums(x: np.ndarray, bins: np.ndarray, fractions: np.ndarray) -> np.ndarray:
             kernels = kernels_for(x.size * ends.shape[2] // 16)
-            return (
-                kernels.ramp_sums(*tables, x, bins, fractions)
-                if kernels
-                else plain(x, bins, fractions)
-            )
+            if kernels:
+                return kernels.ramp_sums(*tables, x, bins, fractions)
+            return plain(x, bins, fractions)
 
         return sums
 

@@ -69,6 +69,11 @@ def stored_as(name: str) -> Callable[[Class], Class]:
     return decorate
 
 
+def stored_class(name: str) -> Any:
+    """The class that is ``stored_as`` this name."""
+    return _BUILDERS[name]
+
+
 def map_tree(convert: Callable[[Any, Callable[[Any], Any]], Any], root: object) -> Any:
     """Apply ``convert(value, recurse)`` to a tree of values.
 

@@ -105,6 +105,12 @@ class LinearMap(Generic[Features]):
     def look_up(self, keys: Sequence[Any] | np.ndarray, outputs: np.ndarray) -> None:
         """Overwrite the ``outputs`` of any cells that do not follow the linear map."""
 
+    def averaged(self) -> "LinearMap[Features]":
+        """The mean of the maps along any further, last axis of the weights and the bias."""
+        if self.bias.ndim == 1:
+            return self
+        return replace(self, weights=self.weights.mean(axis=-1), bias=self.bias.mean(axis=-1))
+
     def then(self, matrix: np.ndarray) -> Self:
         """This map, followed by a product with ``matrix``."""
         arrays = {k: getattr(self, k).astype(np.float32) for k in self._arrays}

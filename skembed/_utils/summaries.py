@@ -129,9 +129,8 @@ def draw_sample(
     n_present = len(column)
     if size is not None and n_present > size:
         rows = np.zeros(n_present, bool)
-        rows[np.random.default_rng(seed).choice(n_present, size, replace=False, shuffle=False)] = (
-            True
-        )
+        rng = np.random.default_rng(seed)
+        rows[rng.choice(n_present, size, replace=False, shuffle=False)] = True
         rows[[column.argmin(), column.argmax()]] = True
         column, target = column[rows], None if target is None else target[rows]
     if not n_present:

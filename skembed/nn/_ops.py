@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class TorchRandomNumbers:
-    """RandomNumbers first weights from a generator, or from torch's global one."""
+    """Draws first weights from a generator, or from torch's global one."""
 
     def __init__(self, generator: torch.Generator | None = None) -> None:
         self._generator = generator
@@ -112,11 +112,9 @@ class TorchOps(Ops[Tensor]):
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if weight.ndim == 2:
-            return (
-                torch.addmm(bias, x, weight)
-                if x.ndim == 2
-                else nn.functional.linear(x, weight.T, bias)
-            )
+            if x.ndim == 2:
+                return torch.addmm(bias, x, weight)
+            return nn.functional.linear(x, weight.T, bias)
         return torch.baddbmm(bias, x if x.ndim == 3 else x.expand(weight.shape[0], -1, -1), weight)
 
     def activate(self, x: Tensor, name: str) -> Tensor:

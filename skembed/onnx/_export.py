@@ -1,10 +1,15 @@
 """The outputs of each estimator, as a graph."""
 
+import copy
 from collections.abc import Callable
+from itertools import chain
 
 import ndonnx
+import numpy as np
 import onnx
+import spox
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.pipeline import Pipeline
 
 from .._columns.reading import read_all
 from .._estimator import fitted_state
@@ -60,10 +65,7 @@ def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     values = forward_pass.function(read_all(forward_pass.encodings, reader)(None))
     if is_pipeline:
         return {"features": values}
-    decided = model.supervised.decide(reader.ops, values)
-    if is_classifier(learner):
-        return {"label": decided, "probabilities": values}
-    return {"prediction": decided}
+    return _named(learner, model.supervised.decide(reader.ops, values), values)
 
 
 _EXPORTERS = {
@@ -73,6 +75,45 @@ _EXPORTERS = {
     FeatureVocabulary: _vocabulary,
     Learner: _learner,
 }
+
+
+def _with_float32_thresholds(step: BaseEstimator) -> BaseEstimator:
+    """A copy of a step, in which histogram boosting has its thresholds rounded down to float32.
+    skl2onnx would round them to the nearest, which sends some rows down the wrong branch."""
+    step = copy.deepcopy(step)
+    for tree in chain(*getattr(step, "_predictors", ())):
+        rounded = (exact := tree.nodes["num_threshold"]).astype(np.float32)
+        exact[:] = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+    return step
+
+
+def _after_step(name: str, step: BaseEstimator, features: ndonnx.Array) -> Outputs:
+    """The outputs of a later step of a ``Pipeline``, which takes these ``features``."""
+    from skl2onnx import to_onnx as convert
+
+    has_probabilities = hasattr(step, "predict_proba")
+    try:
+        example = np.zeros((1, step.n_features_in_), np.float32)
+        options = {"zipmap": False} if has_probabilities else None
+        model = convert(_with_float32_thresholds(step), example, options=options)
+    except Exception as error:
+        raise ValueError(
+            f"The step {name!r} of the Pipeline, a {type(step).__name__}, cannot be converted by "
+            f"skl2onnx. Use another, or export the earlier steps. The cause: {error!s:.300}"
+        ) from error
+    given = ndonnx.astype(features, ndonnx.float32).unwrap_spox()
+    outputs = list(map(ndonnx.asarray, spox.inline(model)(given).values()))
+    if hasattr(step, "transform"):
+        return {"features": outputs[-1]}
+    # skl2onnx gives a single target a second axis.
+    decided = outputs[0][:, 0] if outputs[0].shape[1:] == (1,) else outputs[0]
+    return _named(step, decided, outputs[1] if has_probabilities else None)
+
+
+def _named(predictor: BaseEstimator, decided: ndonnx.Array, values: ndonnx.Array | None) -> Outputs:
+    if not is_classifier(predictor):
+        return {"prediction": decided}
+    return {"label": decided} | ({} if values is None else {"probabilities": values})
 
 
 def _rename(graph: onnx.GraphProto, new_name: Callable[[str], str]) -> None:
@@ -119,7 +160,8 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
 
     Parameters
     ----------
-    estimator : a fitted skembed estimator
+    estimator : a fitted skembed estimator, or a Pipeline that starts with one
+        skl2onnx converts the later steps of a ``Pipeline``.
 
     Returns
     -------
@@ -128,21 +170,26 @@ def to_onnx(estimator: BaseEstimator) -> onnx.ModelProto:
     Raises
     ------
     ValueError
-        If part of the estimator, such as a scaler of your own, has no exact graph.
+        If part of the estimator, such as a scaler of your own or a later step, has no exact graph.
     """
-    export = next((f for kind, f in _EXPORTERS.items() if isinstance(estimator, kind)), None)
+    steps = estimator.steps if isinstance(estimator, Pipeline) else [("", estimator)]
+    (_, first), *steps = (own for own in steps if own[1] not in ("passthrough", None))
+    export = next((f for kind, f in _EXPORTERS.items() if isinstance(first, kind)), None)
     if export is None:
         raise TypeError(
-            f"Expected a skembed estimator, got {type(estimator).__name__}. Of a Pipeline, export "
-            "the skembed step alone."
+            "Expected a skembed estimator, or a Pipeline that starts with one, got "
+            f"{type(first).__name__}."
         )
-    schema = fitted_state(estimator).schema
+    schema = fitted_state(first).schema
     if "" in schema.names:
         raise ValueError(
             "An ONNX input needs a name, but one column's is ''. Rename it, and fit again."
         )
     reader, outputs = GraphReader(schema), Outputs()
-    for name, output in export(estimator, reader).items():
+    found = export(first, reader)
+    for name, step in steps:
+        found = _after_step(name, step, found["features"])
+    for name, output in found.items():
         while name in schema.names:
             name += "_"
         outputs[name] = output

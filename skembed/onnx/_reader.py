@@ -115,17 +115,10 @@ class GraphReader:
         return numbers
 
     def tokens(
-        self,
-        positions: Sequence[int],
-        vocabulary: Vocabulary,
-        *,
-        quiet: Collection[int] = (),
-        text: Collection[int] = (),
+        self, positions: Sequence[int], vocabulary: Vocabulary, text: Collection[int] = ()
     ) -> ndonnx.Array:
-        # A column with a rank is not split, and may hold numbers.
-        split = set(text) - set(quiet)
         columns = [
-            self._look_up(j, vocabulary.lookups[j], j, j in split)[:, None] for j in positions
+            self._look_up(j, vocabulary.lookups[j], j, j in text)[:, None] for j in positions
         ]
         return self.ops.concat(columns, 1)
 

@@ -123,7 +123,8 @@ def test_validation_fraction_picks_that_share_and_takes_no_row_from_training():
         model.set_params(validation_fraction=share).fit(X[NUMBERS], Y).predict(X[NUMBERS])
         for share in ("auto", 0.25)
     )
-    assert sizes == [40] * 5 + [10] * 5
+    # Each fit ends by scoring all rows, for cv_score_.
+    assert sizes == [*[40] * 5, 200, *[10] * 5, 200]
     assert_same(some, every, 0)
 
 

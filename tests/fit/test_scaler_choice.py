@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same, small
+from helpers import assert_same, broken_batches, small
 from scipy.stats import rankdata
 
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
@@ -60,6 +60,7 @@ def test_a_table_without_a_long_tail_keeps_the_robust_scaler():
     assert small(TabEmbedRegressor).fit(x, np.log(x[:, 0])).settings_["scaler"] == "robust"
 
 
+@broken_batches
 def test_a_mistyped_number_counts_as_six_deviations_also_after_a_refit():
     logs = np.log1p(X[:, 0])
     five, six = np.expm1(logs.mean() + np.array([5, 6]) * logs.std(ddof=1))

@@ -80,8 +80,8 @@ def test_a_scorer_gets_sample_weight_without_the_class_weights():
 
     model = small(TabEmbedClassifier, class_weight={True: 9}, scoring=scorer, max_epochs=1)
     model.fit(X, X["x"] > 5).fit(X, X["x"] > 5, sample_weight=X["x"])
-    assert [weights for _, weights in given[:5]] == [{}] * 5 and len(given) == 10
-    for expected, weights in given[5:]:
+    assert [weights for _, weights in given[:6]] == [{}] * 6 and len(given) == 12
+    for expected, weights in given[6:]:
         assert_same(weights["sample_weight"], expected)
 
 

@@ -76,7 +76,7 @@ def test_a_pair_can_be_named_by_name_or_position():
 
 
 def test_a_latitude_must_be_in_degrees():
-    assert brisk().fit(X.assign(lat=X["lat"] * 100), Y).settings_["places"] is None
+    assert brisk().fit(X.assign(lat=X["lat"] + 100), Y).settings_["places"] is None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CODES, LEARNERS, assert_same, job_titles, sentences, small
+from helpers import CODES, LEARNERS, assert_same, broken_batches, job_titles, sentences, small
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
@@ -103,6 +103,7 @@ def test_a_script_without_spaces():
 
 
 @pytest.mark.parametrize("config", [None, "sinusoidal"])
+@broken_batches
 def test_every_view_of_the_embedding_agrees(config):
     pipe = small(config=config).fit(X.assign(desk=["a", "b"] * 200)[["desk", "title", "age"]], Y)
     vectors = pipe.category_embeddings("title")

@@ -17,6 +17,7 @@ from helpers import (
     PREPROCESSORS,
     TYPES,
     assert_same,
+    broken_batches,
     every_estimator,
     fit,
     fitted,
@@ -92,6 +93,7 @@ def test_a_gap_in_the_target_is_named(estimator, value):
 
 
 @every_estimator
+@broken_batches
 def test_an_empty_column_filled_later_and_a_first_gap(name):
     X, y = table_for(name)
     estimator = fit(make(name), X.assign(empty=np.nan), y)
@@ -286,6 +288,7 @@ def test_eight_threads_share_one_estimator(name):
 
 
 @taking_mixed
+@broken_batches
 def test_roles_hold_when_a_gap_changes_a_dtype(name):
     estimator, X = fitted(name)
     row = X[:1].to_dict("records")[0] | {"city": np.nan, "when": None, "visits": None}

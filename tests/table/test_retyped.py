@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import assert_same, make, mixed_table, small, taking_numbers
+from helpers import assert_same, broken_batches, make, mixed_table, small, taking_numbers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -68,6 +68,7 @@ def test_a_retyped_code_is_found(code, divisor, retype):
 
 @taking_numbers
 @pytest.mark.parametrize("n_rows", [1, 40])
+@broken_batches
 def test_durations_and_bare_numbers_are_not_mixed_silently(name, n_rows, make_frame):
     hours = list(range(40))
     durations = [dt.timedelta(hours=h) for h in hours]

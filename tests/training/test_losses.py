@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import NUMBERS, assert_same, mixed_table, small, validated_networks
+from helpers import NUMBERS, assert_same, broken_batches, mixed_table, small, validated_networks
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -70,6 +70,7 @@ def test_an_interval_follows_the_noise():
 
 
 @given(st.lists(st.floats(0.01, 0.99), min_size=1, max_size=4, unique=True))
+@broken_batches
 def test_quantiles_never_cross_and_score_is_their_mean_d2(quantiles):
     model = regressor("quantile", quantiles, max_epochs=0).fit(X[NUMBERS], Y)
     predicted = model.predict(X_NEW[NUMBERS] * 5)
@@ -79,6 +80,7 @@ def test_quantiles_never_cross_and_score_is_their_mean_d2(quantiles):
     assert model.score(X_NEW[NUMBERS] * 5, Y_NEW) == pytest.approx(expected)
 
 
+@broken_batches
 def test_counts_are_predicted_above_zero():
     counts = np.random.default_rng(0).poisson(AMOUNTS / 10)
     model = regressor("poisson", scaler="zscore", max_epochs=10).fit(X, counts)

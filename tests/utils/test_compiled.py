@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_same, make, run_python, small
+from helpers import assert_same, broken_batches, make, run_python, small
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +22,7 @@ VERSION_A = {"embedding_type": "piecewise", "version": "A", "extrapolate": True,
     "estimator",
     [make("binner"), make("zscore"), small(), small(config=VERSION_A), small(config="periodic")],
 )
+@broken_batches
 def test_both_paths_give_the_same(estimator, monkeypatch):
     new = np.r_[X, X * 3, [[1e3, -1e3, np.nan, 0]]]
     plain = estimator.fit(X).transform(new)

@@ -6,11 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
-from scipy import sparse
 
 from ..._columns.categories import Categories
 from ..._columns.reading import Reader, TableReader
-from ..._table import Key, Table
+from ..._table import Key
 from ..._utils.ops import Array
 from ..._utils.records import stored_as
 from ...preprocessing.text._features import TextProjection
@@ -122,6 +121,3 @@ class WordTags(TagVocabulary):
 
     def _respelt(self, tags: list[Key]) -> list[Key]:
         return tags
-
-    def counts(self, table: Table, j: int, *, quiet: bool) -> sparse.csr_array:
-        return super().counts(table, j, quiet=True)

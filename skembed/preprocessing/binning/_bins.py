@@ -96,9 +96,8 @@ def _tree_splits(sample: Sample, bins: int) -> np.ndarray:
             return
         inner = slice(start + 1, stop)
         left, right = weights[inner] - weights[start], weights[stop] - weights[inner]
-        gap = (sums[inner] - sums[start]) / left[:, None] - (sums[stop] - sums[inner]) / right[
-            :, None
-        ]
+        below, above = sums[inner] - sums[start], sums[stop] - sums[inner]
+        gap = below / left[:, None] - above / right[:, None]
         gains = np.einsum("ij,ij->i", gap, gap) * left * right / (left + right)
         best = int(gains.argmax())
         # Targets are standardised or one-hot, so a gain this small is rounding noise.

@@ -76,11 +76,6 @@ class ZScore:
         return merge_moments(first, second)
 
     @staticmethod
-    def choose(is_first: np.ndarray, first: ScoreSummary, second: ScoreSummary) -> ScoreSummary:
-        """A summary that takes each column from one of two."""
-        return {name: np.where(is_first, first[name], second[name]) for name in first}
-
-    @staticmethod
     def condense(summary: ScoreSummary) -> ScoreSummary:
         """The summary, cut down to what a fitted scaler keeps."""
         return summary
@@ -132,10 +127,6 @@ class RobustZScore(ZScore):
     @staticmethod
     def merge(first: list[Sample], second: list[Sample]) -> list[Sample]:
         return [merge_samples(a, b, _SAMPLE_SIZE) for a, b in zip(first, second, strict=True)]
-
-    @staticmethod
-    def choose(is_first: np.ndarray, first: list[Sample], second: list[Sample]) -> list[Sample]:
-        return [a if own else b for own, a, b in zip(is_first, first, second, strict=True)]
 
     @staticmethod
     def condense(summary: list[Sample]) -> list[Sample]:
@@ -360,7 +351,7 @@ def rescaled(scaler: PowerZScore, sample: np.ndarray, has_moved: np.ndarray) -> 
     fitted = fitted_state(scaler)
     old = fitted.scaler
     found = old.summarise(Chunk.of(read_table(sample)), old.is_power)
-    new, summary = old.of(found, old.is_power), old.choose(has_moved, found, fitted.summary)
+    new, summary = old.of(found, old.is_power), old.merge(fitted.summary, found)
     mean, deviation = np.where(has_moved, [new.mean, new.deviation], [old.mean, old.deviation])
     changed = replace(old, mean=mean, deviation=deviation)
     return with_fit(scaler, replace(fitted, summary=old.condense(summary), scaler=changed))

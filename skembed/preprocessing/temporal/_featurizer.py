@@ -21,12 +21,12 @@ from ..._utils.records import stored_as
 from ..._utils.rules import MissingValues, Orders, Periods, TableLike, Zone
 from .._base import Preprocessor, stored_in_models_as
 from ._calendar import PERIODS
-from ._fourier import TEMPORAL_RULES, FourierFeatures, FourierPlan, TemporalSettings, merge_times
+from ._fourier import TEMPORAL_RULES, FourierFeatures, FourierPlan, merge_times
 
 Fourier = TypeVar("Fourier", FourierFeatures, FourierPlan)
 
 
-def _with_current_parameters(settings: TemporalSettings, fitted: Fourier) -> Fourier:
+def _with_current_parameters(settings: "TemporalFeaturizer", fitted: Fourier) -> Fourier:
     """Apply the parameters that ``set_params`` may change without a new fit."""
     time_format = replace(fitted.time_format, unit=settings.unit, format=settings.format)
     trend, trend_clip = bool(settings.trend), bool(settings.trend_clip)
@@ -41,7 +41,7 @@ class FittedFeaturizer:
     plan: FourierPlan
     columns: tuple[FourierFeatures, ...]
 
-    def columns_under(self, settings: TemporalSettings) -> list[FourierFeatures]:
+    def columns_under(self, settings: "TemporalFeaturizer") -> list[FourierFeatures]:
         return [_with_current_parameters(settings, fourier) for fourier in self.columns]
 
 

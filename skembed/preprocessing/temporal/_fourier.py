@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol, Self, TypedDict
+from typing import TYPE_CHECKING, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,12 @@ from ..._utils.limits import MAX_HARMONICS, check_width
 from ..._utils.messages import warn
 from ..._utils.ops import NUMPY, Array, Ops
 from ..._utils.records import stored_as
-from ..._utils.rules import Orders, Periods, Zone
+from ..._utils.rules import Orders
 from ..._utils.summaries import Moments, mean_and_scale, merge_moments, moments_of, standardise
 from ._calendar import DAY, MONTH, WEEK, YEAR, far_times, find_fences, warn_of_far_times
+
+if TYPE_CHECKING:
+    from ._featurizer import TemporalFeaturizer
 
 _AUTO_ORDER: dict[float, int] = {YEAR: 4, MONTH: 0, WEEK: 7, DAY: 12}
 _AUTO_ORDER_OTHER = 4
@@ -108,18 +111,6 @@ TEMPORAL_RULES = {
     | rules.NONE,
     "timezone": rules.NONE | rules.parses("a time zone such as 'Europe/Berlin'", zone_name),
 }
-
-
-class TemporalSettings(Protocol):
-    """The parameters that ``TemporalFeaturizer`` and ``TemporalEmbeddings`` share."""
-
-    periods: Periods
-    order: Orders
-    trend: bool
-    trend_clip: bool
-    unit: str
-    format: str | None
-    timezone: Zone | None
 
 
 class ColumnTimes(TypedDict):
@@ -238,7 +229,7 @@ class FourierPlan:
     trend_clip: bool
 
     @classmethod
-    def of(cls, settings: TemporalSettings) -> Self:
+    def of(cls, settings: "TemporalFeaturizer") -> Self:
         zone = None if settings.timezone is None else zone_name(settings.timezone)
         periods = [float(in_seconds(period)) for period in settings.periods]
         orders = explicit_orders(settings.order, len(periods))

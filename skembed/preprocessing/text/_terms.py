@@ -1,4 +1,4 @@
-"""FoldThresholds text into terms, and gives their TF-IDF. A term is a word, a pair of neighbouring
+"""Cuts text into terms, and gives their TF-IDF. A term is a word, a pair of neighbouring
 words, or a run of three characters.
 
 A term is known by a hash of its characters. The hashes are integer arithmetic on all characters at

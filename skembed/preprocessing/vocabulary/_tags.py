@@ -13,7 +13,7 @@ from scipy import sparse
 from ..._table import Key, Table
 from ..._table.lists import split_tags
 from ..._utils.records import stored_as
-from ._tokens import ColumnTokens, warn_of_unseen
+from ._tokens import ColumnTokens
 
 # Token 0 pads a short list. The known tags follow this one.
 UNKNOWN_TAG = 1
@@ -100,14 +100,7 @@ class TagVocabulary:
         counts.sum_duplicates()
         return counts
 
-    def counts(self, table: Table, j: int, *, quiet: bool) -> sparse.csr_array:
-        """``encode`` of column ``j``. Unless ``quiet``, many unseen tags give a warning."""
+    def counts(self, table: Table, j: int) -> sparse.csr_array:
+        """``encode`` of column ``j``."""
         codes, cells = read_tags(table, j, self.separator)
-        counts = self.encode(cells)[codes]
-        if not quiet and UNKNOWN_TAG in counts.indices:
-            rows = counts[:, [UNKNOWN_TAG]].nonzero()[0]
-            tags = chain.from_iterable(cells[code] or () for code in codes[rows].tolist())
-            unseen = Counter(tag for tag in tags if self.known.respelt(tag) not in self.lookup)
-            n_tags = int(counts.sum())
-            warn_of_unseen(table.names[j], unseen, n_tags, self.known, is_text=False, unit="tag")
-        return counts
+        return self.encode(cells)[codes]

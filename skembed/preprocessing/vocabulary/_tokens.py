@@ -5,8 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
-from typing import Protocol
+from itertools import count, repeat
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from ..._table.cells import parse_number
 from ..._utils.messages import warn
 from ..._utils.records import stored_as
 
-# A batch is suspect when its unseen share exceeds what training predicts by this much.
-_EXCESS_UNSEEN = 0.25
-_MIN_UNSEEN_CELLS = 5
 _LARGEST_SINGLE = 3e38
 _MEMBER = re.compile(r"([A-Z]\w*)\.[A-Za-z_]\w*")
 
@@ -103,69 +99,12 @@ def warn_of_letter_case(name: str, categories: Sequence[Key]) -> None:
             return
 
 
-class FittedCategories(Protocol):
-    @property
-    def unseen_share(self) -> float: ...
-
-    @property
-    def normalised(self) -> dict[str, Key]: ...
-
-    @property
-    def kinds(self) -> set[str]: ...
-
-
-def _is_retyped(key: Key, column: FittedCategories) -> bool:
-    if "text" in column.kinds and isinstance(key, str):
-        # "Node.js" and "ASP.NET" are new text, unlike an Enum's "Colour.RED".
-        owner, _, name = key.partition(".")
-        is_member = (name.isupper() and not owner.isupper()) or normalise(name) in column.normalised
-        return kind_of(key) != "text" and is_member
-    return bool(column.kinds) and kind_of(key) not in column.kinds
-
-
-def warn_of_unseen(
-    name: str,
-    unseen: dict[Key, int],
-    n_rows: int,
-    column: FittedCategories,
-    is_text: bool,
-    unit: str = "row",
-) -> None:
-    """At transform: warn if more cells than expected hold values that have no token."""
-    unseen = {key: count for key, count in unseen.items() if normalise(key)}
-    n_unseen, expected_share = sum(unseen.values()), column.unseen_share
-    if n_unseen <= expected_share * n_rows:
-        return
-    near = {key: count for key, count in unseen.items() if normalise(key) in column.normalised}
-    if sum(near.values()) > expected_share * n_rows:
-        example = max(near, key=near.__getitem__)
-        cause = (
-            f"It may be the fitted {column.normalised[normalise(example)]!r:.80}, but that is not "
-            "certain: write it as it was at fit"
-        )
-    elif is_text:
-        return
-    elif retyped := [key for key in unseen if _is_retyped(key, column)]:
-        example = retyped[0]
-        cause = f"At fit it held {' and '.join(sorted(column.kinds))}: give it the same type"
-    elif n_unseen >= _MIN_UNSEEN_CELLS and n_unseen > (expected_share + _EXCESS_UNSEEN) * n_rows:
-        example = max(unseen, key=unseen.__getitem__)
-        cause = "Check that the column is written as it was at fit, or fit again"
-    else:
-        return
-    effect = "known only by their words or tags" if is_text else "treated as missing"
-    warn(
-        f"Column {name!r} holds categories unseen at fit in {n_unseen / n_rows:.0%} of "
-        f"{n_rows} {unit}(s), such as {example!r:.80}, and they are {effect}. {cause}."
-    )
-
-
 def counted(keys: Iterable[Key], counts: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys other than None, in order of first appearance, and their totals."""
     totals: dict[Key, int] = {}
-    for key, count in zip(keys, counts, strict=True):
+    for key, n in zip(keys, counts, strict=True):
         if key is not None:
-            totals[key] = totals.get(key, 0) + count
+            totals[key] = totals.get(key, 0) + n
     return np.array(list(totals), dtype=object), np.array(list(totals.values()), dtype=np.int64)
 
 
@@ -196,6 +135,14 @@ class ColumnTokens:
         none, that key."""
         found = same_category(key, self._by_form.get(normalise(key), ()))
         return key if found is None else found
+
+    @cached_property
+    def keys(self) -> frozenset[object]:
+        return frozenset(self.categories)
+
+    def lacks(self, key: Key) -> bool:
+        """Whether ``key`` is none of the categories, in any spelling."""
+        return key not in self.keys and self.respelt(key) not in self.keys
 
     @cached_property
     def kinds(self) -> set[str]:
@@ -238,45 +185,14 @@ class Vocabulary:
     @cached_property
     def lookups(self) -> list[dict[Key, int]]:
         """For each column, the token of each key."""
-        return [
-            {None: j} | {key: token for token, key in enumerate(column.categories, start)}
-            for j, (column, start) in enumerate(
-                zip(self.columns, self.offsets.tolist(), strict=False)
-            )
-        ]
+        pairs = enumerate(zip(self.columns, self.offsets.tolist(), strict=False))
+        return [{None: j} | dict(zip(own.categories, count(start))) for j, (own, start) in pairs]
 
-    def tokens(
-        self, table: Table, j: int, *, quiet: bool = False, is_text: bool = False
-    ) -> np.ndarray:
-        """The token of each cell of the categorical column ``j``.
-
-        Unseen values give a warning, unless ``quiet``. They are expected if the column ``is_text``.
-        """
-        codes, keys = table.categories(j)
-        found = list(map(self.lookups[j].get, keys, repeat(-1)))
+    def tokens(self, table: Table, j: int) -> np.ndarray:
+        """The token of each cell of the categorical column ``j``."""
+        (codes, keys), lookup = table.categories(j), self.lookups[j]
+        found = list(map(lookup.get, keys, repeat(-1)))
         if -1 in found:
-            lookup, respelt = self.lookups[j], self.columns[j].respelt
-            pairs = zip(found, keys, strict=True)
-            found = [lookup.get(respelt(key), -1) if own < 0 else own for own, key in pairs]
-        tokens = np.array(found)
-        if -1 in found:
-            if not quiet:
-                self._report_unseen(
-                    table.names[j], j, codes, keys, np.flatnonzero(tokens < 0), is_text
-                )
-            tokens[tokens < 0] = j
-        return tokens[codes]
-
-    def _report_unseen(
-        self,
-        name: str,
-        j: int,
-        codes: np.ndarray,
-        keys: list[Key],
-        unseen: np.ndarray,
-        is_text: bool,
-    ) -> None:
-        cells = np.bincount(codes[codes >= 0], minlength=len(keys))[unseen]
-        values, counts = counted([keys[i] for i in unseen], cells.tolist())
-        by_value = dict(zip(values, counts.tolist(), strict=True))
-        warn_of_unseen(name, by_value, len(codes), self.columns[j], is_text)
+            pairs, respelt = zip(found, keys, strict=True), self.columns[j].respelt
+            found = [lookup.get(respelt(key), j) if own < 0 else own for own, key in pairs]
+        return np.array(found)[codes]

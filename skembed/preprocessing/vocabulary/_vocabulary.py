@@ -1,6 +1,7 @@
 """One integer token for each cell of a table."""
 
 from dataclasses import KW_ONLY, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..._utils.limits import allocate
 from ..._utils.records import stored_as
 from ..._utils.rules import ColumnList, MissingValues, TableLike
 from .._base import Preprocessor, read_output, stored_in_models_as
+from ._batch import Baseline, BatchCheck
 from ._counts import VOCABULARY_RULES, CategoryCounter, ColumnCounts, present_cells
 from ._tokens import Vocabulary
 
@@ -30,6 +32,13 @@ class FittedVocabulary:
     declared: list[str | None]
     summary: list[ColumnCounts]
     vocabulary: Vocabulary
+
+    @cached_property
+    def batch_check(self) -> BatchCheck:
+        """It looks only for unseen categories."""
+        columns = self.vocabulary.columns
+        baselines = [Baseline(known=None if own.has_value_token else own) for own in columns]
+        return BatchCheck(self.schema, baselines, self.summary[0]["n_rows"])
 
     def values(self, unknown: object) -> np.ndarray:
         """What each token stands for."""
