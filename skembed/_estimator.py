@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from ._data.dataset import Dataset
 from ._persistence.state import Stored
 from ._table import Schema, Table
-from ._utils.messages import IS_QUIET
+from ._utils.messages import HELD_WARNINGS
 from ._utils.records import from_record, to_record
 from ._utils.rules import Rule, check_params
 
@@ -70,7 +70,7 @@ class TableEstimator(Stored, Generic[Fitted]):
         warning."""
         fitted = fitted_state(self)
         table = fitted.schema.read(X, type(self).__name__, by_name=self._reads_by_name)
-        if not IS_QUIET.get() and (check := getattr(fitted, "batch_check", None)):
+        if HELD_WARNINGS.get() is None and (check := getattr(fitted, "batch_check", None)):
             check.warn(table)
         return fitted, table
 

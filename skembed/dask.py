@@ -98,6 +98,13 @@ def fit_transform(
     fold that held it out, so train the next model on this frame, and not on that of ``transform``.
     """
     _check(estimator, X, "transform")
+    steps = {type(step).__name__ for step in X.optimize(fuse=False).expr.walk()}
+    if steps & {"DiskShuffle", "P2PShuffle"}:
+        raise ValueError(
+            "X comes from a merge or a shuffle, whose rows Dask gives in another order each time. "
+            "The vectors would then be paired with other rows' targets. Call persist() on the "
+            "frame, or write it to Parquet and read it back, before you take X and y from it."
+        )
     fit = _fit(estimator, X, y, sample_weight)
     if not (isinstance(fit, Fit) and fit.out_of_fold and fit.out_of_fold.by_fold):
         return transform(estimator, X)
@@ -147,9 +154,8 @@ def _map(
     # As one task of the graph, the estimator reaches each worker once. The copy keeps a later
     # fit from changing a result that has not been computed yet.
     shared = dask.delayed(copy.copy(estimator), traverse=False)
-    return X.map_partitions(
-        _apply, shared, method, _Empty(meta, X.columns), meta=meta, enforce_metadata=False
-    )
+    empty = _Empty(meta, X.columns)
+    return X.map_partitions(_apply, shared, method, empty, meta=meta, enforce_metadata=False)
 
 
 class _Empty:

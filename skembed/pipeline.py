@@ -48,14 +48,12 @@ def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
 
     assert fit.rows is not None
     earlier = origin.model.row_vectors if origin else None
-    with_fold_levels, by_fold = align_folds(
-        fit.with_fold_levels, fit.rows, fit.plan.schedule.deadline, earlier
-    )
+    deadline = fit.plan.schedule.deadline
+    with_fold_levels, by_fold = align_folds(fit.with_fold_levels, fit.rows, deadline, earlier)
     model = replace(with_fold_levels, folds=fit.model.folds)
     if origin:
-        model, with_fold_levels, *by_fold = origin.keeping_coordinates(
-            [model, with_fold_levels, *by_fold]
-        )
+        models = [model, with_fold_levels, *by_fold]
+        model, with_fold_levels, *by_fold = origin.keeping_coordinates(models)
     is_cross_fitted = len(by_fold) > 1 and model.has_learned_target
     out_of_fold = OutOfFold(by_fold, with_fold_levels) if is_cross_fitted else OutOfFold([], model)
     return replace(fit, model=model, out_of_fold=out_of_fold)

@@ -147,10 +147,8 @@ def _label(ax: Axes, points: np.ndarray, texts: list[str]) -> None:
         for radius, angle in places:
             x, y = np.cos(angle).round(2), np.sin(angle).round(2)
             label.xyann = (radius * x, radius * y)
-            label.set(
-                ha=("center", "left", "right")[int(np.sign(x))],
-                va=("center", "bottom", "top")[int(np.sign(y))],
-            )
+            label.set_horizontalalignment(("center", "left", "right")[int(np.sign(x))])
+            label.set_verticalalignment(("center", "bottom", "top")[int(np.sign(y))])
             box = label.get_window_extent().padded(1.5)
             is_inside = frame.contains(*box.p0) and frame.contains(*box.p1)
             if is_inside and not box.count_overlaps(taken) and not box.count_contains(pixels):
@@ -256,13 +254,10 @@ def plot_explanation(
     subject = "prediction" + f" {output}" * (values.shape[1] > 1)
     if classes is not None:
         subject = f"probability of {classes[output if values.shape[1] > 1 else -1]}"
-    labels = [
-        f"{name} = {str(table.column(j)[0])[:_MAX_LABEL_LENGTH]}"
-        for j, name in enumerate(table.names)
-    ]
+    cells = (str(table.column(j)[0])[:_MAX_LABEL_LENGTH] for j in range(table.n_columns))
+    labels = [f"{name} = {cell}" for name, cell in zip(table.names, cells, strict=True)]
     ax = _draw_bars(np.array(contributions), labels, max_columns, ax)
     ax.set_xlabel("contribution")
-    ax.set_title(
-        f"{subject}: {values[:, output].sum():.4g}, from a baseline of {baseline:.4g}", **_PLAIN
-    )
+    title = f"{subject}: {values[:, output].sum():.4g}, from a baseline of {baseline:.4g}"
+    ax.set_title(title, **_PLAIN)
     return ax

@@ -30,6 +30,10 @@ from ._utils.rules import TableLike, TargetLike
 from ._utils.tuned import TUNED
 
 _QUANTILE = rules.number(0, 1)
+_QUANTILES = rules.parses(
+    "a list of different ones",
+    lambda v: rules.is_list(v) and all(map(_QUANTILE.accepts, v)) and len(set(v)) == len(v) > 0,
+)
 
 
 @with_constructor
@@ -149,14 +153,7 @@ class TabEmbedRegressor(RegressorMixin, _Predictor):
         **_Predictor._rules,
         "loss": rules.one_of(*LOSSES),
         "power": POWER,
-        "quantile": _QUANTILE
-        | rules.Rule(
-            "a list of different ones",
-            lambda v: (
-                rules.is_list(v) and all(map(_QUANTILE.accepts, v)) and len(set(v)) == len(v) > 0
-            ),
-        )
-        | rules.NONE,
+        "quantile": _QUANTILE | _QUANTILES | rules.NONE,
     }
 
     def _choose_task(self, data: Dataset) -> Task:

@@ -4,6 +4,7 @@ from collections import Counter
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import MIXED, NUMBERS, assert_same, mixed_table, small
 from hypothesis import given, settings
@@ -97,3 +98,14 @@ def test_rows_sorted_by_class_are_mixed(streamed, seed):
     ordered = dd.from_pandas(FRAME.sort_values("y", ignore_index=True), npartitions=4)
     model = small(TabEmbedClassifier, max_epochs=4, batch_size=32, random_state=seed)
     assert skembed.dask.fit(model, ordered[MIXED], ordered["y"]).score(X, Y > 1) > 0.8
+
+
+def test_vectors_are_not_paired_with_the_rows_of_another_shuffle():
+    left = pd.DataFrame({"key": np.arange(2000), "x": np.random.default_rng(0).normal(size=2000)})
+    right = pd.DataFrame({"key": left["key"], "y": 2 * left["x"]})
+    merged = dd.from_pandas(left, 4).merge(dd.from_pandas(right, 4), on="key", broadcast=False)
+    with pytest.raises(ValueError, match=r"a merge or a shuffle.*persist"):
+        skembed.dask.fit_transform(small(), merged[["x"]], merged["y"])
+    merged = merged.persist()
+    vectors = skembed.dask.fit_transform(small(), merged[["x"]], merged["y"]).compute()
+    assert np.corrcoef(vectors.iloc[:, 0], merged["y"].compute())[0, 1] ** 2 > 0.95

@@ -44,6 +44,7 @@ from skembed import (
     PowerZScore,
     TabEmbedClassifier,
     TabEmbedPipeline,
+    TabEmbedRegressor,
     TemporalFeaturizer,
 )
 from skembed._columns.reading import encode_table
@@ -463,3 +464,35 @@ def test_boosted_trees_split_between_neighbouring_float32_numbers():
     X = pd.DataFrame({"x": 0.75 + steps * 2.0**-24})
     pipe = make_pipeline(PiecewiseBinner([[0, 1]]), HistGradientBoostingRegressor()).fit(X, steps)
     assert_same(exported(pipe)(X)["prediction"], steps, 1e-3)
+
+
+def test_every_spelling_that_recurred_at_fit_gets_the_estimator_s_answer():
+    cities = ["Oslo"] * 3 + ["Oslo ", " Rome", "Rome", "Rome", "Lima"]
+    table = pd.DataFrame({"city": cities * 20})
+    y = table["city"].str.strip().map({"Oslo": 100.0, "Rome": 0.0, "Lima": 50.0})
+    source = small(TabEmbedRegressor).fit(table, y)
+    assert_exports(source, table)
+    later = table.replace({"Oslo ": "Oslo\t"})
+    assert_exports(
+        small(TabEmbedRegressor, pretrained=source).fit(later, y), pd.concat([table, later])
+    )
+
+
+def test_one_long_text_does_not_pad_the_other_rows():
+    table, y = sentences(300)
+    model = small(TabEmbedRegressor).fit(table, y)
+    table.loc[7, "note"], table.loc[8, "note"] = " ".join(table["note"]), "é\x02 x\u0301"
+    assert_exports(model, table, 1e-3)
+    graph = to_onnx(model)
+    [tokens] = (node.output[0] for node in graph.graph.node if node.op_type == "Tokenizer")
+    graph.graph.output.append(onnx.helper.make_empty_tensor_value_info(tokens))
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    [characters] = session.run([tokens], {"note": table["note"].to_numpy(object)})
+    assert characters.size < 3 * table["note"].str.len().sum()
+    assert session.run(["prediction"], {"note": np.empty(0, object)})[0].size == 0
+
+
+def test_a_constrained_ordered_column_is_fed_as_strings():
+    codes = np.arange(200) % 4 - 1
+    table = pd.DataFrame({"c": pd.Categorical.from_codes(codes, ["low", "fair", "good"], True)})
+    assert_exports(small(TabEmbedRegressor, monotonic_cst=[1]).fit(table, codes * 0.5), table)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from .._data.dataset import declared_order
 from .._estimator import fitted_state
 from .._head.categorical import Projection, TextTokens, TokenVectors
 from .._head.embedding import BoundEmbedding, Branch
@@ -85,8 +86,7 @@ def _warn_of_identifiers(name: str, column: ColumnCounts, unseen_share: float) -
 
 def _feature_of(context: FitContext, j: int) -> Feature | None:
     """The rank of an ordered column, or the tags of one whose text is a list."""
-    orders = context.data.sampled().gather(lambda chunk: context.schema.view(chunk.table).order(j))
-    if len(order := max(orders, key=len)) > 2:
+    if len(order := declared_order(context.data, context.schema, j)) > 2:
         return RankFeature.of(j, order, len(context.schema))
     separator = find_separator(context.counts[j]["values"])
     return None if separator is None else TagFeature.fit(context, j, separator)
@@ -185,9 +185,8 @@ class Categories(ColumnGroup):
         return [text_branch(tuple(self.texts), self._d_components)]
 
     def describe(self) -> dict[str, list[int]]:
-        return {
-            "n_categories": [len(self.vocabulary.columns[j].categories) for j in self.positions]
-        }
+        columns = self.vocabulary.columns
+        return {"n_categories": [len(columns[j].categories) for j in self.positions]}
 
     def linear_inputs(self) -> dict[str, LinearInput]:
         inputs = {"tokens": LinearInput("tokens", self.positions, len(self.vocabulary.column_of))}

@@ -24,7 +24,7 @@ from .._utils.records import stored_as
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
 from ..preprocessing.places import PlaceProjection
 from ..preprocessing.text._features import TextProjection
-from ..preprocessing.vocabulary._counts import frequent_tokens, in_main_spellings
+from ..preprocessing.vocabulary._counts import frequent_tokens
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary, count_tags
 from ..preprocessing.vocabulary._tokens import Vocabulary, counted
 from .base import EmbeddingTable, FitContext, LinearInput, LinearWeight
@@ -92,7 +92,7 @@ class TagFeature(Feature):
 
     @classmethod
     def fit(cls, context: FitContext, j: int, separator: str | None = None) -> Self:
-        values, counts = in_main_spellings(*cls.count(context, j, separator))
+        values, counts = cls.count(context, j, separator)
         known = frequent_tokens(values, counts, counts.sum(), *tag_limits(context))
         return cls(j, TagVocabulary(known, separator))
 
@@ -167,6 +167,25 @@ class OddTextFeature(Feature):
 
     def read(self, reader: Reader[Array]) -> Array:
         return reader.odd_texts(self.position, self.texts)
+
+
+@stored_as("value_feature")
+class ValueFeature(Feature):
+    """A token for each recurring number of a column that came as text. Such a column may be codes,
+    whose size means nothing."""
+
+    # In rising order.
+    values: np.ndarray
+
+    kind, is_bag = "value", True
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.values)
+
+    def read(self, reader: Reader[Array]) -> Array:
+        index, is_known = reader.ops.find(self.values, reader.numbers([self.position])[:, 0])
+        return reader.ops.fill(index + 1, ~is_known, 0)[:, None]
 
 
 @stored_as("text_effect_feature")
@@ -274,12 +293,9 @@ class Features:
         ]
 
     def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:
-        return {
-            f.name: inputs[f.name].masked_fill(is_masked[:, self._column(f), None], 0)
-            for f in self.each
-        }
+        masks = {f.name: is_masked[:, self._column(f), None] for f in self.each}
+        return {name: inputs[name].masked_fill(mask, 0) for name, mask in masks.items()}
 
     def mask_rare(self, inputs: Mapping[str, Tensor], draws: Tensor) -> dict[str, Tensor]:
-        return {
-            f.name: f.mask_rare(inputs[f.name], draws[:, self._column(f), None]) for f in self.each
-        }
+        pairs = ((f, draws[:, self._column(f), None]) for f in self.each)
+        return {f.name: f.mask_rare(inputs[f.name], own) for f, own in pairs}

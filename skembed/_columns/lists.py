@@ -82,9 +82,8 @@ class ListColumn(ColumnGroup):
         return replace(self, d_embedding=widths[0])
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        return {
-            self._is_present: LinearInput("tokens", self.positions, 2)
-        } | self._features.linear_inputs()
+        presence = LinearInput("tokens", self.positions, 2)
+        return {self._is_present: presence} | self._features.linear_inputs()
 
     def linear_weights(self, branch: Branch) -> dict[str, LinearWeight]:
         return {"weight": LinearWeight(np.zeros(2), True)} | self._features.linear_weights()

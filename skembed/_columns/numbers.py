@@ -1,7 +1,7 @@
 """Numerical columns: scaled, binned if the embedding is piecewise, and embedded."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from .._data.chunks import ChunkSource, ColumnSubset
-from .._data.dataset import Folds
+from .._data.dataset import Folds, sampled_numbers
 from .._estimator import fitted_state, with_fit
 from .._head.embedding import Branch
 from .._head.layer import Item, Layer
@@ -40,7 +41,7 @@ from .base import (
     ReconstructionTargets,
 )
 from .exact_values import find_exact_values
-from .features import Feature, Features, OddTextFeature
+from .features import Feature, Features, OddTextFeature, ValueFeature
 from .reading import Reader
 
 
@@ -63,6 +64,21 @@ def _new_binner(
         task=context.task.name or "auto",
         random_state=context.seed,
     )
+
+
+def _text_features(context: FitContext, j: int) -> Iterator[Feature]:
+    """What a numerical column keeps of the texts that it was read from, if it was."""
+    if (written := context.schema.columns[j].number_format) is None:
+        return
+    if written.odd_texts:
+        yield OddTextFeature(j, written.odd_texts)
+    numbers = sampled_numbers(context.data.sampled(), context.schema, [j])
+    counts = pd.Series(numbers[:, 0]).value_counts()
+    recurring = counts[counts >= max(context.min_rows, 2)]
+    # A currency or a unit shows a quantity, unless it is the "s" that a code may end with.
+    may_be_codes = written.unit in ("", "s") and j not in context.constrained
+    if may_be_codes and 2 * recurring.sum() > counts.sum():
+        yield ValueFeature(j, np.sort(recurring.index))
 
 
 @stored_as("numbers")
@@ -136,9 +152,8 @@ class Numbers(ColumnGroup):
             lambda chunk: moments_of(chunk.table.numbers()), merge_moments
         )
         extent = np.array([moments["low"], mean_and_scale(moments)[0], moments["high"]])
-        formats = {j: schema.columns[j].number_format for j in positions}
-        odd = tuple(OddTextFeature(j, f.odd_texts) for j, f in formats.items() if f and f.odd_texts)
-        group = cls(positions, scaler, binner, extent, layer, context.suffix, odd)
+        features = tuple(own for j in positions for own in _text_features(context, j))
+        group = cls(positions, scaler, binner, extent, layer, context.suffix, features)
         # Tree bins use the target, so they wait for each fold's training rows.
         return group if group._has_tree_bins else group._binned_on(data.sampled(), schema)
 
@@ -251,9 +266,8 @@ class Numbers(ColumnGroup):
         return {} if self.bins is None else {"n_bins": self.bins.counts.tolist()}
 
     def linear_inputs(self) -> dict[str, LinearInput]:
-        own = self._named(
-            {"numbers": LinearInput("numbers", self.positions, soft_clip=self.scaler.soft_clip)}
-        )
+        numbers = LinearInput("numbers", self.positions, soft_clip=self.scaler.soft_clip)
+        own = self._named({"numbers": numbers})
         return own | self._features.linear_inputs()
 
     def mask(self, inputs: Mapping[str, Tensor], is_masked: Tensor) -> dict[str, Tensor]:

@@ -65,9 +65,8 @@ class TextScores(ColumnGroup):
 
     def read(self, reader: Reader[Array]) -> dict[str, Array]:
         pairs = zip(self.positions, self.scores, strict=True)
-        return {
-            TEXT_SCORES: reader.ops.concat([reader.text(j, s)[:, None, :] for j, s in pairs], 1)
-        }
+        scores = [reader.text(j, s)[:, None, :] for j, s in pairs]
+        return {TEXT_SCORES: reader.ops.concat(scores, 1)}
 
     @property
     def chunk_width(self) -> float:

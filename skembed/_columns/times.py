@@ -139,9 +139,8 @@ class Times(ColumnGroup):
         timelines, widths, active = [], [], []
         for j in positions:
             config = given if given and (named is None or j in named) else TemporalEmbeddings(None)
-            featurizer = TemporalFeaturizer(
-                **{name: getattr(config, name) for name in TEMPORAL_RULES}
-            )
+            parameters = {name: getattr(config, name) for name in TEMPORAL_RULES}
+            featurizer = TemporalFeaturizer(**parameters)
             timeline = Timeline.fit(featurizer, context.data, context.schema, j)
             fourier, is_auto = timeline.fourier, isinstance(config.order, str)
             is_active = [period in timeline.periods or not is_auto for period in fourier.periods]
@@ -191,9 +190,8 @@ class Times(ColumnGroup):
     def encode(self, ops: Ops[Array], columns: dict[str, Array]) -> dict[str, Array]:
         features, inputs = [], {}
         for i, (timeline, calendar) in enumerate(zip(self.timelines, self.calendars, strict=True)):
-            elapsed, wall = timeline.mask_and_round(
-                ops, columns[f"elapsed {i}"], columns[f"wall {i}"]
-            )
+            seconds = columns[f"elapsed {i}"], columns[f"wall {i}"]
+            elapsed, wall = timeline.mask_and_round(ops, *seconds)
             features.append(timeline.fourier.features(ops, elapsed, wall, np.float32))
             if self.positions[i] in self.histories:
                 low, high = timeline.fourier.extent
@@ -205,9 +203,8 @@ class Times(ColumnGroup):
                     inputs[f"date {i}"] = ops.fill(index + 1, ~is_known, 0)[:, None]
             if calendar:
                 inputs[f"calendar {i}"] = _calendar_tokens(ops, wall, calendar)
-        return {
-            "times": ops.concat(features or [ops.cast(columns["none"], np.float32)], 1)
-        } | inputs
+        times = ops.concat(features or [ops.cast(columns["none"], np.float32)], 1)
+        return {"times": times} | inputs
 
     def branches(self) -> list[Branch]:
         layers = []
@@ -281,7 +278,6 @@ class Times(ColumnGroup):
         return changed
 
     def cells(self) -> ReconstructionTargets:
-        columns = np.repeat(
-            np.arange(len(self.fouriers)), [fourier.width for fourier in self.fouriers]
-        )
+        widths = [fourier.width for fourier in self.fouriers]
+        columns = np.repeat(np.arange(len(widths)), widths)
         return ReconstructionTargets(columns, lambda inputs: inputs["times"])

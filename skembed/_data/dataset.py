@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._table import Schema, Table
+from .._table import Key, Schema, Table
 from .._utils.tuned import TUNED
 from .chunks import NO_FOLD, Chunk, ChunkList, ChunkSource, Merge, Summary
 from .encoded import Rows
@@ -71,6 +71,11 @@ class Dataset(ChunkSource, Protocol):
 
         ``encoded_sample`` has the rows of ``sampled()``, encoded.
         """
+
+
+def declared_order(data: "Dataset", schema: Schema, j: int) -> list[Key]:
+    """The categories of column ``j`` from the lowest, if its type declares an order; else none."""
+    return max(data.sampled().gather(lambda chunk: schema.view(chunk.table).order(j)), key=len)
 
 
 def sampled_numbers(data: ChunkList, schema: Schema, positions: Sequence[int]) -> np.ndarray:

@@ -17,7 +17,6 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -94,7 +93,7 @@ class CopyFinder:
             codes, keys = table.categories(j)
             # A blank text is a gap.
             forms = (unicodedata.normalize("NFKC", str(key)).strip().casefold() for key in keys)
-            texts = np.array([form or "none" for form in forms], object)
+            texts = np.array([(form or "none").encode(errors="replace") for form in forms], object)
             return pd.util.hash_array(texts, categorize=False)[codes]
         if role == VECTOR:
             return np.array([zlib.crc32(row[~np.isnan(row)]) for row in table.vectors(j)])
@@ -104,9 +103,8 @@ class CopyFinder:
     def hash_cells(self, chunk: Chunk) -> RowHashes:
         table = self.schema.view(chunk.table)
         with quietly():
-            return hash_columns(
-                map(partial(self._values, table), range(table.n_columns)), table.n_rows
-            )
+            columns = (self._values(table, j) for j in range(table.n_columns))
+            return hash_columns(columns, table.n_rows)
 
     def is_aggregated(self, chunks: list[Chunk]) -> bool:
         """Whether rows with equal cells agree in their target far less often than chance would

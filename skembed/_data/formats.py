@@ -1,16 +1,15 @@
 """Collects the texts of each column from all chunks, to find those that hold dates or numbers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .._table import NUMERICAL, Schema, Table
+from .._table import NUMERICAL, Schema, Table, dates
 from .._table.cells import BOOLS, DURATIONS, FEW_CELLS, NUMBERS, is_gap_word
-from .._table.dates import describe_readings, fitting_layouts, readings, warn_of_centuries
 from .._table.lists import holds_lists
 from .._table.numbers import DurationFormat, Texts, inferred_format, required_format
 from .._utils.messages import quietly
@@ -39,7 +38,8 @@ def _date_texts(table: Table, j: int) -> list[str] | None:
     keys = [key for key in table.categories(j)[1] if key is not None]
     if not all(type(key) in (str, int) for key in keys):
         return None
-    return list(dict.fromkeys(filter(None, (str(key).strip() for key in keys))))
+    texts = dict.fromkeys(str(key).strip() for key in keys)
+    return [text for text in texts if not dates.is_gap_among_times(text)]
 
 
 def _evidence(table: Table, j: int) -> DateEvidence:
@@ -53,7 +53,7 @@ def _evidence(table: Table, j: int) -> DateEvidence:
             return DateEvidence([], ["not a time"])
     for some in (table.rows(slice(FEW_CELLS)), table):
         texts = _date_texts(some, j)
-        layouts = fitting_layouts(texts) if texts else []
+        layouts = dates.fitting_layouts(texts) if texts else []
         if texts is None or (texts and not layouts):
             return DateEvidence([], ["not a time"])
     return DateEvidence(layouts, _thinned(texts or []))
@@ -81,23 +81,21 @@ def infer_layouts(
     def summarise(chunk: Chunk) -> list[DateEvidence]:
         return [_evidence(chunk.table, j) for j in positions]
 
-    layouts = {}
-    evidence = ColumnSubset(source, schema).reduce(
-        summarise, lambda a, b: list(map(_merge_evidence, a, b))
-    )
+    viewed = ColumnSubset(source, schema)
+    evidence = viewed.reduce(summarise, lambda a, b: list(map(_merge_evidence, a, b)))
     for j, column in zip(positions, evidence, strict=True):
-        found = readings(*column)
+        found = dates.readings(*column)
         if len(found) == 1:
-            layouts[j] = found[0]
-            warn_of_centuries(schema.names[j], found[0], column.texts)
+            schema = schema.with_column(j, layout=found[0])
+            dates.warn_of_centuries(schema.names[j], found[0], column.texts)
         elif found and j in required:
             raise ValueError(
                 f"Column {schema.names[j]!r} is a time column, but text such as "
-                f"{column.texts[0]!r} can be read as {describe_readings(found)}. Give the layout "
-                f"that is meant, as format={found[0]!r}; for an estimator that trains, as in "
-                f"embedding_config={{'temporal': {{'format': {found[0]!r}}}, ...}}."
+                f"{column.texts[0]!r} can be read as {dates.describe_readings(found)}. Give the "
+                f"layout that is meant, as format={found[0]!r}; for an estimator that trains, as "
+                f"in embedding_config={{'temporal': {{'format': {found[0]!r}}}, ...}}."
             )
-    return schema.with_layouts(layouts)
+    return schema
 
 
 def _count(table: Table, j: int) -> Texts | None:
@@ -139,14 +137,12 @@ def _merge(a: Texts | None, b: Texts | None) -> Texts | None:
 
 
 def infer_number_formats(
-    schema: Schema, source: ChunkSource, declared: Collection[str | None], min_rows: float = 2
+    schema: Schema, source: ChunkSource, declared: Sequence[str | None], min_rows: float = 2
 ) -> Schema:
     """The schema with a number format for each column of text that has one reading as numbers.
     Other text among them is remembered if ``min_rows`` rows hold it."""
-    pairs = zip(schema.columns, declared, strict=True)
-    required = {
-        c.position: bool(role) for c, role in pairs if role in (None, NUMERICAL) and not c.layout
-    }
+    unread = (c.position for c in schema.columns if not (c.layout or c.number_format))
+    required = {j: bool(declared[j]) for j in unread if declared[j] in (None, NUMERICAL)}
 
     def summarise(chunk: Chunk) -> tuple[set[int], list[Texts | None]]:
         table = chunk.table

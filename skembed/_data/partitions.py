@@ -55,9 +55,8 @@ class SampledRows(NamedTuple):
     def below(self, limit: float) -> "SampledRows":
         (X, *others), rows = self.frames, np.flatnonzero(self.draws <= limit)
         y, weights = (None if other is None else other.take(rows) for other in others)
-        return SampledRows(
-            self.partition, (X.take(rows), y, weights), self.positions[rows], self.draws[rows]
-        )
+        frames = X.take(rows), y, weights
+        return SampledRows(self.partition, frames, self.positions[rows], self.draws[rows])
 
 
 class FirstPass(NamedTuple):
@@ -132,12 +131,10 @@ def _bounded(found: FirstPass) -> FirstPass:
 
 def _summarise_partition(frames: Frames, index: int) -> FirstPass:
     X, y, _ = frames
-    drawn = SampledRows(
-        index, frames, np.arange(len(X)), np.random.default_rng(index).random(len(X))
-    )
-    return _bounded(
-        FirstPass([len(X)], [drawn], [y.drop_duplicates()] if y is not None and len(y) else [])
-    )
+    draws = np.random.default_rng(index).random(len(X))
+    drawn = SampledRows(index, frames, np.arange(len(X)), draws)
+    targets = [y.drop_duplicates()] if y is not None and len(y) else []
+    return _bounded(FirstPass([len(X)], [drawn], targets))
 
 
 def _merge_passes(a: FirstPass, b: FirstPass) -> FirstPass:
@@ -146,9 +143,8 @@ def _merge_passes(a: FirstPass, b: FirstPass) -> FirstPass:
 
 
 def run_first_pass(partitions: list[Delayed]) -> FirstPass:
-    tasks = [
-        dask.delayed(_summarise_partition)(frames, index) for index, frames in enumerate(partitions)
-    ]
+    summarise = dask.delayed(_summarise_partition)
+    tasks = [summarise(frames, index) for index, frames in enumerate(partitions)]
     return FirstPass(*compute(merged_in_pairs(tasks, dask.delayed(_merge_passes)))[0])
 
 

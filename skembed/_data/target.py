@@ -22,14 +22,8 @@ _MAX_INTEGER_CLASSES = 30
 _Found = tuple[np.ndarray, bool] | None
 
 _WEIGHT = rules.number(0, with_low=True)
-CLASS_WEIGHT = (
-    rules.one_of("balanced")
-    | rules.Rule(
-        "a dict that gives classes finite weights of at least 0",
-        lambda v: isinstance(v, Mapping) and all(map(_WEIGHT.accepts, v.values())),
-    )
-    | rules.NONE
-)
+_WEIGHTS = rules.dict_of("a dict that gives classes finite weights of at least 0", _WEIGHT)
+CLASS_WEIGHT = rules.one_of("balanced") | _WEIGHTS | rules.NONE
 
 
 def target_of(chunk: Chunk) -> Target:

@@ -9,12 +9,13 @@ import numpy as np
 
 from .._columns.base import FitContext
 from .._columns.times import named_times
-from .._data.dataset import Dataset, sampled_numbers
+from .._data.dataset import Dataset, declared_order, sampled_numbers
 from .._data.formats import infer_layouts, infer_number_formats
 from .._model.model import FittedModel
 from .._model.spec import ModelSpec
 from .._table import CATEGORICAL, NUMERICAL, TIME, Schema, declared_roles
-from .._utils.messages import quietly, warn
+from .._table.numbers import RankFormat
+from .._utils.messages import merging_warnings, quietly, warn
 from .._utils.rules import ColumnList
 from ..config._resolve import EmbeddingLayer, resolve_embedding, without_times
 from ..preprocessing._base import fit_on_columns
@@ -30,6 +31,7 @@ _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_0__|index|level_0|ro
 _MIN_ROWS = 200
 
 
+@merging_warnings()
 def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> FitContext:
     """Find the columns' formats, then fit the ``FeatureVocabulary``, which finds their roles."""
     schema = Schema.of(data.header, params.missing_values)
@@ -40,14 +42,17 @@ def read_columns(params: TrainingParameters, data: Dataset, call: FitCall) -> Fi
         categorical=[*_listed(params.categorical), *_listed(_text_positions(params, schema))],
         time=[*_listed(params.time), *_listed(named_times(config, schema))],
     )
-    for j in _constrained(call):
-        # Flags are otherwise categories.
-        if declared[j] is None and data.header.column(j).dtype.kind == "b":
-            declared[j] = NUMERICAL
     schema = _with_layouts(schema, declared, config, data)
-    schema = infer_number_formats(
-        schema, data.sampled(), declared, min_count(params.min_frequency, data.n_rows)
-    )
+    for j in (j for j in _constrained(call) if declared[j] is None):
+        # Flags and ordered categories can be constrained only as numbers.
+        order = declared_order(data, schema, j)
+        if texts := tuple(key for key in order if isinstance(key, str)):
+            schema = schema.with_column(j, number_format=RankFormat("", ".", order=texts))
+        is_ranked = order and order == list(texts or np.sort(np.array(order)))
+        if is_ranked or data.header.column(j).dtype.kind == "b":
+            declared[j] = NUMERICAL
+    min_rows = min_count(params.min_frequency, data.n_rows)
+    schema = infer_number_formats(schema, data.sampled(), declared, min_rows)
     vocabulary = FeatureVocabulary(
         numerical=_positions(declared, NUMERICAL),
         categorical=_positions(declared, CATEGORICAL),

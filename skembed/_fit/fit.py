@@ -24,6 +24,7 @@ from .._tasks.base import Supervised
 from .._training.folds import objective_of, train_networks
 from .._training.rows import FitRows, SyntheticRows, encode_rows, without_fold_axis
 from .._training.schedule import Schedule, WarmStart
+from .._utils.messages import merging_warnings
 from ..config._base import built_from
 from ..config._configs import LinearBackbone, MLPBackbone, TransformerBackbone
 from ..config._resolve import resolve_backbone, trained_configs
@@ -61,6 +62,7 @@ def fit_from_scratch(
     return train(params, specs, context, plan, configs, starts, None, rehearsal)
 
 
+@merging_warnings()
 def new_spec(context: FitContext, backbone: Backbone, call: FitCall) -> ModelSpec:
     """Fit the column groups, which hold the preprocessors, and check any monotonic constraints."""
     shares, monotonic = missing_shares(context.counts), call.monotonic or ()

@@ -32,16 +32,9 @@ _PAIR = rules.Rule(
 )
 
 MonotonicLike = Sequence[int] | Mapping[str, int] | Mapping[int, int] | None
-MONOTONIC = rules.NONE | rules.Rule(
-    "a list or dict of 1, 0 and -1",
-    lambda v: (
-        (isinstance(v, Mapping) or rules.is_list(v))
-        and all(
-            isinstance(x, Real) and x in (1, 0, -1)
-            for x in (v.values() if isinstance(v, Mapping) else v)
-        )
-    ),
-)
+_DIRECTION = rules.Rule("1, 0 or -1", lambda v: isinstance(v, Real) and v in (1, 0, -1))
+MONOTONIC = rules.NONE | rules.list_of("a list", _DIRECTION)
+MONOTONIC |= rules.dict_of("dict of 1, 0 and -1", _DIRECTION)
 
 
 def unwrap(pretrained: BaseEstimator) -> BaseEstimator:
@@ -254,8 +247,8 @@ def check_constraints(spec: ModelSpec) -> None:
 def _obstacle(spec: ModelSpec, j: int) -> str | None:
     if (role := spec.schema.columns[j].role) != NUMERICAL:
         return (
-            f"its role is {role}, and only numbers have an order. If it holds numbers, list it in "
-            "numerical=."
+            f"its role is {role}, which has no order. If it holds numbers, list it in numerical=. "
+            "If it holds grades, make it an ordered Categorical of texts."
         )
     group = next(own for own in spec.groups if isinstance(own, Numbers) and j in own.positions)
     if group.layer.slope_weights is None:

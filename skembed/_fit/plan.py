@@ -108,9 +108,8 @@ def plan_fit(params: TrainingParameters, spec: ModelSpec, data: Dataset, call: F
         min(n_rows // TUNED.max_batches_per_epoch, TUNED.largest_batch),
     )
     # Each step updates every category's vector, so the cost of a row would grow with their number.
-    batch_size = max(
-        batch_size, len(spec.categories.vocabulary.column_of) // TUNED.categories_per_batch_row
-    )
+    n_tokens = len(spec.categories.vocabulary.column_of)
+    batch_size = max(batch_size, n_tokens // TUNED.categories_per_batch_row)
     max_epochs = np.clip(TUNED.row_budget // n_rows, *TUNED.max_epochs)
     patience = np.clip(TUNED.idle_rows // n_rows, *TUNED.patience)
     rate, n_steps = params.learning_rate, TUNED.orthogonalise_every

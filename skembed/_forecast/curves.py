@@ -99,9 +99,8 @@ class Panel:
         for _ in range(_N_ALTERNATIONS if self.grid.series else 0):
             totals = plain - weights.T @ self._offsets_from(means)
             means = ratio(totals, by_cell[:, None], 0)
-        return self._smoothed("pool", by_cell[None], totals.T[:, None], self.sums.by_cell[:, None])[
-            0
-        ]
+        cell_weights = self.sums.by_cell[:, None]
+        return self._smoothed("pool", by_cell[None], totals.T[:, None], cell_weights)[0]
 
     @cached_property
     def _own(self) -> np.ndarray:

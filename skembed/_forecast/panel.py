@@ -238,9 +238,8 @@ def renumbered_keys(earlier: Grid, later: Grid) -> np.ndarray:
 def proposed_keys(plain: Grid, context: FitContext) -> Sequence[tuple[int, ...]]:
     """The sets of columns that make the table a panel, with one row for a series and a time."""
     schema = context.schema
-    every = _with_key_columns(
-        plain, context, [j for j in range(len(schema)) if j not in context.constrained]
-    )
+    free = [j for j in range(len(schema)) if j not in context.constrained]
+    every = _with_key_columns(plain, context, free)
     if not every.key_positions:
         return []
 

@@ -293,15 +293,13 @@ class Transformer(Backbone):
             mixed = ops.affine(
                 normed[:, :n, :], matrix[:, own], weights["attention.in_proj_bias"][own]
             )
-            return ops.permute(
-                ops.reshape(mixed, -1, n, self.n_heads, d // self.n_heads), 0, 2, 1, 3
-            )
+            by_head = ops.reshape(mixed, -1, n, self.n_heads, d // self.n_heads)
+            return ops.permute(by_head, 0, 2, 1, 3)
 
         attended = ops.attend(heads(0, n_queries), heads(1, n_tokens), heads(2, n_tokens))
         attended = ops.reshape(ops.permute(attended, 0, 2, 1, 3), -1, n_queries, d)
-        tokens = tokens[:, :n_queries, :] + dense(
-            ops, weights.under("attention.out_proj"), attended
-        )
+        attended = dense(ops, weights.under("attention.out_proj"), attended)
+        tokens = tokens[:, :n_queries, :] + attended
         wide = dense(ops, weights.under("mlp.0"), _norm(ops, weights.under("mlp_norm"), tokens))
         wide = ops.dropout(ops.activate(wide, "relu"), self.dropout, weights.prefix + "dropout")
         return tokens + dense(ops, weights.under("mlp.3"), wide)

@@ -59,9 +59,8 @@ class Network:
         if self.has_skip:
             d_input = sum(n_columns * width for n_columns, width in self.shapes)
             zeros = filled(d_input, self.n_outputs, value=0)
-            output["skip"] = replace(
-                zeros, lr_multiplier=TUNED.skip_lr_multiplier * min(1, TUNED.skip_inputs / d_input)
-            )
+            multiplier = TUNED.skip_lr_multiplier * min(1, TUNED.skip_inputs / d_input)
+            output["skip"] = replace(zeros, lr_multiplier=multiplier)
         return {
             **prefixed("embedding", self.embedding.weights()),
             **prefixed("auxiliary", self.auxiliary.weights()),

@@ -73,9 +73,8 @@ class DatedTemporal(Temporal):
         curve = self._curve.constants()
         del curve["edge_residuals"]
         curve["ends"] = self.edges[[0, -1]].astype(np.float32)
-        return {"is_active": self.active_harmonics[:, None].astype(np.float32)} | {
-            f"date_{k}": v for k, v in curve.items()
-        }
+        is_active = self.active_harmonics[:, None].astype(np.float32)
+        return {"is_active": is_active} | {f"date_{k}": v for k, v in curve.items()}
 
     def bind(self, ops: Ops[Array], weights: Weights[Array]) -> Callable[..., Array]:
         weight = weights["weight"] * weights["is_active"]

@@ -131,9 +131,8 @@ def coalitions(n_columns: int) -> tuple[np.ndarray, np.ndarray]:
         ranks = np.concatenate([ranks, n_columns - 1 - ranks])[:, None, :]
         steps = np.arange(n_columns + 1)[:, None]
         masks = (ranks < steps).reshape(-1, n_columns)
-        weights = ((ranks == steps - 1) * 1.0 - (ranks == steps)).reshape(-1, n_columns) / len(
-            ranks
-        )
+        weights = ((ranks == steps - 1) * 1.0 - (ranks == steps)).reshape(-1, n_columns)
+        weights /= len(ranks)
     # In both cases, the first coalition is the empty one.
     return masks, np.c_[weights, np.arange(len(masks)) == 0]
 

@@ -90,9 +90,8 @@ class BoundFolds(Generic[Array]):
 
     def outputs(self, inputs: Mapping[str, Array]) -> Array:
         """The final outputs, of shape (n_folds, n_members, n_rows, n_outputs)."""
-        return self.pack.add_level(
-            self.ops, self._blended(self.network.outputs(inputs), inputs), inputs
-        )
+        outputs = self._blended(self.network.outputs(inputs), inputs)
+        return self.pack.add_level(self.ops, outputs, inputs)
 
     def last_layers(self, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
         """The members' mean last hidden layer and final outputs, as (n_folds, n_rows, ...)."""

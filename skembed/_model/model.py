@@ -210,9 +210,8 @@ class FittedModel:
     def decide(self, table: Table) -> np.ndarray:
         """The result of ``predict``. It works in chunks, since the probabilities of many classes
         for all rows may not fit in memory."""
-        parts = (
-            self.infer(chunk, "predictions") for _, chunk in table.chunks(self.network.n_outputs)
-        )
+        chunks = table.chunks(self.network.n_outputs)
+        parts = (self.infer(chunk, "predictions") for _, chunk in chunks)
         return NUMPY.concat([self.supervised.decide(NUMPY, part) for part in parts], 0)
 
 

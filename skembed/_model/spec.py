@@ -225,9 +225,8 @@ class PackedSpecs:
     def network(self, n_outputs: int) -> PackedNetwork:
         own = [group.encoding for group in self.groups if group.suffix]
         names = (b.name for group in own for b in (*group.branches(), *group.backbone_branches()))
-        return PackedNetwork(
-            tuple(spec.network(n_outputs) for spec in self.specs), frozenset(names)
-        )
+        networks = tuple(spec.network(n_outputs) for spec in self.specs)
+        return PackedNetwork(networks, frozenset(names))
 
     def add_level(self, ops: Ops[Array], outputs: Array, inputs: Mapping[str, Array]) -> Array:
         """Add each fold's level, if it has one, to (n_folds, n_members, n_rows, n_outputs)."""

@@ -133,10 +133,8 @@ def _zscore(scaler: Record, schema: Record) -> Record:
 
 def _binner(bins: Record, schema: Record, has_gaps: list[bool], extrapolate: bool) -> Record:
     # The edges are all that is left of each column's sample.
-    summary = [
-        {"sample": sample_of(x), "has_gaps": own}
-        for x, own in zip(bins["edges"], has_gaps, strict=True)
-    ]
+    pairs = zip(bins["edges"], has_gaps, strict=True)
+    summary = [{"sample": sample_of(x), "has_gaps": own} for x, own in pairs]
     given = [edges if len(edges) > 1 else 1 for edges in bins["edges"]]
     plan = {"bins": given, "strategy": "quantile", "subsample": None, "seed": 0, "coding": None}
     fitted = {

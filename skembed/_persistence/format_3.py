@@ -146,9 +146,8 @@ def _row(model: Record, is_pipeline: bool) -> Record:
         names = (*_ROW_WEIGHTS, "head.weight", "head.bias") if is_adjusted else _ROW_WEIGHTS[:2]
         own = {name: np.asarray(weights[name]) for name in names if name in weights}
         row = {"type": "scaled_row", "weights": own, "softening": model["row_softening"]}
-        coordinates = np.arange(n_distinct).repeat(
-            1 + ("backbone" in fold["spec"].get("halved", ()))
-        )
+        is_halved = "backbone" in fold["spec"].get("halved", ())
+        coordinates = np.arange(n_distinct).repeat(1 + is_halved)
     if len(coordinates) == n_distinct:
         return row
     return {"type": "repeated_row", "distinct": row, "coordinates": coordinates.astype(np.int64)}

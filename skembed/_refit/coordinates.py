@@ -249,9 +249,8 @@ class RefitSource:
     def _absent(self, j: int) -> list[Key]:
         """The categories that no new row has; and None if no new row needs [UNK]."""
         found = self.context.counts[j]
-        n_tokens = len(
-            set(found["values"]) & set(fitted_state(self.context.vocabulary).vocabulary.lookups[j])
-        )
+        lookup = fitted_state(self.context.vocabulary).vocabulary.lookups[j]
+        n_tokens = len(set(found["values"]) & set(lookup))
         needs_unknown = found["n_present"] < found["n_rows"] or n_tokens < len(found["values"])
         absent = (
             self.absent_values.columns[j].values.tolist() if j in self.absent_values.columns else []

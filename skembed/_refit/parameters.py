@@ -58,9 +58,8 @@ def _agrees(name: str, own: Any, theirs: Any) -> bool:
         # A size that is left at its default is inherited, like a parameter of the estimator.
         own, theirs = resolve_backbone(own), resolve_backbone(theirs)
         sizes = (size for size in own.get_params() if not _is_default(own, size))
-        return type(own) is type(theirs) and all(
-            getattr(own, k) == getattr(theirs, k) for k in sizes
-        )
+        is_same_type = type(own) is type(theirs)
+        return is_same_type and all(getattr(own, k) == getattr(theirs, k) for k in sizes)
     return bool(comparable(own) == comparable(theirs))
 
 

@@ -48,10 +48,8 @@ def refit_model(params: TrainingParameters, data: Dataset, call: FitCall) -> Fit
     if bool(source.spec.task.name) == data.has_target:
         n_folds = len(source.folds) if len(source.folds) > 1 else call.automatic_folds
         call = replace(call, automatic_folds=n_folds, fold_assignment=source.fold_assignment)
-    configs = {
-        k: (source.settings or {}).get(k, inherited(params, k))
-        for k in ("embedding_config", "backbone")
-    }
+    recorded = source.settings or {}
+    configs = {k: recorded.get(k, inherited(params, k)) for k in ("embedding_config", "backbone")}
     task = _with_earlier_link(source.spec.task, call.task, data).fitted_on(data.sampled())
     keeps_constraints = not call.monotonic or call.monotonic == source.spec.monotonic
     can_serve = keeps_constraints and task.continues(source.spec.task)
@@ -208,9 +206,8 @@ def _validation_losses(
     def losses(fold: FittedModel, chunk: Chunk) -> "pd.Series[float]":
         outputs = task.outputs_of(fold.infer(fold.schema.view(chunk.table), "predictions"))
         rows = Encoded({}, task.encode(chunk), chunk.row_weights())
-        return pd.Series(
-            loss_on(task.ensemble_loss, [rows])(outputs[None]).numpy(), chunk.positions
-        )
+        loss = loss_on(task.ensemble_loss, [rows])
+        return pd.Series(loss(outputs[None]).numpy(), chunk.positions)
 
     each = []
     for k, fold in enumerate(fit.with_fold_levels.each_fold()):

@@ -100,9 +100,8 @@ class AbsentValues:
         table, shares = table.rows(rows), [own.shares for own in self.columns.values()]
         ends, sizes = np.cumsum(np.concatenate(shares)), list(map(len, shares))
         # Multiples of the golden ratio return to any interval at nearly even steps.
-        picks = np.searchsorted(
-            ends, (chunk.positions[0] + np.arange(n_copies)) * golden % 1 * ends[-1]
-        )
+        levels = (chunk.positions[0] + np.arange(n_copies)) * golden % 1
+        picks = np.searchsorted(ends, levels * ends[-1])
         changed, viewed = np.repeat(list(self.columns), sizes)[picks], schema.view(table)
         cells = [table.column(j) for j in range(table.n_columns)]
         for (j, absent), first in zip(self.columns.items(), np.cumsum([0, *sizes]), strict=False):
@@ -291,9 +290,8 @@ def _centre(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _ratios(after: np.ndarray, before: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
-    return np.asarray(
-        (after.clip(1e-30) / before.clip(1e-30)) ** np.clip(factors, 0, 1 + _FACTOR_SD)
-    )
+    ratios = after.clip(1e-30) / before.clip(1e-30)
+    return np.asarray(ratios ** np.clip(factors, 0, 1 + _FACTOR_SD))
 
 
 def _normalised(x: np.ndarray) -> np.ndarray:

@@ -161,9 +161,8 @@ def extended_folds(
                 own[i], transfer = by_id[id(group)]
                 weights |= transfer(fold.columns.weights)
                 linear = linear and _carried_linear(linear, fold, group, transfer)
-        specs.append(
-            replace(fold.spec, schema=context.schema, groups=tuple(own), missing_shares=shares)
-        )
+        spec = replace(fold.spec, schema=context.schema, groups=tuple(own), missing_shares=shares)
+        specs.append(spec)
         weights |= {name: weights[name][own] for name, own in specs[-1].used_weights().items()}
         starts.append(WarmStart(weights, linear, source.blend))
     return specs, starts

@@ -53,9 +53,8 @@ def permutation_importances(
         affordable = _SHARE_OF_TRAINING * n_trained * column_terms.saving / n_columns
         # On a small table, each row is used several times.
         n_rows = int(np.clip(min(affordable, 5 * rows.n_rows), *_SHUFFLED_ROWS))
-        order = np.concatenate(
-            [rng.permutation(rows.n_rows) for _ in range(n_rows // rows.n_rows + 1)]
-        )
+        n_rounds = n_rows // rows.n_rows + 1
+        order = np.concatenate([rng.permutation(rows.n_rows) for _ in range(n_rounds)])
         for some in np.array_split(
             order[:n_rows], math.ceil(n_rows / _block_rows(fold, column_terms))
         ):
@@ -78,8 +77,7 @@ def _rises(fold: Fold, column_terms: ColumnTerms, rows: Rows) -> np.ndarray:
             series[j] = level.grid.with_key_of(series[-1], j, np.roll(series[-1], 1))
         outputs = add_level(outputs, level.at(NUMPY, series.ravel(), cells.ravel()))
     target = torch.as_tensor(np.concatenate([rows.target] * len(sums)))
-    losses = (
-        fold.task.ensemble_loss(torch.as_tensor(outputs), target).numpy().reshape(len(sums), -1)
-    )
+    losses = fold.task.ensemble_loss(torch.as_tensor(outputs), target).numpy()
+    losses = losses.reshape(len(sums), -1)
     rises = (losses[:-1] - losses[-1]) @ rows.weights
     return np.where(np.abs(rises) > _ROUNDING * np.abs(losses[-1]) @ rows.weights, rises, 0)

@@ -111,9 +111,8 @@ def _scorer(
     @cache
     def losses(shrinkage: Shrinkage) -> np.ndarray:
         pairs = zip(panels, held, strict=True)
-        return np.concatenate(
-            [_held_losses(p.sample, own, p.curves(shrinkage)) for p, own in pairs]
-        )
+        held_losses = [_held_losses(p.sample, own, p.curves(shrinkage)) for p, own in pairs]
+        return np.concatenate(held_losses)
 
     return losses
 
@@ -183,9 +182,8 @@ def series_keys(series: ColumnList | str | None, spec: ModelSpec) -> list[int] |
     """The positions of the columns that ``series`` names; None if it is ``"auto"``."""
     if isinstance(series, str):
         return None
-    keys = sorted(
-        {spec.schema.position(column, "series") for column in ([] if series is None else series)}
-    )
+    named = [] if series is None else series
+    keys = sorted({spec.schema.position(column, "series") for column in named})
     for j in keys:
         if (role := spec.schema.columns[j].role) not in (CATEGORICAL, NUMERICAL):
             raise ValueError(
@@ -231,9 +229,8 @@ def with_target(
         with quietly():
             if earlier and (level := earlier.spec.level):
                 observer = ObservationReader(first.schema, first.active_groups, task)
-                predict = partial(
-                    replace(earlier, folds=earlier.folds[:1]).infer, output="predictions"
-                )
+                first_fold = replace(earlier, folds=earlier.folds[:1])
+                predict = partial(first_fold.infer, output="predictions")
                 levels = continue_levels(grid, level, predict, context, observer, folds)
             elif (
                 task := cast(Supervised, fitted_on(folds.level_rows or folds.rows))

@@ -72,9 +72,8 @@ def _principal_axes(design: Design, is_rotated: bool) -> list[tuple[np.ndarray, 
     their own.
     """
     n_dense = design.widths[0]
-    squares = np.r_[
-        np.einsum("ij,ij->j", design.dense, design.dense), design.sparse.power(2).sum(axis=0)
-    ]
+    of_dense = np.einsum("ij,ij->j", design.dense, design.dense)
+    squares = np.r_[of_dense, design.sparse.power(2).sum(axis=0)]
     blocks: list[tuple[np.ndarray, Any]] = [(squares[:1], np.eye(1))]
     for start in range(1, n_dense, _BLOCK_COLUMNS) if is_rotated else ():
         columns = design.dense[:, start : start + _BLOCK_COLUMNS].astype(np.float64)

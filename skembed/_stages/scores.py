@@ -64,9 +64,8 @@ class CellMeans:
         """The slopes and intercepts (2, n_folds, n_scores) that take ``scores`` to the targets."""
         shares = ratio(self.weights, self.weights.sum(axis=0), 0)[..., None]
         centre, mean = ((shares * x).sum(axis=0) for x in (scores, self.targets))
-        moments = (
-            (shares * (scores - centre) * x).sum(axis=0) for x in (self.targets, scores - centre)
-        )
+        centred = scores - centre
+        moments = ((shares * centred * x).sum(axis=0) for x in (self.targets, centred))
         slopes = ratio(next(moments), next(moments), 1)
         return np.array([slopes, mean - slopes * centre], np.float32)
 
@@ -253,9 +252,8 @@ class ScoredCells:
         is_known = (features >= 0) & (features < len(had))
         weights = had.take(features, 0, mode="clip") * is_known[:, None, None]
         bias = np.stack([own.bias for own in earlier])
-        scores = (
-            self.design.times(weights.reshape(len(weights), -1)).reshape(-1, *bias.shape) + bias
-        )
+        scores = self.design.times(weights.reshape(len(weights), -1))
+        scores = scores.reshape(-1, *bias.shape) + bias
         for k, own in enumerate(earlier):
             own.look_up(keys, scores[:, k])
         slopes, shifts = self.training.line(scores)

@@ -89,9 +89,8 @@ def _sums(model: FittedModel, correction: TotalCorrection, chunk: Chunk) -> np.n
     # The correction is made in each fold. That matters only where it is not one straight line.
     is_bent = (np.abs(correction.ends) < np.finfo(np.float64).max).any()
     with quietly():
-        each = [
-            own.infer(table, "predictions") for own in (model.each_fold() if is_bent else [model])
-        ]
+        models = model.each_fold() if is_bent else [model]
+        each = [own.infer(table, "predictions") for own in models]
     below, within, above = np.mean([correction.parts(NUMPY, own) for own in each], axis=0)
     weights = chunk.row_weights()[:, None] * np.array([below < 0, np.ones_like(y), above > 0])
     return np.einsum("git,kit->gkt", weights, np.array([np.ones_like(y), y, below, within, above]))

@@ -1,5 +1,6 @@
 """pandas and polars frames, Arrow tables, arrays, dicts and lists of rows, as one ``Table``."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -49,9 +50,8 @@ def read_table(
         if by_name and keys:
             frame = frame[:, _positions(keys, frame.columns)]
         labels = _checked_labels(list(frame.columns), len(frame))
-        table = _framed(
-            list(map(_without_views, map(frame.get_column, frame.columns))), len(frame), labels
-        )
+        columns: list[Any] = [_without_views(frame.get_column(name)) for name in frame.columns]
+        table = _framed(columns, len(frame), labels)
         table.convert = _from_narwhals
         return table
     cells = _as_array(X)
@@ -62,8 +62,9 @@ def _from_pandas(X: pd.DataFrame, wanted: Sequence[str] | None, roles_known: boo
     if wanted and (labels := X.columns.tolist()) != wanted:
         X = X.iloc[:, _positions(wanted, labels)]
     labels = _checked_labels(X.columns.tolist(), len(X))
-    # Arrow's types need their own conversion.
-    if roles_known and len(X) <= FEW_CELLS and pd.ArrowDtype not in map(type, X.dtypes.values):
+    # Arrow's types need their own conversion, and so do categories, or large ids would be rounded.
+    is_few = roles_known and len(X) <= FEW_CELLS
+    if is_few and {pd.ArrowDtype, pd.CategoricalDtype}.isdisjoint(map(type, X.dtypes.values)):
         # A zone can put the last hours of 9999 beyond what a Python object holds.
         with suppress(OverflowError):
             return _framed(X.to_numpy(dtype=object), len(X), labels)
@@ -80,9 +81,9 @@ def _positions(names: Sequence[str], labels: Sequence[object]) -> list[int]:
 
 
 def _without_views(series: "nw.Series[Any]") -> "nw.Series[Any]":
-    """Convert Arrow's view types, from which pyarrow cannot take rows."""
+    """Convert Arrow's view and run-end encoded types, from which pyarrow cannot take rows."""
     arrow = series.to_native()
-    if series.implementation.is_pyarrow() and "_view" in str(arrow.type):
+    if series.implementation.is_pyarrow() and re.search("_view|run_end", str(arrow.type)):
         return nw.new_series(series.name, series.to_list(), backend=series.implementation)
     return series
 
@@ -129,9 +130,8 @@ def pandas_array(series: pd.Series) -> Column:
     if isinstance(series.dtype, pd.SparseDtype):
         return series.sparse.to_dense().to_numpy()
     if isinstance(series.dtype, pd.ArrowDtype):
-        return _from_narwhals(
-            _without_views(nw.from_native(series.array.__arrow_array__(), series_only=True))
-        )
+        arrow = nw.from_native(series.array.__arrow_array__(), series_only=True)
+        return _from_narwhals(_without_views(arrow))
     return series.array
 
 
@@ -141,9 +141,8 @@ def _from_narwhals(series: "nw.Series[Any]") -> Column:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(dtype.time_zone).array
     # Whole numbers with gaps would pass through float64, which merges large ids.
-    is_exact = (
-        dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128) and not series.null_count()
-    )
+    is_narrow = dtype not in (nw.Int128, nw.UInt128)
+    is_exact = dtype.is_integer() and is_narrow and not series.null_count()
     if is_exact or dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration, nw.String):
         return series.to_numpy()
     # Vectors stay arrays, since Python's floats take several times the memory.

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from .._utils.messages import warn
-from .cells import ISO_DATE
+from .cells import ISO_DATE, is_gap_word
 
 _CLOCK = re.compile(
     r"\d{1,2}(?:(?P<minutes>:\d\d)|(?= ?[ap]m))"
     r"(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[ap]m)?"
-    r"(?P<offset> ?(Z|[+-]\d\d:?\d\d))?$",
+    r"(?P<offset> ?(Z|UTC|GMT|[+-]\d\d:?\d\d))?$",
     re.IGNORECASE,
 )
 _FIELD = re.compile(r"(Q[1-4](?!\d)|\d+|[A-Za-z]{3,})")
@@ -49,6 +49,8 @@ def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
     """Parse texts as times in UTC, with NaT where one does not fit. ``%q`` is a quarter, such as
     Q3."""
     plain, plain_layout = list(texts), layout
+    if layout == "ISO8601" or "%z" in layout:
+        plain = [text[:-3] + "+00:00" if text.endswith(("UTC", "GMT")) else text for text in plain]
     for directive, (stand_in, words) in _WORDS.items():
         if directive in layout:
             pattern = re.compile("|".join(words), re.IGNORECASE | re.ASCII)
@@ -63,6 +65,11 @@ def parse(texts: Sequence[str], layout: str) -> pd.DatetimeIndex:
         return parsed.where([DIGIT_LAYOUTS.get(len(text)) == layout for text in texts])
     # pandas reads these two words under any layout.
     return parsed.where([text not in ("now", "today") for text in texts])
+
+
+def is_gap_among_times(text: str) -> bool:
+    """Whether a text among times says that the time is missing, as a lone dash does."""
+    return is_gap_word(text) or not text.strip(" \t-\u2013\u2014?./")
 
 
 def has_date(layout: str) -> bool:
@@ -134,9 +141,8 @@ def readings(layouts: Sequence[str], texts: Sequence[str]) -> list[str]:
     dates = {}
     for layout in layouts:
         parsed = parse(texts, layout)
-        is_plausible = np.mean(
-            (parsed.year >= PLAUSIBLE_YEARS[0]) & (parsed.year <= PLAUSIBLE_YEARS[1])
-        )
+        first, last = PLAUSIBLE_YEARS
+        is_plausible = np.mean((parsed.year >= first) & (parsed.year <= last))
         # A few numbers, or postcodes, can look like dates by chance.
         if layout in DIGIT_LAYOUTS.values():
             is_plausible *= is_plausible == 1 and len(texts) > (12 if layout == "%Y%m" else 1)

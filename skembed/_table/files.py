@@ -107,9 +107,8 @@ def _warn_of_totals(table: Table) -> None:
         one = table.rows(slice(row, row + 1))
         others = range(table.n_columns) if len(numeric) < table.n_columns else ()
         cells = [one.column(j)[0] for j in others]
-        is_labelled = any(
-            isinstance(cell, str) and _TOTAL.fullmatch(cell.strip(" :")) for cell in cells
-        )
+        labels = (cell.strip(" :") for cell in cells if isinstance(cell, str))
+        is_labelled = any(map(_TOTAL.fullmatch, labels))
         is_summed = row in summed and 2 * len(columns) >= len(numeric[:8]) and table.n_rows > 9
         if is_summed or (is_labelled and (row in summed or row == table.n_rows - 1)):
             j = columns[0]

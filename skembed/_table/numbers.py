@@ -32,10 +32,20 @@ from .cells import (
 MAX_LENGTH = 60
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: 45, 0xFFE5: 165}
 _SIGNS = r"$¢£¤¥\u20a0-\u20c0"
-_CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|SEK|NOK|DKK"
-_CURRENCY = re.compile(rf"[A-Z]{{0,2}}[{_SIGNS}]|{_CODES}|Rs\.?|[元円원]")
+# The currencies of ISO 4217.
+_CODES = (
+    "AED|AFN|ALL|AMD|ANG|AOA|ARS|AUD|AWG|AZN|BAM|BBD|BDT|BGN|BHD|BIF|BMD|BND|BOB|BRL|BSD|BTN|BWP|"
+    "BYN|BZD|CAD|CDF|CHF|CLP|CNY|COP|CRC|CUP|CVE|CZK|DJF|DKK|DOP|DZD|EGP|ERN|ETB|EUR|FJD|FKP|GBP|"
+    "GEL|GHS|GIP|GMD|GNF|GTQ|GYD|HKD|HNL|HTG|HUF|IDR|ILS|INR|IQD|IRR|ISK|JMD|JOD|JPY|KES|KGS|KHR|"
+    "KMF|KPW|KRW|KWD|KYD|KZT|LAK|LBP|LKR|LRD|LSL|LYD|MAD|MDL|MGA|MKD|MMK|MNT|MOP|MRU|MUR|MVR|MWK|"
+    "MXN|MYR|MZN|NAD|NGN|NIO|NOK|NPR|NZD|OMR|PAB|PEN|PGK|PHP|PKR|PLN|PYG|QAR|RON|RSD|RUB|RWF|SAR|"
+    "SBD|SCR|SDG|SEK|SGD|SHP|SLE|SOS|SRD|SSP|STN|SYP|SZL|THB|TJS|TMT|TND|TOP|TRY|TTD|TWD|TZS|UAH|"
+    "UGX|USD|UYU|UZS|VES|VND|VUV|WST|XAF|XCD|XOF|XPF|YER|ZAR|ZMW|ZWG"
+)
+_CURRENCY = re.compile(rf"[A-Z]{{0,2}}[{_SIGNS}]|{_CODES}|(?:Rs|Rp|RM|kr|Ksh|zł)\.?|[元円원]")
 # These are never written with a decimal comma.
 _POINT_CURRENCY = re.compile(r"^(US)?\$|[£¥₹₩元円원]|USD|GBP|JPY|CNY|INR|Rs")
+_RUPEES = re.compile("₹|৳|Rs|INR|PKR|NPR|LKR|BDT")
 _MAGNITUDES = {
     **dict.fromkeys(["k", "thousand"], 1e3), "万": 1e4, "lakh": 1e5,
     **dict.fromkeys(["m", "mn", "mio", "million"], 1e6), "cr": 1e7, "crore": 1e7, "亿": 1e8,
@@ -65,8 +75,9 @@ _CLOCK_UNIT = re.compile(r"\d ?(h|s|min)", re.IGNORECASE)
 
 # A column of text is numerical if this share of its cells is, or of its distinct texts.
 _MIN_SHARE = 0.8
-_MAX_ODD_TEXTS = 1000
-_ZERO_PADDED = re.compile(r"0\d[\d.]*")
+_MAX_ODD_TEXTS, _COMMON_COUNT = 1000, 5
+# 05m may be minutes, but 007s is a code.
+_ZERO_PADDED, _PADDED_WITH_UNIT = re.compile(r"0\d[\d.]*"), re.compile(r"0\d\d+[a-z]")
 
 # How many cells hold each stripped text. Those that hold a number as it is count under None.
 Texts = Counter[str | None]
@@ -87,6 +98,10 @@ def _unit_and_factor(cell: re.Match[str], has_magnitudes: bool) -> tuple[str | N
     """A cell's currency or unit, which is None for a code such as 12A, and what multiplies it."""
     prefix, suffix, unit = cell["prefix"] or "", cell["suffix"], cell["unit"] or ""
     if size := cell["magnitude"]:
+        # Beside any currency but rupees, or in capitals without one, CR marks a credit.
+        currency = prefix + unit
+        if size.lower() == "cr" and not _RUPEES.match(currency) and (currency or size == "CR"):
+            return None, 1
         # By itself, one of these letters may as well be kelvins, metres or a seat.
         is_sure = size not in "KMmBb" or prefix or _CURRENCY.fullmatch(unit)
         if is_sure or has_magnitudes:
@@ -161,6 +176,20 @@ class DurationFormat(NumberFormat):
         return None if pd.isna(duration) else duration.total_seconds()
 
 
+@stored_as("rank_format")
+class RankFormat(NumberFormat):
+    """Ordered categories, as their ranks from 0."""
+
+    order: tuple[str, ...] = ()
+
+    @property
+    def example(self) -> str:
+        return self.order[0]
+
+    def parse(self, text: str) -> float | None:
+        return self.order.index(text) if text in self.order else None
+
+
 class NumberReading(NamedTuple):
     """The format that fits the most cells of a column."""
 
@@ -173,9 +202,8 @@ class NumberReading(NamedTuple):
 
     @property
     def has_units(self) -> bool:
-        return all(
-            not cell or cell["prefix"] or cell["suffix"] for cell in map(_match, self.numbers)
-        )
+        cells = filter(None, map(_match, self.numbers))
+        return all(cell["prefix"] or cell["suffix"] for cell in cells)
 
     def warn_of_doubt(self, name: str) -> None:
         if self.doubtful is not None:
@@ -202,9 +230,7 @@ def _settled(first: NumberReading, cells: Mapping[str, re.Match[str] | None]) ->
     if unit == "%":
         return first._replace(number_format=as_decimals)
     # Beside 950, 1,200 is no fraction.
-    has_hundreds = any(
-        c and len(c["digits"]) == 3 and c["digits"].isdigit() for c in cells.values()
-    )
+    has_hundreds = any(c and re.fullmatch(r"\d{3}", c["digits"]) for c in cells.values())
     if has_hundreds or (as_thousands is point and _POINT_CURRENCY.search(unit)):
         return first._replace(number_format=as_thousands)
     is_price = _CURRENCY.search(unit) and not _POINT_CURRENCY.search(unit)
@@ -251,11 +277,20 @@ def read_as_numbers(counts: Mapping[str, int]) -> NumberReading | None:
 def _may_be_codes(reading: NumberReading, has_other_text: bool) -> bool:
     """Whether the numbers are zero-padded, or are bare digits that a file reader was told to leave
     as text. Digits in groups are telephone numbers if they all have one length."""
-    if not reading.number_format.unit and any(map(_ZERO_PADDED.fullmatch, reading.numbers)):
+    padded = _PADDED_WITH_UNIT if reading.number_format.unit else _ZERO_PADDED
+    if any(map(padded.fullmatch, reading.numbers)):
         return True
     joined = "".join(reading.numbers)
     is_grouped = " " in joined and len(set(map(len, reading.numbers))) > 1
     return not (has_other_text or is_grouped or re.search(r"[^-+ 0-9]", joined))
+
+
+def _merges_codes(reading: NumberReading, counts: Mapping[str, int]) -> bool:
+    """Whether a column holds a few recurring texts, of which some would become one number, as the
+    versions 3.1 and 3.10 would."""
+    common = [text for text in reading.numbers if counts[text] >= _COMMON_COUNT]
+    is_few = sum(counts[text] for text in common) >= _MIN_SHARE * sum(counts.values())
+    return is_few and len(set(map(reading.number_format.parse, common))) < len(common)
 
 
 def inferred_format(name: str, cells: Texts, min_rows: float) -> NumberFormat | None:
@@ -267,6 +302,8 @@ def inferred_format(name: str, cells: Texts, min_rows: float) -> NumberFormat | 
     odd, n_odd = sorted(reading.odd, key=lambda t: -texts[t]), sum(texts[t] for t in reading.odd)
     share = max(1 - n_odd / cells.total(), 1 - len(odd) / len(texts))
     if share < _MIN_SHARE - 1e-9 or _may_be_codes(reading, len(reading.numbers) < len(texts)):
+        return None
+    if not cells[None] and _merges_codes(reading, texts):
         return None
     reading.warn_of_doubt(name)
     if odd:

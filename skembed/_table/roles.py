@@ -9,7 +9,7 @@ import pandas as pd
 
 from .._utils.rules import ColumnList
 from .cells import BOOLS, DURATIONS, FEW_CELLS, INSTANTS, ISO_DATE, MONTH, NUMBERS, parse_number
-from .dates import describe_readings, fitting_layouts, readings
+from .dates import describe_readings, fitting_layouts, is_gap_among_times, readings
 from .lists import are_vectors, holds_lists, list_cells, written_list
 from .numbers import MAX_LENGTH, plain_numbers, read_as_numbers
 from .table import Table, find_column
@@ -26,6 +26,7 @@ _DATE_LIKE = re.compile(
 _DAY_AND_MONTH = re.compile(
     rf"(\d\d?(st|nd|rd|th|\.)?[ /-]?{MONTH}|{MONTH}[ /-]?\d\d?(st|nd|rd|th)?)$", re.IGNORECASE
 )
+_MINUTES = re.compile(r"\s*\d{1,3}:[0-5]\d(\.\d+)?\s*$")
 _VALUES_INSPECTED = 1000
 
 
@@ -126,7 +127,7 @@ def _kind(cell_type: type) -> str:
 
 
 def _all_iso(table: Table, j: int, texts: list[str]) -> bool:
-    filled = [text for text in texts if text.strip()]
+    filled = [text for text in texts if not is_gap_among_times(text)]
     if not filled or not all(map(ISO_DATE.match, filled)):
         return False
     try:
@@ -150,6 +151,11 @@ def _lookalike(name: str, texts: list[str], counts: np.ndarray) -> str | None:
         return (
             f"Column {name!r} is treated as categorical: its text looks like dates ({example}), "
             f"but the year is missing. To read it as dates, add the year: column + ' 2024'. {keep}"
+        )
+    if example := _mostly(_MINUTES, texts, counts):
+        return (
+            f"Column {name!r} is treated as categorical, though it may be durations ({example}). "
+            f"For minutes and seconds, use pd.to_timedelta('0:' + column). {keep}"
         )
     if example := _mostly(_DATE_LIKE, texts, counts):
         return (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -104,9 +104,7 @@ class Schema:
 
     @cached_property
     def _number_formats(self) -> dict[int, NumberFormat]:
-        return {
-            column.position: column.number_format for column in self.columns if column.number_format
-        }
+        return {c.position: c.number_format for c in self.columns if c.number_format}
 
     @cached_property
     def _durations(self) -> set[int]:
@@ -150,9 +148,10 @@ class Schema:
         pairs = zip(self.columns, roles, strict=True)
         return replace(self, columns=tuple(replace(column, role=role) for column, role in pairs))
 
-    def with_layouts(self, layouts: Mapping[int, str]) -> Self:
-        columns = (replace(c, layout=layouts.get(c.position, c.layout)) for c in self.columns)
-        return replace(self, columns=tuple(columns))
+    def with_column(self, j: int, **changes: Any) -> Self:
+        """The schema with new values for some fields of column ``j``."""
+        changed = replace(self.columns[j], **changes)
+        return replace(self, columns=(*self.columns[:j], changed, *self.columns[j + 1 :]))
 
     def with_blank(self, positions: Iterable[int]) -> Self:
         """The schema in which these columns, and no others, read as all missing."""

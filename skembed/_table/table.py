@@ -53,9 +53,8 @@ class Table:
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         if isinstance(self.cells, np.ndarray):
             return replace(self, cells=self.cells[rows], n_rows=n_rows)
-        return replace(
-            self, cells=[column[rows] for column in self.cells], n_rows=n_rows, index=None
-        )
+        cells = [column[rows] for column in self.cells]
+        return replace(self, cells=cells, n_rows=n_rows, index=None)
 
     def select(self, positions: Sequence[int]) -> Self:
         """Some of the columns, under the same names. A schema must then view them anew."""
@@ -166,9 +165,8 @@ class Table:
         def has_durations(cells: Column) -> bool:
             if cells.dtype != object:
                 return cells.dtype.kind == "m"
-            return any(
-                issubclass(kind, DURATIONS) for kind in set(map(type, cells[:FEW_CELLS].flat))
-            )
+            kinds = set(map(type, cells[:FEW_CELLS].flat))
+            return any(issubclass(kind, DURATIONS) for kind in kinds)
 
         if isinstance(self.cells, np.ndarray) and not has_durations(self.cells):
             return set()

@@ -1,6 +1,8 @@
 """The target and the sample weights."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +15,7 @@ from scipy import sparse
 from .._utils.rules import TargetLike
 from .cells import NO_MARKERS, native
 from .lists import LISTS, holds_lists
-from .numbers import NumberFormat, NumberReading, read_as_numbers, to_numbers
+from .numbers import NumberFormat, NumberReading, read_as_numbers, required_format, to_numbers
 
 
 @dataclass
@@ -30,12 +32,19 @@ class Target:
     def rows(self, rows: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[rows])
 
+    def _columns(self) -> Iterator[tuple[np.ndarray, str, NumberFormat | None]]:
+        columns = self.values.reshape(len(self.values), len(self.names)).T
+        return zip(columns, self.names, self.number_formats, strict=True)
+
     def numbers(self) -> np.ndarray:
         """float64 of shape (n_rows, n_targets)."""
-        columns = self.values.reshape(len(self.values), len(self.names)).T
+        block = []
         try:
-            each = zip(columns, self.names, self.number_formats, strict=True)
-            block = [to_numbers(column, name, NO_MARKERS, how) for column, name, how in each]
+            for column, name, how in self._columns():
+                if how is None and isinstance(column[0], str):
+                    # If only a few texts are unlike the others, it names one of those.
+                    required_format(name, Counter(map(str, column)))
+                block.append(to_numbers(column, name, NO_MARKERS, how))
         except ValueError as error:
             raise ValueError(f"A regression target y must hold numbers. {error}") from None
         numbers = np.column_stack(block)
@@ -44,9 +53,7 @@ class Target:
 
     def warn_of_doubtful_marks(self) -> None:
         """Warn of a mark that may be a decimal mark, or may separate thousands."""
-        for column, name in zip(
-            self.values.reshape(len(self.values), -1).T, self.names, strict=True
-        ):
+        for column, name, _ in self._columns():
             if reading := _reading(column):
                 reading.warn_of_doubt(name)
 

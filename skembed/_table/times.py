@@ -22,12 +22,12 @@ from .cells import (
     Markers,
     distinct,
 )
-from .dates import DIGIT_LAYOUTS, has_date, parse
+from .dates import DIGIT_LAYOUTS, has_date, is_gap_among_times, parse
 from .numbers import refuse_infinite, to_numbers
 
 NAIVE = "naive"
 UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|[+-]\d{2}(?::?\d{2})?)$")
+_OFFSET = re.compile(r"[T ]\d{2}[\d:.,]*\s*(Z|UTC|GMT|[+-]\d{2}(?::?\d{2})?)$")
 _YEAR_2037, _YEAR_5138 = 2.1e9, 1e11
 _DAY = 86_400
 # No zone changed its clock before 1800, and Python's dates end with the year 9999.
@@ -85,9 +85,8 @@ def _index(whole_seconds: np.ndarray) -> pd.DatetimeIndex:
 
 
 def _seconds(times: Column) -> np.ndarray:
-    stamps = np.asarray(
-        pd.DatetimeIndex(times).tz_convert(None) if getattr(times, "tz", None) else times
-    )
+    is_zoned = getattr(times, "tz", None)
+    stamps = np.asarray(pd.DatetimeIndex(times).tz_convert(None) if is_zoned else times)
     unit, step = np.datetime_data(stamps.dtype)
     if unit not in UNITS_PER_SECOND or step != 1:
         unit, stamps = "us", stamps.astype("datetime64[us]")
@@ -188,7 +187,7 @@ def _from_values(
     groups: dict[tuple[str, str | None], dict[int, object]] = {}
     group: tuple[str, str | None]
     for position, (value, key) in enumerate(zip(values, markers.keys(values, name), strict=True)):
-        if key is None or (isinstance(key, str) and not key.strip()):
+        if key is None or (isinstance(key, str) and is_gap_among_times(key)):
             continue
         if isinstance(value, INSTANTS):
             value = value.to_timestamp() if isinstance(value, pd.Period) else value
@@ -237,7 +236,7 @@ def _text_zone(text: str, format: str | None) -> str:
     match = _OFFSET.search(text)
     if match is None:
         return NAIVE if format is None else "UTC"
-    digits = match[1].replace(":", "").ljust(5, "0")
+    digits = re.sub("UTC|GMT|:", "", match[1]).ljust(5, "0")
     return "UTC" if digits[1:] == "0000" else f"UTC{digits[:3]}:{digits[3:]}"
 
 

@@ -56,9 +56,8 @@ def fit_tail_compression(numbers: np.ndarray, is_outlier: np.ndarray) -> TailCom
     low = np.where(numbers.min(axis=0) < moments["low"], moments["low"], -largest)
     high = np.where(numbers.max(axis=0) > moments["high"], moments["high"], largest)
     unit = mean_and_scale(moments)[1]
-    return TailCompression(
-        low, high, unit, float(np.log1p(np.abs(numbers - numbers.clip(low, high)) / unit).max())
-    )
+    beyond = np.abs(numbers - numbers.clip(low, high))
+    return TailCompression(low, high, unit, float(np.log1p(beyond / unit).max()))
 
 
 @stored_as("total_correction")

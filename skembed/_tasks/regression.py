@@ -69,9 +69,8 @@ class SquaredError(Supervised):
 
     def for_table(self, rows: ChunkSource) -> Self:
         task, numbers, is_outlier = self._outliers(rows)
-        return replace(
-            task, tails=fit_tail_compression(numbers, is_outlier) if is_outlier.any() else None
-        )
+        tails = fit_tail_compression(numbers, is_outlier) if is_outlier.any() else None
+        return replace(task, tails=tails)
 
     def as_at_fit(self, target: Target) -> Target:
         """The target with the formats of the fit, since a few rows alone may read otherwise."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._head.backbones import MEMBERS_PER_ROW
 from .._utils.ops import NUMPY
+from .._utils.optional import working_device
 from ..nn._ops import TorchOps
 
 
@@ -105,9 +106,8 @@ class TrainingOps(TorchOps):
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         is_lowered = any(part.dtype == self._dtype for part in parts)
-        return super().concat(
-            [part.to(self._dtype) for part in parts] if is_lowered else parts, axis
-        )
+        parts = [part.to(self._dtype) for part in parts] if is_lowered else parts
+        return super().concat(parts, axis)
 
     def ramp_product(self, matrices: Tensor, x: Tensor, bins: Tensor, fractions: Tensor) -> Tensor:
         n_bins = matrices.shape[1] - 3
@@ -150,9 +150,8 @@ class TrainingOps(TorchOps):
 
 
 def resolve_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"device={name!r}, but torch finds no such GPU. Use 'cpu' or 'auto'.")
-    return name
+    """The torch device that the ``device`` parameter stands for on this machine."""
+    device = working_device(name)
+    if name not in ("auto", device):
+        raise ValueError(f"device={name!r}, but torch finds no such GPU that works. Use 'cpu'.")
+    return device

@@ -79,9 +79,8 @@ def run_epochs(
     ``epoch`` is told whether the rows have been trained on before.
     """
     held = trainer.prepare_validation(rows.validation)
-    timer = _Timer(
-        schedule.deadline, sum(some.n_rows for some in rows.held), trainer.packed.n_folds
-    )
+    n_held = sum(some.n_rows for some in rows.held)
+    timer = _Timer(schedule.deadline, n_held, trainer.packed.n_folds)
     history, best = History(), trainer.averaged()
     epochs = range(1, schedule.max_epochs + 1)
     with tqdm(epochs, desc="skembed", unit="epoch", disable=not schedule.verbose) as progress:

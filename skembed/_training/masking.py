@@ -152,9 +152,8 @@ def contrastive_loss(
     """
     whole = {k.removeprefix(_WHOLE): x for k, x in inputs.items() if k.startswith(_WHOLE)}
     embedded = network.embed(whole)
-    changed = network.backbone(
-        embedded.roll(1, 1).where(inputs[_IS_CHANGED][:, column_of], embedded)
-    )
+    is_changed = inputs[_IS_CHANGED][:, column_of]
+    changed = network.backbone(embedded.roll(1, 1).where(is_changed, embedded))
     # Both have shape (n_folds, n_rows, d_hidden).
     first, second = (x.float().mean(dim=1) for x in (hidden, changed))
     first, second = (functional.normalize(x - x.mean(1, True), dim=2) for x in (first, second))

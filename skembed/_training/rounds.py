@@ -65,9 +65,8 @@ def _mean(a: _Progress, b: _Progress) -> _Progress:
     """The mean of two workers' states, weighted by their rows."""
     share = b.n_rows / (a.n_rows + b.n_rows)
     state = [x + share * (y - x) for x, y in zip(a.state, b.state, strict=True)]
-    return _Progress(
-        state, max(a.n_steps, b.n_steps), a.is_repeat, a.n_rows + b.n_rows, a.sums + b.sums
-    )
+    n_steps = max(a.n_steps, b.n_steps)
+    return _Progress(state, n_steps, a.is_repeat, a.n_rows + b.n_rows, a.sums + b.sums)
 
 
 def cluster_epoch(

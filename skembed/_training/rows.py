@@ -79,9 +79,8 @@ def encode_rows(
 ) -> FitRows:
     """Encode the rows of ``folds`` for all folds' networks. Any ``rehearsal`` adds synthetic rows
     to those that train."""
-    weights = [
-        some for some in folds.rows.sampled().gather(attrgetter("weights")) if some is not None
-    ]
+    gathered = folds.rows.sampled().gather(attrgetter("weights"))
+    weights = [some for some in gathered if some is not None]
     encode = partial(_encode, pack, float(np.concatenate(weights).mean()) if weights else 1.0)
     chunks = folds.rows.sampled().chunks
     pieces = list(map(encode, chunks))

@@ -102,17 +102,14 @@ class Trainer:
         starts = []
         for k, (network, constant) in enumerate(zip(packed.networks, constants, strict=True)):
             weights, seeds = _first_weights(network, schedule.seed + k)
-            weights |= {
-                "output.weight": weights["output.weight"] * TUNED.output_init_scale,
-                "output.bias": constant,
-            }
+            weights["output.weight"] = weights["output.weight"] * TUNED.output_init_scale
+            weights["output.bias"] = constant
             given = {name: x for name, x in pretrained[k].items() if name in weights}
             if np.shape(given.get("output.bias", constant)) != constant.shape:
                 del given["output.weight"], given["output.bias"]
             starts.append(weights | given)
-        self._ramp_means = {
-            k: torch.tensor(m, device=device) for k, m in packed.ramp_means().items()
-        }
+        means = packed.ramp_means()
+        self._ramp_means = {k: torch.tensor(m, device=device) for k, m in means.items()}
         start, bounds = _on_device(packed.pack(NUMPY, starts), device), self._bounds()
         for name, (low, high) in bounds.items():
             start[name] = start[name].clamp(low, high)
@@ -125,9 +122,8 @@ class Trainer:
             # At the higher rate of such a fit, a text's own vector would drown its words.
             name, share = "embedding.categorical.weight", 1 / TUNED.lr_multiplier_without_target
             declared[name] = replace(declared[name], lr_multiplier=share)
-        horizon = np.clip(
-            TUNED.averaged_epochs * n_rows / schedule.batch_size, *TUNED.averaged_steps
-        )
+        n_averaged = TUNED.averaged_epochs * n_rows / schedule.batch_size
+        horizon = np.clip(n_averaged, *TUNED.averaged_steps)
         self.optimiser = Optimiser(start, declared, schedule, float(horizon), dtype, bounds)
         self._constants = _on_device(packed.constants(), device)
         self._ops = TrainingOps(seeds, dtype)
@@ -145,10 +141,8 @@ class Trainer:
             if own.weight in stored
         ]
         tables = {lookup.weight for lookup, _ in self._tables}
-        self._pretrained = [
-            _on_device({name: own[name] for name in tables & own.keys()}, device)
-            for own in pretrained
-        ]
+        pretrained_tables = ({k: own[k] for k in tables & own.keys()} for own in pretrained)
+        self._pretrained = [_on_device(own, device) for own in pretrained_tables]
 
     def _bounds(self) -> dict[str, tuple[Tensor, Tensor]]:
         """The lower and upper bounds of the weights that monotonic constraints restrict."""
@@ -184,9 +178,8 @@ class Trainer:
 
     def _piece_rows(self, rows: Rows) -> int:
         """How many rows go to torch at once, so that their padded and masked copies stay small."""
-        return max(
-            0 if rows.has_long_lists else _PIECE_CELLS // rows.width, self._schedule.batch_size
-        )
+        n_rows = 0 if rows.has_long_lists else _PIECE_CELLS // rows.width
+        return max(n_rows, self._schedule.batch_size)
 
     def _prepare(
         self, rows: Encoded[Tensor], masker: Masker, *, is_training: bool
@@ -249,18 +242,16 @@ class Trainer:
         result holds two numbers: the summed loss, and how many terms that sum has.
         """
         assert batch.target is not None and batch.weights is not None
-        network = BoundNetwork(
-            self.packed, self._ops, self._recentred(self.optimiser.current, -1) | self._constants
-        )
+        current = self._recentred(self.optimiser.current, -1)
+        network = BoundNetwork(self.packed, self._ops, current | self._constants)
         hidden, outputs = network.last_layers(batch.inputs)
         outputs = self._pack.add_level(self._ops, outputs, batch.inputs)
         losses = self._objective.member_loss(_by_member(outputs), batch.target.flatten(0, 1))
         total = losses @ batch.weights.flatten()
         loss = total / batch.n_rows
         if isinstance(self._objective, MaskedCells):
-            self.optimiser.step(
-                loss + contrastive_loss(network, hidden, batch.inputs, self._owners)
-            )
+            contrast = contrastive_loss(network, hidden, batch.inputs, self._owners)
+            self.optimiser.step(loss + contrast)
         else:
             self.optimiser.step(loss, self._penalties(losses.detach(), batch.weights))
         return torch.stack([total.detach(), batch.weights.count_nonzero()])
@@ -301,9 +292,8 @@ class Trainer:
             network = alone.bind(weights)
             for block in (some for piece in pieces for some in piece.slices(self._block_rows)):
                 assert block.target is not None and block.weights is not None
-                outputs = alone.pack.add_level(
-                    network.ops, network.outputs(block.inputs), block.inputs
-                )
+                outputs = network.outputs(block.inputs)
+                outputs = alone.pack.add_level(network.ops, outputs, block.inputs)
                 losses = self._objective.ensemble_loss(outputs[0], block.target[:, 0])
                 total, weight = total + losses @ block.weights[:, 0], weight + block.weights.sum()
         return float(total / weight)

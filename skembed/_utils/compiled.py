@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pickle import UnpicklingError
 from typing import Any
@@ -14,7 +15,10 @@ _compile = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contr
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function, through Numba's cache on disk for as long as that works."""
-    compiled = [_compile(cache=True)(function)]
+    compiled = [_compile()(function)]
+    # Numba raises this if it has no folder to write to.
+    with suppress(RuntimeError):
+        compiled.append(_compile(cache=True)(function))
 
     def run(*arguments: object) -> Any:
         try:

@@ -1,5 +1,6 @@
 """Warnings that point at the caller's code."""
 
+import re
 import sys
 import traceback
 import warnings
@@ -11,7 +12,9 @@ from types import FrameType
 from sklearn.exceptions import ConvergenceWarning
 
 _LIBRARIES = ("skembed", "sklearn", "joblib", "contextlib", "dask", "functools")
-IS_QUIET = ContextVar("is_quiet", default=False)
+# While it is a list, warnings are collected in it, and are not given.
+HELD_WARNINGS = ContextVar[list[str] | None]("held_warnings", default=None)
+_QUOTED = re.compile(r"(['\"]).*?\1")
 
 
 class InputWarning(UserWarning):
@@ -32,13 +35,27 @@ class InputWarning(UserWarning):
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Silence skembed's warnings in this thread, for rows that have been read before."""
-    token = IS_QUIET.set(True)
+def quietly() -> Iterator[list[str]]:
+    """Hold back skembed's warnings in this thread, as for rows that have been read before. Their
+    messages are collected in the list that it gives."""
+    token = HELD_WARNINGS.set(messages := list[str]())
     try:
-        yield
+        yield messages
     finally:
-        IS_QUIET.reset(token)
+        HELD_WARNINGS.reset(token)
+
+
+@contextmanager
+def merging_warnings() -> Iterator[None]:
+    """Give warnings that differ only in their column and its examples as one, at the end."""
+    with quietly() as messages:
+        yield
+    alike: dict[str, list[str]] = {}
+    for message in dict.fromkeys(messages):
+        alike.setdefault(re.sub(rf"{_QUOTED.pattern}|\d+", "", message), []).append(message)
+    for first, *rest in alike.values():
+        names = ", ".join(name[0] for name in map(_QUOTED.search, rest) if name)
+        warn(f"{first} The same goes for {names}." if names else first)
 
 
 def is_called_from(package: str) -> bool:
@@ -49,8 +66,8 @@ def is_called_from(package: str) -> bool:
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn from the first frame outside skembed and the libraries that call it."""
-    if IS_QUIET.get():
-        return
+    if (held := HELD_WARNINGS.get()) is not None:
+        return held.append(message)
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:

@@ -282,9 +282,8 @@ class NumpyOps(Ops[np.ndarray]):
         return np.take_along_axis(x, indices, 1)
 
     def count_at_most(self, rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.array(
-            [row.searchsorted(v, "right") for row, v in zip(rising, values, strict=True)]
-        )
+        pairs = zip(rising, values, strict=True)
+        return np.array([row.searchsorted(v, "right") for row, v in pairs])
 
     def gaps(self, x: np.ndarray) -> np.ndarray | None:
         missing = np.isnan(x)

@@ -14,12 +14,24 @@ def _load() -> ModuleType | None:
     try:
         return importlib.import_module("skembed._utils.compiled")
     except (ImportError, OSError, RuntimeError):
-        # Numba raises the others where it may not run, or has nowhere to keep, compiled code.
+        # Numba raises the others where it may not run compiled code.
         return None
 
 
 def kernels_for(n_cells: int) -> ModuleType | None:
     return _load() if n_cells >= _MIN_CELLS else None
+
+
+def working_device(name: str) -> str:
+    """The torch device ``name``, which for "auto" is a GPU; or "cpu", if it cannot compute."""
+    import torch
+
+    device = "cuda" if name == "auto" else name
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except (AssertionError, RuntimeError):
+        return "cpu"
+    return device
 
 
 def require_torch(what: str) -> None:

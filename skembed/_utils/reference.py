@@ -51,9 +51,8 @@ def shares_text(name: str) -> Callable[[Class], Class]:
     """Offer all that follows the first heading of a class's docstring to others, as ``{name}``."""
 
     def decorate(cls: Class) -> Class:
-        _SHARED[name] = textwrap.indent(inspect.cleandoc(cls.__doc__ or ""), "    ").partition(
-            "--\n"
-        )[2]
+        docstring = textwrap.indent(inspect.cleandoc(cls.__doc__ or ""), "    ")
+        _SHARED[name] = docstring.partition("--\n")[2]
         return cls
 
     return decorate

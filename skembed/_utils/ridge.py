@@ -148,9 +148,8 @@ def ridge_path(
         _path(design, squares, targets[b].copy(), weights[b].copy(), adaptation) for b in blocks
     ]
     for found in zip(*paths, strict=True):
-        coefficients, intercepts, predictions = (
-            np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True)
-        )
+        joined = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        coefficients, intercepts, predictions = joined
         yield coefficients, intercepts, predictions
 
 

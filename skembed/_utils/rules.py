@@ -38,9 +38,8 @@ class Rule:
     accepts: Callable[[Any], bool]
 
     def __or__(self, other: "Rule") -> "Rule":
-        return Rule(
-            f"{self.allowed} or {other.allowed}", lambda v: self.accepts(v) or other.accepts(v)
-        )
+        allowed = f"{self.allowed} or {other.allowed}"
+        return Rule(allowed, lambda v: self.accepts(v) or other.accepts(v))
 
     def check(self, value: object, name: str, owner: str) -> None:
         if not self.accepts(value):
@@ -71,9 +70,8 @@ def number(low: float, high: float = math.inf, *, with_low: bool = False) -> Rul
 
 
 def one_of(*options: str) -> Rule:
-    return Rule(
-        f"one of {', '.join(map(repr, options))}", lambda v: isinstance(v, str) and v in options
-    )
+    allowed = f"one of {', '.join(map(repr, options))}"
+    return Rule(allowed, lambda v: isinstance(v, str) and v in options)
 
 
 def instance(allowed: str, *types: type) -> Rule:
@@ -87,6 +85,10 @@ def is_list(value: object) -> TypeGuard[Sequence[Any]]:
 
 def list_of(allowed: str, item: Rule) -> Rule:
     return Rule(allowed, lambda v: is_list(v) and all(map(item.accepts, v)))
+
+
+def dict_of(allowed: str, item: Rule) -> Rule:
+    return Rule(allowed, lambda v: isinstance(v, Mapping) and all(map(item.accepts, v.values())))
 
 
 def parses(allowed: str, parse: Callable[[Any], object]) -> Rule:
@@ -109,6 +111,7 @@ DTYPE = parses("np.float32 or np.float64", lambda v: np.dtype(v) in (np.float32,
 MISSING_VALUES = Rule("a list of markers", is_list) | instance("a dict of them by column", dict)
 MISSING_VALUES |= NONE
 RANDOM_STATE = integer(0) | instance("a RandomState", np.random.RandomState) | NONE
+TRANSFORMER = parses("a transformer", lambda v: not isinstance(v, type) and v.fit and v.transform)
 TASK = one_of("auto", "regression", "classification")
 
 

@@ -210,22 +210,34 @@ def thin(sample: Sample, size: int) -> Sample:
     return _pooled_runs(sample, *_groups(sample["weights"], size))
 
 
-def merge_samples(first: Sample, second: Sample, size: int | None) -> Sample:
-    values = np.concatenate([first["values"], second["values"]])
-    order = np.argsort(values, kind="stable")
+def _pooled(sample: Sample) -> Sample:
+    """Sort a sample whose values may repeat, and add up the entries of equal ones."""
+    order = np.argsort(sample["values"], kind="stable")
+    values, weights, sums = sample["values"][order], sample["weights"][order], sample["sums"][order]
+    starts = _run_starts(values)
+    return _pooled_runs(Sample(values=values, weights=weights, sums=sums), starts, starts)
+
+
+def merge_samples(a: Sample, b: Sample, size: int | None) -> Sample:
     # A later chunk may bring new classes.
-    n_targets = max(first["sums"].shape[1], second["sums"].shape[1])
-    sums = [
-        np.pad(s["sums"], [(0, 0), (0, n_targets - s["sums"].shape[1])]) for s in (first, second)
-    ]
-    both = Sample(
-        values=values[order],
-        weights=np.concatenate([first["weights"], second["weights"]])[order],
-        sums=np.concatenate(sums)[order],
-    )
-    starts = _run_starts(both["values"])
-    merged = _pooled_runs(both, starts, starts)
+    n_targets = max(a["sums"].shape[1], b["sums"].shape[1])
+    sums = [np.pad(x, [(0, 0), (0, n_targets - x.shape[1])]) for x in (a["sums"], b["sums"])]
+    values, weights = np.r_[a["values"], b["values"]], np.r_[a["weights"], b["weights"]]
+    merged = _pooled(Sample(values=values, weights=weights, sums=np.concatenate(sums)))
     return merged if size is None else thin(merged, size)
+
+
+def blurred(sample: Sample) -> Sample:
+    """The sample without the last digits of its rare values, so that no quantile of it is a card
+    number. Each is rounded to a millionth of the span of its neighbours. The extremes stay."""
+    values, weights = sample["values"], sample["weights"]
+    index, reach = np.arange(len(values)), len(values) // 64 + 2
+    below, above = (values.take(index + step, mode="clip") / 2 for step in (-reach, reach))
+    steps = np.maximum(_unit(below - above, above - below) / 2**20, 5e-324)
+    is_rare = (weights < max(2, weights.sum() / 1000)) & (index > 0) & (index < len(values) - 1)
+    with np.errstate(over="ignore"):
+        rounded = (np.round(values / steps) * steps).clip(values[:1], values[-1:])
+    return _pooled(sample | {"values": np.where(is_rare, rounded, values)})
 
 
 def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -181,9 +181,8 @@ def mapped_weights(
         weight = weights[name]
         mapped[name] = np.zeros((*weight.shape[:-1], maps.shape[-1]), np.float32)
         for i in range(len(maps)):
-            mapped[name][columns == i] = (
-                weight[columns == i] @ maps[i] + is_intercept * shifts[i, 0]
-            )
+            is_own = columns == i
+            mapped[name][is_own] = weight[is_own] @ maps[i] + is_intercept * shifts[i, 0]
     return mapped
 
 

@@ -100,9 +100,8 @@ def _add_curves(effects: Effects, fold: Fold, linear: LinearModel, rows: Rows) -
     slopes, varies = np.zeros((design.shape[1], outputs.shape[1])), design.any(axis=0)
     residuals = fold.task.residuals(outputs, rows.target)
     # The next model sees these curves on held-out rows, and shrinks them if they overfit.
-    slopes[varies] = ridge(
-        design[:, varies], residuals, rows.weights.astype(np.float64), slope_cost=1
-    )
+    weights = rows.weights.astype(np.float64)
+    slopes[varies] = ridge(design[:, varies], residuals, weights, slope_cost=1)
     *parts, of_tokens = np.split(slopes, np.cumsum([means.size for _, means in ramps]))
     for (branch, _), (_, means), part in zip(curves, ramps, parts, strict=True):
         own = effects[branch.name]
@@ -135,9 +134,8 @@ def _scored(fold: Fold, effects: Effects, directions: np.ndarray) -> dict[int, A
             maps = TUNED.effect_gain * effects[name]["slopes"] @ directions
         else:
             # No linear model has weighed the scores, so they are shown as they are.
-            maps = np.tile(
-                np.eye(n_scores, directions.shape[1] or n_scores), (len(group.positions), 1)
-            )
+            identity = np.eye(n_scores, directions.shape[1] or n_scores)
+            maps = np.tile(identity, (len(group.positions), 1))
         # A place has two columns.
         n_columns = len(group.positions) // len(group.scores)
         for i, j in enumerate(group.positions):

@@ -48,10 +48,14 @@ def check_config(config: Config) -> None:
 def built_from(config: Config, layers: Mapping[type, type[Built]], **more: object) -> Built:
     """Build the layer that ``layers`` gives for a config's class. Its fields are filled from the
     config's parameters and from ``more``."""
+    if hasattr(config, "forward"):
+        raise TypeError(
+            f"{type(config).__name__} has a forward method, which would never run: a subclass of a "
+            "config can only set its parameters. To train a layer of your own, use skembed.nn."
+        )
     cls = next(layers[base] for base in type(config).__mro__ if base in layers)
-    values = {
-        k: v.item() if isinstance(v, np.generic) else v for k, v in config.get_params().items()
-    }
+    given = config.get_params()
+    values = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
     values |= more
     names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
     return cls(**{name: values[name] for name in names if name in values})

@@ -218,10 +218,8 @@ def resolve_backbone(backbone: BackboneLike) -> Config:
 def trained_configs(embedding: EmbeddingLayer, backbone: BackboneLike) -> dict[str, object]:
     """The entries of ``settings_`` that say which network was trained."""
     # The linear backbone has no parameters, and so no public config.
-    return {
-        "embedding_config": embedding,
-        "backbone": backbone if backbone == "linear" else as_backbone(backbone),
-    }
+    resolved = backbone if backbone == "linear" else as_backbone(backbone)
+    return {"embedding_config": embedding, "backbone": resolved}
 
 
 # Inside a fitted model a config is stored as a record, so that the pickle names no further class.

@@ -49,9 +49,8 @@ class LayerModule(nn.Module):
 
     def _bound(self) -> tuple[TorchOps, Weights[Tensor]]:
         own = None if self._activation is None else {self._activation: self.activation}
-        return TorchOps(self.training, activations=own), Weights(
-            cast(Mapping[str, Tensor], _Attributes(self))
-        )
+        weights = Weights(cast(Mapping[str, Tensor], _Attributes(self)))
+        return TorchOps(self.training, activations=own), weights
 
     def _unit_wave(self) -> Tensor | None:
         return self._layer.unit_wave(*self._bound())

@@ -59,9 +59,8 @@ def _vocabulary(estimator: FeatureVocabulary, reader: GraphReader) -> Outputs:
 def _learner(learner: Learner, reader: GraphReader) -> Outputs:
     model = fitted_state(learner)
     is_pipeline = isinstance(learner, TabEmbedPipeline)
-    forward_pass = model.forward_pass(
-        reader.ops, checked_output(learner) if is_pipeline else "predictions"
-    )
+    wanted = checked_output(learner) if is_pipeline else "predictions"
+    forward_pass = model.forward_pass(reader.ops, wanted)
     values = forward_pass.function(read_all(forward_pass.encodings, reader)(None))
     if is_pipeline:
         return {"features": values}

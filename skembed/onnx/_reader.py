@@ -20,6 +20,7 @@ from .._table import (
 )
 from .._table.dates import DIGIT_LAYOUTS, PLAUSIBLE_YEARS
 from .._table.lists import TAG_PADDING
+from .._table.numbers import RankFormat
 from .._utils.limits import MAX_TAGS
 from ..preprocessing.places import PlaceProjection
 from ..preprocessing.scaling._scalers import Scaler
@@ -95,6 +96,9 @@ class GraphReader:
 
     def number(self, j: int, more_markers: Sequence[float] = ()) -> ndonnx.Array:
         """Column ``j`` as float64 of shape (n_rows,), with NaN for its markers."""
+        if isinstance(written := self._schema.columns[j].number_format, RankFormat):
+            ranks = self._look_up(j, {text: i for i, text in enumerate(written.order)}, -1)
+            return self.ops.fill(self.ops.cast(ranks, np.float64), ranks < 0, math.nan)
         values = self._input(j, ndonnx.float64)
         if j in self._schema.blank:
             return ndonnx.full_like(values, math.nan)
@@ -117,9 +121,10 @@ class GraphReader:
     def tokens(
         self, positions: Sequence[int], vocabulary: Vocabulary, text: Collection[int] = ()
     ) -> ndonnx.Array:
-        columns = [
-            self._look_up(j, vocabulary.lookups[j], j, j in text)[:, None] for j in positions
-        ]
+        columns = []
+        for j in positions:
+            lookup = vocabulary.columns[j].with_spellings(vocabulary.lookups[j])
+            columns.append(self._look_up(j, lookup, j, j in text)[:, None])
         return self.ops.concat(columns, 1)
 
     def text_cells(self, position: int) -> tuple[ndonnx.Array, ndonnx.Array]:
@@ -164,7 +169,8 @@ class GraphReader:
         cells, is_gap = self.text_cells(position)
         end = f"[^{separator}{padding}]"
         pieces = tokenised(cells, f"{end}(?:[^{separator}]*{end})?")[:, : 1 + MAX_TAGS]
-        tokens = {"": 0} | {str(tag): token for tag, token in vocabulary.lookup.items()}
+        lookup = vocabulary.known.with_spellings(vocabulary.lookup)
+        tokens = {str(tag): token for tag, token in lookup.items()} | {"": 0}
         found = ndonnx.extensions.static_map(pieces, tokens, UNKNOWN_TAG)
         return ndonnx.where(is_gap[:, None], 0, found)
 
@@ -212,9 +218,8 @@ class GraphReader:
                 "Give the column one type, such as str, and fit again."
             )
         texts = {cleaned(text): token for text, token in texts.items()} | texts
-        return ndonnx.extensions.static_map(
-            self._input(j, ndonnx.utf8), texts or {"": unknown}, unknown
-        )
+        cells = self._input(j, ndonnx.utf8)
+        return ndonnx.extensions.static_map(cells, texts or {"": unknown}, unknown)
 
     def _search(
         self, values: ndonnx.Array, keys: np.ndarray, tokens: list[int], unknown: int
@@ -247,9 +252,8 @@ class GraphReader:
     ) -> ndonnx.Array:
         """The seconds of those ``values`` whose digits spell a time, and elsewhere ``others``."""
         ops, (first, last) = self.ops, PLAUSIBLE_YEARS
-        digits = ops.cast(ops.fill(values, ndonnx.isnan(values), 0), np.int64) * 10 ** (
-            14 - n_digits
-        )
+        whole = ops.cast(ops.fill(values, ndonnx.isnan(values), 0), np.int64)
+        digits = whole * 10 ** (14 - n_digits)
         day, hour, minute, second = (digits // 100**k % 100 for k in (3, 2, 1, 0))
         months = np.arange(f"{first}-01", f"{last + 1}-01", dtype="datetime64[M]")
         codes = (np.arange(first, last + 1)[:, None] * 100 + np.arange(1, 13)).ravel()

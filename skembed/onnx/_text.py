@@ -1,7 +1,7 @@
 """Text inside a graph. Strings are cut by ONNX Runtime's ``Tokenizer``, since no standard operator
 can cut one into its characters."""
 
-from collections.abc import Mapping
+import warnings
 
 import ndonnx
 import numpy as np
@@ -13,6 +13,9 @@ from onnx import helper
 from ..preprocessing.text._features import TextFeatures, TextProjection
 from ..preprocessing.text._terms import SPACE, hash_terms
 from ._ops import OnnxOps
+
+# Unicode reserves this character for such use, so that no text holds it.
+_END = "\uffff"
 
 
 def tokenised(cells: ndonnx.Array, pattern: str | None = None) -> ndonnx.Array:
@@ -35,10 +38,18 @@ def tokenised(cells: ndonnx.Array, pattern: str | None = None) -> ndonnx.Array:
     return ndonnx.where((marked == "\x02") | (marked == "\x03"), "", marked)
 
 
-def coded_characters(cells: ndonnx.Array, codes: Mapping[str, int], other: int) -> ndonnx.Array:
-    """The code of each character, of shape (n_rows, any). Every row starts and ends with the code
-    of the empty string, which also pads it."""
-    return ndonnx.extensions.static_map(tokenised(cells), codes, other)
+def _joined(strings: ndonnx.Array) -> ndonnx.Array:
+    """All strings as one, of shape (1,). ONNX can join only two at a time, so this takes rounds."""
+
+    def join_pairs(_round: spox.Var, _goes_on: spox.Var, left: spox.Var) -> list[spox.Var]:
+        padded = ndonnx.concat([ndonnx.asarray(left), ndonnx.asarray(np.array([""]))])
+        pairs = (padded[:-1:2] + padded[1::2]).unwrap_spox()
+        return [opset.greater(opset.size(pairs), opset.const([1])), pairs]
+
+    # spox warns that it cannot infer the result's shape, which the next line gives.
+    with warnings.catch_warnings(action="ignore"):
+        [joined] = opset.loop(None, opset.const([True]), [strings.unwrap_spox()], body=join_pairs)
+    return ndonnx.asarray(opset.reshape(joined, opset.const([-1])))
 
 
 def _row_sums(zeros: ndonnx.Array, rows: ndonnx.Array, values: ndonnx.Array) -> ndonnx.Array:
@@ -60,14 +71,16 @@ class GraphDesign:
     ) -> None:
         terms, self._ops = features.terms, ops
         letters = dict(zip(map(chr, terms.alphabet.points), terms.alphabet.codes, strict=True))
-        codes = coded_characters(cells, letters, SPACE)
-        rows = ops.cumsum(ndonnx.ones_like(codes), 0) - 1
-        found = hash_terms(ops, ops.reshape(codes, -1), ops.reshape(rows, -1))
-        self._zeros = ndonnx.zeros_like(codes[:, :1], dtype=ndonnx.float32)
+        # The Tokenizer pads each row to the longest, so it is given all rows as one.
+        is_unfit = opset.regex_full_match(cells.unwrap_spox(), pattern=f"(?s).*{_END}.*")
+        ended = ndonnx.where(ndonnx.asarray(is_unfit), "", cells) + _END
+        characters = ops.reshape(tokenised(_joined(ended)), -1)
+        codes = ndonnx.extensions.static_map(characters, letters | {_END: SPACE}, SPACE)
+        found = hash_terms(ops, codes, ops.cumsum(ops.cast(characters == _END, np.int64), 0))
+        self._zeros = ndonnx.zeros_like(cells, dtype=ndonnx.float32)[:, None]
         ones = ndonnx.ones_like(found.word_rows, dtype=ndonnx.float32)[:, None]
-        factors, lengths = terms.of_lengths(
-            ops, _row_sums(self._zeros, found.word_rows, ones)[:, 0]
-        )
+        n_words = _row_sums(self._zeros, found.word_rows, ones)[:, 0]
+        factors, lengths = terms.of_lengths(ops, n_words)
         self._dense, self._factors = features.dense(ops, lengths, vectors), factors[:, None]
         known = {key: i for i, key in enumerate(terms.hashes.tolist())} or {-1: -1}
         positions = ndonnx.extensions.static_map(found.terms, known, -1)

@@ -13,6 +13,7 @@ from .._data.formats import infer_number_formats
 from .._estimator import Fitted, TableEstimator, fitted_state, with_fit
 from .._persistence.state import parameter_defaults
 from .._table import NUMERICAL, Schema, Table, read_table, warn_of_file_faults
+from .._utils.messages import merging_warnings
 from .._utils.records import Class, register
 from .._utils.rules import MissingValues, TableLike, TargetLike
 
@@ -22,6 +23,8 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
 
     missing_values: MissingValues | None
     _preserved_dtypes: ClassVar[list[str]] = []
+    # Inside a model, it must not store the numbers of single rows, so it keeps no sample of them.
+    _is_in_model = False
 
     def _update(self, source: ChunkSource, schema: Schema, earlier: Fitted | None) -> Fitted:
         """Summarise ``source``, merge that with the ``earlier`` summary, and finish."""
@@ -37,8 +40,10 @@ class Preprocessor(TransformerMixin, TableEstimator[Fitted]):
     def _fit_dataset(self, read: Callable[[bool], Dataset]) -> None:
         self._check_params()
         data = read(self._uses_target())
-        schema = self._with_layouts(self._schema_of(data.header, data.sampled()), data, None)
-        self._adopt(self._condense(self._update(data, schema, None)))
+        with merging_warnings():
+            schema = self._with_layouts(self._schema_of(data.header, data.sampled()), data, None)
+            fitted = self._update(data, schema, None)
+        self._adopt(self._condense(fitted))
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
         return [NUMERICAL] * len(schema)
@@ -111,6 +116,7 @@ def fit_on_columns(
     """
     own = schema.select(positions)
     preprocessor.set_params(missing_values=own.missing_values)
+    preprocessor._is_in_model = True
     fitted = preprocessor._update(ColumnSubset(source, schema, positions), own, None)
     preprocessor._adopt(preprocessor._condense(fitted))
     return fitted

@@ -119,9 +119,8 @@ class PlaceGrid:
         """As ``_around``, with indices into ``corners``. A gap has no share in any corner."""
         corners, shares = self._around(ops, places)
         indices, is_known = ops.find(self.corners, corners)
-        return indices, ops.cast(
-            ops.xp.where(is_known & (shares > 0), shares * _GAIN, 0), np.float32
-        )
+        shares = ops.xp.where(is_known & (shares > 0), shares * _GAIN, 0)
+        return indices, ops.cast(shares, np.float32)
 
     def design(self, places: np.ndarray) -> Design:
         """A row for each of the ``places`` (n_places, 2), and a column for each corner."""

@@ -105,3 +105,16 @@ def test_predictors_share_the_pipelines_defaults(learner):
     own, pipelines = learner().get_params(), TabEmbedPipeline().get_params()
     apart = {("output", "columns"), ("task", "auto"), ("loss", None)}
     assert pipelines.items() - own.items() - {("power", 1.5)} == apart
+
+
+def test_a_subclass_of_a_config_may_set_parameters_but_not_a_forward_method():
+    class Narrow(LinearEmbeddings):
+        pass
+
+    class Squared(LinearEmbeddings):
+        def forward(self, x):
+            return x**2
+
+    assert_same(embed(Narrow(3)), embed(LinearEmbeddings(3)))
+    with pytest.raises(TypeError, match=r"Squared has a forward method.*skembed\.nn"):
+        embed(Squared())

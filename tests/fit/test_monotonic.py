@@ -233,3 +233,16 @@ def test_what_cannot_keep_the_guarantee_is_refused_before_training(params, messa
 def test_several_classes_or_labels_are_refused(y):
     with pytest.raises(ValueError, match="Fit one binary classifier for each"):
         constrained(TabEmbedClassifier).fit(X, y)
+
+
+@pytest.mark.parametrize("order", [["low", "fair", "good", "best"], [1, 2, 3, 4]])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_ordered_column_is_constrained_along_its_order(order, sign):
+    codes = np.arange(400) % 4
+    grades = pd.DataFrame({"grade": pd.Categorical.from_codes(codes, order, ordered=True)})
+    y = sign * np.array([0, 2, 1, 3])[codes] + np.random.default_rng(0).normal(0, 0.1, 400)
+    model = TabEmbedRegressor(monotonic_cst={"grade": sign}, random_state=0).fit(grades, y)
+    model = pickle.loads(pickle.dumps(model))
+    predicted = sign * model.predict([{"grade": grade} for grade in order])
+    assert (np.diff(predicted) >= 0).all()
+    np.testing.assert_allclose(predicted, [0, 1.5, 1.5, 3], atol=0.25)

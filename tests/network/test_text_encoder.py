@@ -1,15 +1,19 @@
 """The text_encoder parameter. Only the slow tests of a real model download anything."""
 
+import os
 import pickle
 import sys
+import threading
 import types
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import WORDS, assert_same, job_titles, sentences, small, spelling
+import torch
+from helpers import WORDS, assert_same, job_titles, run_python, sentences, small, spelling
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import FunctionTransformer
@@ -29,14 +33,14 @@ ENCODED = Counter()
 
 
 def capitals(texts):
-    ENCODED.update(texts)
+    ENCODED.update(text for text in texts if text not in _encoders._PROBES)
     return np.array([[text.count("A"), text.count("b")] for text in texts], float)
 
 
 @pytest.fixture(autouse=True)
-def empty_caches():
+def empty_caches(monkeypatch):
     ENCODED.clear()
-    _encoders._caches.clear()
+    monkeypatch.setattr(_encoders, "_cache", _encoders._Cache())
     _encoders._load.cache_clear()
 
 
@@ -45,13 +49,18 @@ def library(monkeypatch):
     """A stand-in for sentence-transformers, which knows one model."""
 
     class SentenceTransformer:
-        gain = 1
+        gain, max_seq_length, devices = 1, 256, []
+        model_card_data = types.SimpleNamespace(base_model_revision="f00d")
 
         def __init__(self, name, device, trust_remote_code):
-            assert trust_remote_code is False and device == "cpu"
+            assert trust_remote_code is False
+            self.devices.append(device)
             if name != "tiny" or not self.gain:
                 raise OSError("no such model")
             self.weights = np.ones(10**6)
+
+        def float(self):
+            return self
 
         def encode(self, texts, show_progress_bar):
             return self.gain * np.c_[capitals(texts), spelling(texts)]
@@ -79,8 +88,7 @@ def test_a_fit_learns_from_the_vectors_and_encodes_each_string_once(capsys):
 @pytest.mark.parametrize("encoder", ["tiny", FunctionTransformer(lambda texts: capitals(texts))])
 def test_a_search_does_not_encode_its_strings_again(encoder, library):
     GridSearchCV(regressor(encoder, max_epochs=1), {"n_folds": [2, 3]}, cv=2).fit(NOTES, Y)
-    # Each fit checks one string of the cache.
-    assert sum(ENCODED[note] for note in NOTES["note"]) <= len(NOTES) + 4
+    assert ENCODED.total() == len(NOTES)
 
 
 def test_a_function_whose_model_has_changed_does_not_get_the_old_vectors():
@@ -91,10 +99,46 @@ def test_a_function_whose_model_has_changed_does_not_get_the_old_vectors():
     assert regressor(encoder).fit(NOTES[:500], Y[:500]).score(NOTES[500:], Y[500:]) > 0.9
 
 
-def test_serving_does_not_fill_the_memory(monkeypatch):
-    monkeypatch.setattr(_encoders, "_CACHED_BYTES", 80)
-    regressor().fit(NOTES[:100], Y[:100]).predict(NOTES)
-    assert [len(cache) for cache in _encoders._caches.values()] == [100]
+def test_the_cache_keeps_its_limit_over_all_fits_and_holds_no_text(monkeypatch):
+    monkeypatch.setattr(_encoders, "_CACHED_BYTES", 50 * (8 + _encoders._ENTRY_BYTES))
+    for encoder in (capitals, lambda texts: -capitals(texts)):
+        model = regressor(FunctionTransformer(encoder)).fit(NOTES[:500], Y[:500])
+        assert model.score(NOTES[500:], Y[500:]) > 0.9
+    assert [len(key) for key in _encoders._cache.vectors] == [16] * 50
+
+
+def test_a_cached_row_does_not_wait_for_another_thread(library):
+    model = regressor("tiny").fit(NOTES[:100], Y[:100])
+    has_started, may_end, encode = threading.Event(), threading.Event(), library.encode
+
+    def slowly(self, texts, **options):
+        has_started.set()
+        assert may_end.wait(20)
+        return encode(self, texts, **options)
+
+    library.encode = slowly
+    with ThreadPoolExecutor(1) as other:
+        bulk = other.submit(model.predict, NOTES[100:])
+        has_started.wait(20)
+        model.predict(NOTES[:1])
+        may_end.set()
+    assert len(bulk.result()) == 500
+
+
+def test_a_model_runs_on_the_named_device_or_else_on_the_cpu(library, monkeypatch):
+    monkeypatch.setattr(_encoders, "working_device", lambda name: name)
+    encoder = _encoders.fit_text_encoder("tiny", ["a"], "cuda:1")
+    monkeypatch.setattr(_encoders, "working_device", lambda name: "cpu")
+    _encoders._load.cache_clear()
+    pickle.loads(pickle.dumps(encoder)).encode(["b"])
+    assert library.devices == ["cuda:1", "cpu"]
+
+
+def test_the_code_in_a_model_s_folder_is_not_run(library, tmp_path):
+    (tmp_path / "modules.json").write_text('[{"type": "my_module.Pooling"}]')
+    with pytest.raises(ValueError, match="needs code of its own, which is never run"):
+        regressor(tmp_path).fit(NOTES, Y)
+    assert not library.devices
 
 
 @pytest.mark.slow
@@ -121,12 +165,13 @@ def test_a_pickle_names_its_model_and_says_what_is_wrong_with_it(library, monkey
 
     def predict():
         _encoders._load.cache_clear()
+        _encoders._cache.vectors.clear()
         return pickle.loads(stored).predict(NOTES[:3])
 
     assert_same(predict(), model.predict(NOTES[:3]))
-    library.gain = 1.01
-    with pytest.raises(ValueError, match=r"'tiny' gives other vectors.*fit again"):
-        predict()
+    for library.gain, library.max_seq_length in (1.01, 256), (1, 128):
+        with pytest.raises(ValueError, match=r"'tiny' gives other vectors.*f00d.*256.*fit again"):
+            predict()
     library.gain = 0
     with pytest.raises(OSError, match=r"'tiny' cannot be loaded.*HF_HOME.*no such model"):
         predict()
@@ -172,7 +217,7 @@ def test_a_real_model_knows_synonyms(tmp_path):
     new, y_new = reviews("amazing brilliant lovely splendid", "atrocious lousy abysmal dreadful")
     model = TabEmbedClassifier(text_encoder=tmp_path, random_state=0).fit(X, y)
     assert model.score(new, y_new) >= 0.9
-    _encoders._caches.clear()
+    _encoders._cache.vectors.clear()
     alone = pickle.loads(pickle.dumps(model)).predict_proba(new[-1:])
     assert_same(alone, model.predict_proba(new)[-1:])
 
@@ -196,3 +241,43 @@ def test_a_stored_model_with_a_real_encoder_gives_its_answers():
     stored = FIXTURES / "sentence_model" / "format_4.joblib"
     predicted = load(stored).predict(sentences(12, WORDS[:14], seed=1)[0])
     assert_same(predicted, np.load(stored.with_suffix(".npy")), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("sentence model")
+@pytest.mark.filterwarnings("ignore")
+def test_a_real_model_computes_in_float32_and_keeps_its_folder(tmp_path, monkeypatch):
+    library = pytest.importorskip("sentence_transformers")
+    assert len(_encoders.fit_text_encoder(MODEL, [], "cpu").revision) == 40
+    monkeypatch.chdir(tmp_path)
+    library.SentenceTransformer(MODEL).bfloat16().save("all-MiniLM-L6-v2")
+    encoder = _encoders.fit_text_encoder("all-MiniLM-L6-v2", [], "cpu")
+    together = encoder.encode(["a short text", "a much longer text than the other " * 9])
+    stored = pickle.dumps(encoder)
+    _encoders._cache.vectors.clear()
+    with torch.autocast("cpu"):
+        assert_same(pickle.loads(stored).encode(["a short text"]), together[:1])
+    # The hub has a model of this name, which must not stand in for the folder.
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(OSError, match=r"'./all-MiniLM-L6-v2' cannot be loaded"):
+        pickle.loads(stored).encode(["a new text"])
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("sentence model")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_server_may_fork_after_a_real_model_has_run():
+    pytest.importorskip("sentence_transformers")
+    code = """
+import os, signal, sys, torch
+from skembed.preprocessing.text._encoders import fit_text_encoder
+torch.set_num_threads(2)
+encoder = fit_text_encoder(sys.argv[1], [], "cpu")
+encoder.encode([f"text number {i} " * 20 for i in range(40)])
+if not os.fork():
+    signal.alarm(30)
+    encoder.encode([f"another text {i} " * 20 for i in range(40)])
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert run_python(code, MODEL).split()[-1] == "0"

@@ -60,13 +60,13 @@ def test_tf_idf_is_that_of_words_pairs_and_trigrams(texts, min_rows):
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ("Café CRÈME", "cafe\u0301\u00a0 creme"),
+        ("Café CRÈME", "cafe\u0301\u00a0 cre\u0300me"),
         ("\uff21\uff22\uff23\uff11", "abc1"),
         ("ΟΔΟΣ жизнь", "οδος ЖИЗНЬ"),
         ("好评👍\ufe0f!", "好 评 👍 !"),
     ],
 )
-def test_case_accents_width_and_spaces_do_not_matter(one, other):
+def test_case_unicode_form_width_and_spaces_do_not_matter(one, other):
     first, second = hashes(one, other)
     assert first == second
 
@@ -116,3 +116,12 @@ def test_the_ridge_path_reaches_scikit_learns_solution(monkeypatch):
         assert_same(
             predictions[:, i], expected.predict(X) - np.average(y[:, i], 0, weights[:, i]), 1e-3
         )
+
+
+@given(st.lists(st.sampled_from(["ma", "má", "mà", "mả", "mã", "mạ", "mấ", "mầ"]), unique=True))
+def test_accents_tell_words_apart_but_not_trigrams(words):
+    alphabet = Alphabet.of(map(ord, "ma"))
+    found = [alphabet.hashes([f"{word} am"]).terms for word in words]
+    assert len({own[0] for own in found}) == len(words)
+    # The next word, and all trigrams.
+    assert len({(own[1], *own[4:]) for own in found}) <= 1

@@ -1,13 +1,14 @@
 """The training step: its precision, its optimiser, and where its tensors live."""
 
 import re
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from helpers import TYPES, assert_same, mixed_table, small
+from helpers import TYPES, assert_same, job_titles, mixed_table, small
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,9 +17,10 @@ from torch.utils._pytree import tree_leaves
 from skembed import TabEmbedClassifier, TabEmbedPipeline, TabEmbedRegressor
 from skembed._estimator import fitted_state
 from skembed._head.layer import Weights, filled, hidden_matrix, token_table
-from skembed._training import trainer
-from skembed._training.kernels import TrainingOps, hidden_dtype
+from skembed._training import optimiser, trainer
+from skembed._training.kernels import TrainingOps, hidden_dtype, resolve_device
 from skembed._training.optimiser import Optimiser, Orthogonaliser
+from skembed._utils.ops import Ops
 from skembed.nn import PiecewiseLinearEmbedder
 from skembed.nn._ops import TorchOps
 
@@ -224,3 +226,53 @@ def test_the_periodic_product_has_the_gradients_of_its_formula(seed, n_columns, 
 
 def test_the_periodic_product_of_a_batch_that_is_large_enough_for_numba():
     assert_the_periodic_product_is_its_formula(0, 12, 1024, 8, torch.float32, 1e-4)
+
+
+def test_a_gpu_that_cannot_compute_is_not_used(monkeypatch):
+    tried, ones = [], torch.ones
+
+    def failing(*shape, **options):
+        if str(options.get("device")).startswith("cuda"):
+            tried.append(options["device"])
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return ones(*shape, **options)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", failing)
+    assert resolve_device("auto") == "cpu" and tried == ["cuda"]
+    with pytest.raises(ValueError, match=r"device='cuda:0'.*Use 'cpu'"):
+        resolve_device("cuda:0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("y", [Y, None], ids=["with a target", "without"])
+def test_a_whole_fit_runs_on_a_device_that_refuses_the_cpu_s_tensors(y, lazy_device):
+    """torch's lazy device computes on the CPU, but is as strict as a GPU."""
+    with pytest.raises(RuntimeError, match="not a lazy tensor"):
+        torch.ones(2, device="lazy") + torch.ones(2)
+    table, y = X[:100].join(job_titles(100)[0]["title"]), None if y is None else y[:100]
+    model = small(n_folds=2 if y is not None else 1, max_epochs=1).fit(table, y)
+    assert lazy_device and np.isfinite(model.transform(table)).all()
+
+
+@cache
+def start_lazy_backend():
+    pytest.importorskip("torch._lazy.ts_backend").init()
+
+
+@pytest.fixture
+def lazy_device(monkeypatch):
+    """Train on the lazy device. It gives a list that has an entry for each step there."""
+    start_lazy_backend()
+    steps, adamw = [], optimiser.adamw
+
+    def unfused(weights, *state, **options):
+        steps.extend(weight for weight in weights[:1] if weight.device.type == "lazy")
+        adamw(weights, *state, **options | {"fused": False, "foreach": False})
+        torch._lazy.mark_step()
+
+    # The device has no fused AdamW, and no chunk.
+    monkeypatch.setattr(optimiser, "adamw", unfused)
+    monkeypatch.setattr(TorchOps, "pair_lookup", Ops.pair_lookup)
+    monkeypatch.setattr("skembed._training.kernels.resolve_device", lambda name: "lazy")
+    return steps

@@ -61,3 +61,8 @@ def test_numpy_serves_where_numba_cannot_be_loaded(monkeypatch):
 
     monkeypatch.setattr(optional, "importlib", SimpleNamespace(import_module=denied))
     assert optional._load.__wrapped__() is None
+
+
+def test_kernels_are_compiled_without_a_folder_for_their_cache(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert compiled.kernel(lambda x: x + 1)(2) == 3

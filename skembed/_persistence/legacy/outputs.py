@@ -52,9 +52,8 @@ class RepeatedRow:
         return len(self.coordinates)
 
     def apply(self, ops: Ops[Array], hidden: Array, outputs: Array) -> Array:
-        return ops.take(
-            self.distinct.apply(ops, hidden, outputs), ops.constant(self.coordinates), 1
-        )
+        distinct = self.distinct.apply(ops, hidden, outputs)
+        return ops.take(distinct, ops.constant(self.coordinates), 1)
 
 
 @stored_as("unlike_folds")

@@ -73,7 +73,7 @@ class NgramEncoder:
         import ndonnx
         import spox.opset.ai.onnx.v21 as opset
 
-        from ...onnx._text import coded_characters
+        from ...onnx._text import tokenised
 
         ops, (cells, is_gap) = reader.ops, reader.text_cells(position)
         # A Greek word's last sigma has a form of its own, which no lookup can give a capital.
@@ -83,7 +83,8 @@ class NgramEncoder:
             for c in map(chr, range(0x20000))
             if c.isspace() or c.lower()[0] in letters
         }
-        coded = coded_characters(cells, codes | {c: ord(c) for c in letters} | {"": ord(" ")}, 0)
+        codes |= {c: ord(c) for c in letters} | {"": ord(" ")}
+        coded = ndonnx.extensions.static_map(tokenised(cells), codes, 0)
         coded = ops.concat([coded[:, : 1 + self.max_characters], coded[:, :1]], 1)
         grams = sorted(range(len(self.grams)), key=lambda i: len(self.grams[i]))
         sizes = [sum(len(gram) * (len(gram) < n) for gram in self.grams) for n in (1, 2, 3, 4)]

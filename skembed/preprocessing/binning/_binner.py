@@ -17,6 +17,7 @@ from ..._utils import rules
 from ..._utils.limits import allocate
 from ..._utils.records import stored_as
 from ..._utils.rules import BinsLike, MissingValues, RandomState, TableLike
+from ..._utils.summaries import blurred, thin
 from .._base import Preprocessor, read_output, stored_in_models_as
 from ._bins import BINS, STRATEGY, SUBSAMPLE, BinPlan, Bins, ColumnSample, bins_by_column
 from ._ramps import RampLayout
@@ -34,10 +35,8 @@ class FittedBinner:
         """Where each column's outputs go, for each value of the ``encode`` parameter."""
         gapped = [j for j, column in enumerate(self.summary) if column["has_gaps"]]
         flagged = [j for j in gapped if j not in self.schema.blank]
-        return {
-            name: RampLayout(self.bins, flagged, name == "ordinal")
-            for name in ("piecewise", "ordinal")
-        }
+        names = "piecewise", "ordinal"
+        return {name: RampLayout(self.bins, flagged, name == "ordinal") for name in names}
 
 
 @public
@@ -126,8 +125,13 @@ class PiecewiseBinner(Preprocessor[FittedBinner]):
         plan = BinPlan(bins, self.strategy, self.subsample, seed, coding)
         summary = plan.summarise(ColumnSubset(source, schema))
         summary = summary if earlier is None else plan.merge(earlier.summary, summary)
+        if self._is_in_model:
+            summary = [column | {"sample": blurred(column["sample"])} for column in summary]
         empty = [j for j, column in enumerate(summary) if not len(column["sample"]["values"])]
-        return FittedBinner(schema.with_blank(empty), plan, summary, plan.finish(summary))
+        bins_found = plan.finish(summary)
+        if self._is_in_model:
+            summary = [column | {"sample": thin(column["sample"], 1)} for column in summary]
+        return FittedBinner(schema.with_blank(empty), plan, summary, bins_found)
 
     def _condense(self, fitted: FittedBinner) -> FittedBinner:
         return replace(fitted, summary=fitted.plan.condense(fitted.summary))

@@ -22,6 +22,7 @@ from ..._utils.summaries import (
     TREE_SIZE,
     Sample,
     between,
+    blurred,
     draw_sample,
     median,
     merge_samples,
@@ -41,13 +42,8 @@ _EDGES = rules.parses(
     lambda v: np.ndim(v) == 1 and len(v) > 1 and np.isfinite(v).all() and (np.diff(v) > 0).all(),
 )
 _COLUMN_BINS = rules.integer(1) | _EDGES
-BINS = rules.integer(1) | rules.Rule(
-    f"a list or dict with an entry a column, each {_COLUMN_BINS.allowed}",
-    lambda v: (
-        (isinstance(v, dict) or rules.is_list(v))
-        and all(map(_COLUMN_BINS.accepts, v.values() if isinstance(v, dict) else v))
-    ),
-)
+BINS = rules.integer(1) | rules.list_of("a list", _COLUMN_BINS)
+BINS |= rules.dict_of(f"dict with an entry a column, each {_COLUMN_BINS.allowed}", _COLUMN_BINS)
 STRATEGY = rules.one_of("quantile", "uniform", "tree")
 SUBSAMPLE = 200_000
 _DEFAULT_BINS, _ADDED_BINS = 32, 48
@@ -264,7 +260,8 @@ class Bins:
         """Add bins where the marked columns of ``sample`` reach beyond the edges."""
         edges = list(self.edges)
         for i in np.flatnonzero(has_moved):
-            new = place_edges(draw_sample(sample[:, i], SUBSAMPLE, 0), _ADDED_BINS, "quantile")
+            drawn = blurred(draw_sample(sample[:, i], SUBSAMPLE, 0))
+            new = place_edges(drawn, _ADDED_BINS, "quantile")
             joined = np.union1d(edges[i], new[(new < edges[i][0]) | (new > edges[i][-1])])
             # A column that moves at every refit must not grow for ever.
             n_kept = min(len(joined), max(len(edges[i]), 2 * _ADDED_BINS + 1))

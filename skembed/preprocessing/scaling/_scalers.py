@@ -19,7 +19,7 @@ from ..._table import Schema
 from ..._utils import rules
 from ..._utils.ops import Array, Ops
 from ..._utils.records import stored_as
-from ..._utils.summaries import draw_sample
+from ..._utils.summaries import blurred, draw_sample
 from .._base import fit_on_columns
 from ..binning._bins import SUBSAMPLE, Bins
 from ._zscore import LIMIT, PowerZScore, rescaled
@@ -29,11 +29,7 @@ _RAW_MAX = float(np.finfo(np.float32).max)
 # The ranks are exact at about twice so many values of a column, and linear between them.
 _N_RANK_LEVELS = 24
 
-SCALER = (
-    rules.one_of("auto", "power", "zscore", "robust", "rank")
-    | rules.Rule("a transformer", lambda v: hasattr(v, "fit") and hasattr(v, "transform"))
-    | rules.NONE
-)
+SCALER = rules.one_of("auto", "power", "zscore", "robust", "rank") | rules.TRANSFORMER | rules.NONE
 # So that a mistyped number cannot move a prediction without end.
 _POWER_LIMIT = 6.0
 _RISING_SCALERS = {
@@ -135,7 +131,7 @@ class Standard(Scaler):
 
 def _ranks(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some of a column's values, and the z-scores of their ranks. Ties share their mean rank."""
-    sample = draw_sample(column, SUBSAMPLE, seed=0)
+    sample = blurred(draw_sample(column, SUBSAMPLE, seed=0))
     values, weights = sample["values"], sample["weights"]
     if len(values) < 2:
         return np.r_[values, 0][:1], np.zeros(1)

@@ -26,6 +26,7 @@ from ..._utils.summaries import (
     Moments,
     Sample,
     block_moments,
+    blurred,
     draw_sample,
     mean_and_scale,
     merge_moments,
@@ -273,9 +274,8 @@ class PowerZScore(Preprocessor[FittedZScore]):
         return [j for j, role in enumerate(self._declared_roles(schema)) if role != NUMERICAL]
 
     def _declared_roles(self, schema: Schema) -> list[str | None]:
-        return [
-            role or NUMERICAL for role in declared_roles(schema.names, categorical=self.categorical)
-        ]
+        declared = declared_roles(schema.names, categorical=self.categorical)
+        return [role or NUMERICAL for role in declared]
 
     def _update(
         self, source: ChunkSource, schema: Schema, earlier: FittedZScore | None
@@ -285,7 +285,10 @@ class PowerZScore(Preprocessor[FittedZScore]):
         kind = type(earlier.scaler) if earlier else RobustZScore if self.robust else ZScore
         summary = kind.summarise(ColumnSubset(source, schema.with_blank(categorical)), is_power)
         summary = kind.merge(earlier.summary, summary) if earlier else summary
-        return FittedZScore.of(schema, categorical, summary, kind, is_power)
+        if not (self._is_in_model and self.robust):
+            return FittedZScore.of(schema, categorical, summary, kind, is_power)
+        fitted = FittedZScore.of(schema, categorical, list(map(blurred, summary)), kind, is_power)
+        return replace(fitted, summary=[thin(sample, 1) for sample in fitted.summary])
 
     def _condense(self, fitted: FittedZScore) -> FittedZScore:
         return replace(fitted, summary=fitted.scaler.condense(fitted.summary))
@@ -321,9 +324,8 @@ class PowerZScore(Preprocessor[FittedZScore]):
             return block_moments(tamed)
 
         output, moments = _write(table, write)
-        fitted = FittedZScore.of(
-            schema, categorical, reduce(merge_moments, moments), ZScore, is_power
-        )
+        summary = reduce(merge_moments, moments)
+        fitted = FittedZScore.of(schema, categorical, summary, ZScore, is_power)
 
         def finish(rows: slice) -> None:
             block, scaler = output[rows], fitted.scaler
@@ -351,7 +353,7 @@ def rescaled(scaler: PowerZScore, sample: np.ndarray, has_moved: np.ndarray) -> 
     fitted = fitted_state(scaler)
     old = fitted.scaler
     found = old.summarise(Chunk.of(read_table(sample)), old.is_power)
-    new, summary = old.of(found, old.is_power), old.merge(fitted.summary, found)
+    new = old.of(list(map(blurred, found)) if scaler.robust else found, old.is_power)
     mean, deviation = np.where(has_moved, [new.mean, new.deviation], [old.mean, old.deviation])
     changed = replace(old, mean=mean, deviation=deviation)
-    return with_fit(scaler, replace(fitted, summary=old.condense(summary), scaler=changed))
+    return with_fit(scaler, replace(fitted, scaler=changed))

@@ -137,9 +137,8 @@ class TemporalFeaturizer(Preprocessor[FittedFeaturizer]):
         plan = _with_current_parameters(self, earlier.plan) if earlier else FourierPlan.of(self)
         summary = plan.summarise(ColumnSubset(source, schema), schema.names)
         if earlier:
-            summary = list(
-                map(merge_times, [c.summary for c in earlier.columns], summary, schema.names)
-            )
+            before = [column.summary for column in earlier.columns]
+            summary = list(map(merge_times, before, summary, schema.names))
         empty = [j for j, column in enumerate(summary) if not column["elapsed"]["count"][0]]
         columns = tuple(map(plan.finish, summary, schema.names))
         return FittedFeaturizer(schema.with_blank(empty), plan, columns)

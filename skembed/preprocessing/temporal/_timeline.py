@@ -74,15 +74,13 @@ class Timeline:
             near = [np.flatnonzero(~far_times(some[0], fences)) for some in seconds]
             chunks = [c.rows(rows) for c, rows in zip(chunks, near, strict=True) if len(rows)]
         if is_fitted:
-            featurizer = widened_featurizer(
-                featurizer, ColumnSubset(ChunkList(chunks), schema, [j])
-            )
+            source = ColumnSubset(ChunkList(chunks), schema, [j])
+            featurizer = widened_featurizer(featurizer, source)
         else:
             fit_on_columns(featurizer, ChunkList(chunks), schema, [j])
         is_kept = ~np.isnan(elapsed) & ~is_far
-        return cls._of(
-            featurizer, fences if is_far.any() else NO_FENCES, elapsed[is_kept], wall[is_kept]
-        )
+        fences = fences if is_far.any() else NO_FENCES
+        return cls._of(featurizer, fences, elapsed[is_kept], wall[is_kept])
 
     @classmethod
     def _of(

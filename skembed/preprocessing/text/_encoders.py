@@ -2,14 +2,16 @@
 
 import hashlib
 import io
+import json
 import os
 import pickle
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -21,26 +23,40 @@ from sklearn.base import clone
 
 from ..._utils import rules
 from ..._utils.limits import MAX_VECTOR_LENGTH, allocate
+from ..._utils.optional import working_device
 from ..._utils.records import stored_as
 from ..scaling._scalers import SklearnTransformer
 
 TextEncoderLike = str | os.PathLike[str] | SklearnTransformer | None
-TEXT_ENCODER = (
-    rules.instance("the name or folder of a sentence-transformers model", str, os.PathLike)
-    | rules.Rule(
-        "a scikit-learn transformer",
-        lambda v: not isinstance(v, type) and hasattr(v, "fit") and hasattr(v, "transform"),
-    )
-    | rules.NONE
-)
+_MODEL = rules.instance("the name or folder of a sentence-transformers model", str, os.PathLike)
+TEXT_ENCODER = _MODEL | rules.TRANSFORMER | rules.NONE
 _BATCH_TEXTS = 256
 # A model is recognised by its vectors of these, to within this share of their length.
 _PROBES, _TOLERANCE = ["The quick brown fox jumps over 13 lazy dogs.", "Zürich 東京"], 1e-3
-# A process remembers vectors for this many encoders. Outside a fit, each keeps this many bytes.
-_N_CACHES, _CACHED_BYTES = 8, 2**27
-_Cache = OrderedDict[str, np.ndarray]
-_caches: OrderedDict[Hashable, _Cache] = OrderedDict()
-_lock = threading.RLock()
+# A process remembers so many bytes of vectors, of all encoders together. An entry takes some more
+# than its numbers.
+_CACHED_BYTES, _ENTRY_BYTES = 2**27, 256
+# A tokeniser cannot serve two threads at once.
+_model_lock = threading.Lock()
+
+
+class _Cache:
+    """The vectors that were used last, each under a digest of its encoder and its text."""
+
+    def __init__(self) -> None:
+        self.vectors = OrderedDict[bytes, np.ndarray]()
+        self._n_bytes, self._lock = 0, threading.Lock()
+
+    def keep(self, key: bytes, vector: np.ndarray) -> None:
+        with self._lock:
+            if self.vectors.pop(key, None) is None:
+                self._n_bytes += vector.nbytes + _ENTRY_BYTES
+            self.vectors[key] = vector
+            while self._n_bytes > _CACHED_BYTES:
+                self._n_bytes -= self.vectors.popitem(last=False)[1].nbytes + _ENTRY_BYTES
+
+
+_cache = _Cache()
 
 
 @dataclass(frozen=True)
@@ -51,55 +67,39 @@ class TextEncoder(ABC):
     @abstractmethod
     def _encode_batch(self, texts: list[str]) -> np.ndarray: ...
 
-    @abstractmethod
-    def _identity(self) -> Hashable: ...
-
     @cached_property
-    def _cache(self) -> _Cache:
-        cache = _caches.pop(identity := self._identity(), _Cache())
-        # A function can look the same and yet depend on a variable that has since changed.
-        if (text := next(iter(cache), None)) is not None:
-            is_current = _agree(self._encode_batch([text]), cache[text][None])
-            cache = cache if is_current else _Cache()
-        _caches[identity] = cache
-        if len(_caches) > _N_CACHES:
-            _caches.popitem(last=False)
-        return cache
+    def _identity(self) -> bytes:
+        """What only encoders that give the same vectors share."""
+        raise NotImplementedError
 
-    def encode(
-        self, texts: Sequence[str], *, is_fit: bool = False, verbose: bool = False
-    ) -> np.ndarray:
-        """float32 of shape (len(texts), d), for at least one text. The cache keeps all texts of a
-        fit, however many there are."""
-        with _lock:
-            cache = self._cache
-            n_before = len(cache)
-            # Sorted, so that a batch needs little padding.
-            new = sorted((text for text in dict.fromkeys(texts) if text not in cache), key=len)
-            batches: Any = [new[i : i + _BATCH_TEXTS] for i in range(0, len(new), _BATCH_TEXTS)]
-            if verbose and new:
-                from tqdm.auto import tqdm
+    def encode(self, texts: Sequence[str], *, verbose: bool = False) -> np.ndarray:
+        """float32 of shape (len(texts), d), for at least one text."""
+        digest = partial(hashlib.blake2b, digest_size=16, key=self._identity)
+        keys = {text: digest(text.encode(errors="surrogatepass")).digest() for text in texts}
+        found: dict[str, Any] = {text: _cache.vectors.get(key) for text, key in keys.items()}
+        # Sorted, so that a batch needs little padding.
+        new = sorted((text for text, vector in found.items() if vector is None), key=len)
+        starts: Any = range(0, len(new), _BATCH_TEXTS)
+        if verbose and new:
+            from tqdm.auto import tqdm
 
-                batches = tqdm(batches, desc="skembed: text_encoder", unit="batch")
-            for batch in batches:
-                cache.update(zip(batch, map(np.copy, self._encode_batch(batch)), strict=True))
-            vectors = allocate((len(texts), len(cache[texts[0]])), np.float32, None)
-            for vector, text in zip(vectors, texts, strict=True):
-                vector[:] = cache[text]
-                cache.move_to_end(text)
-            while not is_fit and len(cache) > max(_CACHED_BYTES // vectors[0].nbytes, n_before):
-                cache.popitem(last=False)
-        return vectors
+            starts = tqdm(starts, desc="skembed: text_encoder", unit="batch")
+        for start in starts:
+            batch = new[start : start + _BATCH_TEXTS]
+            found |= zip(batch, map(np.copy, self._encode_batch(batch)), strict=True)
+        for text, key in keys.items():
+            _cache.keep(key, found[text])
+        vectors = allocate((len(texts), len(found[texts[0]])), np.float32, None)
+        return np.stack([found[text] for text in texts], out=vectors)
 
 
 def _agree(vectors: np.ndarray, expected: np.ndarray) -> bool:
-    return vectors.shape == expected.shape and bool(
-        np.linalg.norm(vectors - expected) <= _TOLERANCE * np.linalg.norm(expected)
-    )
+    limit = _TOLERANCE * np.linalg.norm(expected)
+    return vectors.shape == expected.shape and bool(np.linalg.norm(vectors - expected) <= limit)
 
 
 @lru_cache(2)
-def _load(name: str, device: str | None, folder_times: tuple[int, ...]) -> Any:
+def _load(name: str, device: str, folder_times: tuple[int, ...]) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
@@ -107,8 +107,14 @@ def _load(name: str, device: str | None, folder_times: tuple[int, ...]) -> Any:
             f"text_encoder={name!r} needs sentence-transformers. Run `pip install skembed[text]`.",
             name="sentence_transformers",
         ) from error
+    # Before version 6, sentence-transformers would import a folder's own modules.
+    listing = Path(name, "modules.json")
+    for module in json.loads(listing.read_bytes()) if listing.exists() else ():
+        if not module["type"].startswith("sentence_transformers."):
+            raise ValueError(f"text_encoder={name!r} needs code of its own, which is never run.")
     try:
-        return SentenceTransformer(name, device=device, trust_remote_code=False)
+        device = working_device(device)
+        return SentenceTransformer(name, device=device, trust_remote_code=False).float()
     except (OSError, ValueError) as error:
         raise OSError(
             f"The model of text_encoder={name!r} cannot be loaded. Check its name or folder. On a "
@@ -119,13 +125,17 @@ def _load(name: str, device: str | None, folder_times: tuple[int, ...]) -> Any:
 
 def _loaded(name: str, device: str | None) -> Any:
     """The model, which is loaded anew if it is in a folder whose files have changed."""
-    return _load(name, device, tuple(path.stat().st_mtime_ns for path in Path(name).glob("*")))
+    times = tuple(path.stat().st_mtime_ns for path in Path(name).glob("*"))
+    return _load(name, device or "auto", times)
 
 
 def _sentence_vectors(model: Any, texts: list[str]) -> np.ndarray:
     # A tokeniser refuses the lone surrogates that Python's strings can hold.
     valid = [text.encode(errors="replace").decode() for text in texts]
-    return np.asarray(model.encode(valid, show_progress_bar=False), np.float32)
+    # A new thread has no autocast of the caller's, and no pool of threads that a fork has lost.
+    with _model_lock, ThreadPoolExecutor(1) as thread:
+        vectors = thread.submit(model.encode, valid, show_progress_bar=False).result()
+    return np.asarray(vectors, np.float32)
 
 
 @stored_as("sentence_model")
@@ -133,25 +143,32 @@ class SentenceModel(TextEncoder):
     """A sentence-transformers model. Its weights are not stored, and load at the first use."""
 
     name: str
-    # "cpu", or None for a GPU if there is one.
+    # The estimator's parameter. On a machine that lacks this device, the model runs on the CPU.
     device: str | None
     probe_vectors: np.ndarray
+    # These two are None if the fit did not record them. A folder has no revision.
+    max_seq_length: int | None = None
+    revision: str | None = None
 
     @cached_property
     def _model(self) -> Any:
         model = _loaded(self.name, self.device)
-        if not _agree(_sentence_vectors(model, _PROBES), self.probe_vectors):
+        is_cut_alike = self.max_seq_length in (None, model.max_seq_length)
+        if not (is_cut_alike and _agree(_sentence_vectors(model, _PROBES), self.probe_vectors)):
             raise ValueError(
                 f"The model of text_encoder={self.name!r} gives other vectors than it did at fit, "
-                "so the answers would be wrong. Restore that version of the model, or fit again."
+                f"so the answers would be wrong. Restore that version (revision={self.revision}, "
+                f"max_seq_length={self.max_seq_length}), or fit again."
             )
         return model
 
     def _encode_batch(self, texts: list[str]) -> np.ndarray:
         return _sentence_vectors(self._model, texts)
 
-    def _identity(self) -> Hashable:
-        return self.name
+    @cached_property
+    def _identity(self) -> bytes:
+        label = f"{self.name} {self.max_seq_length}".encode()
+        return hashlib.sha256(label + self.probe_vectors.tobytes()).digest()
 
 
 class _IdentityPickler(pickle.Pickler):
@@ -183,11 +200,14 @@ class TextTransformer(TextEncoder):
             )
         return vectors
 
-    def _identity(self) -> Hashable:
+    @cached_property
+    def _identity(self) -> bytes:
+        # A function can look the same and yet depend on a variable that has since changed.
+        probes = self.transformer.transform(pd.Series(_PROBES, name="text"))
         try:
-            _IdentityPickler(buffer := io.BytesIO()).dump(self.transformer)
+            _IdentityPickler(buffer := io.BytesIO()).dump((self.transformer, probes))
         except (TypeError, pickle.PicklingError):
-            return object()  # It shares its cache with no other.
+            return os.urandom(32)  # It shares its vectors with no other.
         return hashlib.sha256(buffer.getbuffer()).digest()
 
 
@@ -196,8 +216,11 @@ def fit_text_encoder(
 ) -> TextEncoder:
     """The encoder for a column's distinct ``texts``. ``device`` is the estimator's parameter."""
     if isinstance(given, str | os.PathLike):
-        name, own = os.fspath(given), "cpu" if device == "cpu" else None
-        return SentenceModel(name, own, _sentence_vectors(_loaded(name, own), _PROBES))
+        # With "./" in front, a folder is never taken for a name on the hub.
+        name = os.path.join(".", given) if Path(given).is_dir() else os.fspath(given)
+        model = _loaded(name, device)
+        version = model.max_seq_length, model.model_card_data.base_model_revision
+        return SentenceModel(name, device, _sentence_vectors(model, _PROBES), *version)
     transformer = clone(given, safe=False)
     transformer.fit(pd.Series(texts, name="text"))
     return TextTransformer(transformer)

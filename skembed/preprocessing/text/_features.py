@@ -57,7 +57,7 @@ class TextFeatures:
         terms = Terms.none().extended(texts, counts, min_rows).scaled_for(_sample(texts, 0))
         if encoder is None:
             return cls(terms)
-        vectors = encoder.encode(texts, is_fit=True, verbose=verbose)
+        vectors = encoder.encode(texts, verbose=verbose)
         spread = float(np.sqrt(vectors.var(axis=0, dtype=np.float64).sum()))
         return cls(terms, encoder, vectors.mean(axis=0), _VECTOR_WEIGHT / (spread or 1))
 
@@ -66,7 +66,7 @@ class TextFeatures:
     ) -> Self:
         """The features for a refit, which also have the terms of its ``texts``."""
         if self.encoder is not None and texts:
-            self.encoder.encode(texts, is_fit=True, verbose=verbose)
+            self.encoder.encode(texts, verbose=verbose)
         return replace(self, terms=self.terms.extended(texts, counts, min_rows))
 
     def dense(self, ops: Ops[Array], lengths: Array, vectors: Array | None) -> Array:

@@ -26,6 +26,7 @@ WORD, PAIR, TRIGRAM = range(3)
 SPACE, SKIPPED = 0, 1
 # Accents, and the marks that choose how an emoji is drawn.
 _SKIPPED_MARKS = re.compile("[\u0300-\u036f\ufe00-\ufe0f]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
 # The blocks of Unicode that hold capitals, accented letters and full-width letters.
 _BLOCKS_OF_VARIANTS = range(0x2000), range(0xFF00, 0xFF60)
 # Primes, chosen so that no product overflows int64.
@@ -60,6 +61,13 @@ def code_of(point: int) -> int:
     return ord(character) if category[0] in "LMN" and is_spaced else -ord(character)
 
 
+@cache
+def accent_of(point: int) -> int:
+    """A number that tells which accents the character at a Unicode code point has; 0 for none."""
+    marks = _ACCENTS.findall(unicodedata.normalize("NFKD", chr(point)))
+    return sum(ord(mark) ** 2 for mark in marks) * (code_of(point) > 0)
+
+
 def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """All characters of the texts, with a space after each text; and the text that each is in."""
     joined = " ".join([*texts, ""]).encode("utf-32-le", "surrogatepass")
@@ -71,18 +79,20 @@ def code_points(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 class Alphabet:
     """The characters that are read. Any other separates words, as a space does."""
 
-    # Unicode code points, rising, and the code of each.
+    # Unicode code points, rising. For each, its code plus _CODE_BASE times its accent's number.
     points: np.ndarray
     codes: np.ndarray
 
     @classmethod
-    def of(cls, points: Iterable[int]) -> Self:
-        """The alphabet of these characters, in any letter case and with any accent."""
+    def of(cls, points: Iterable[int], earlier: Iterable[tuple[int, int]] = ()) -> Self:
+        """The alphabet of these characters, in any letter case and with any accent. The pairs of a
+        point and a code in ``earlier`` are kept as they are."""
         own = set(points)
         wanted = {*map(code_of, own), SKIPPED} - {SPACE}
-        candidates = sorted(own.union(*_BLOCKS_OF_VARIANTS, range(0xFE00, 0xFE10)))
-        kept = [point for point in candidates if code_of(point) in wanted]
-        return cls(np.array(kept, np.int32), np.array(list(map(code_of, kept)), np.int32))
+        candidates = own.union(*_BLOCKS_OF_VARIANTS, range(0xFE00, 0xFE10))
+        kept = (point for point in candidates if code_of(point) in wanted)
+        codes = {point: code_of(point) + _CODE_BASE * accent_of(point) for point in kept}
+        return cls(*np.transpose(sorted((codes | dict(earlier)).items())))
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -113,6 +123,11 @@ def hash_terms(ops: Ops[Array], codes: Array, rows: Array) -> TermHashes[Array]:
     def previous(x: Array) -> Array:
         return ops.concat([zero, x], 0)[:-1]
 
+    # Accents tell words apart, but not trigrams, so a word that lacks one still resembles itself.
+    accents = codes * ops.cast(codes > 0, np.int64) // _CODE_BASE
+    codes = codes - accents * _CODE_BASE
+    # The sum of all accents up to the next character, since one may follow its letter.
+    accents = ops.concat([previous(ops.cumsum(accents, 0))[codes != SKIPPED], zero], 0)[1:]
     codes, rows = codes[codes != SKIPPED], rows[codes != SKIPPED]
     # Each character's neighbours within its word, or 0 at the word's ends.
     is_letter = ops.cast(codes > 0, np.int64)
@@ -123,7 +138,8 @@ def hash_terms(ops: Ops[Array], codes: Array, rows: Array) -> TermHashes[Array]:
     rows, is_last = rows[is_read], after[is_read] == 0
     # A word's hash is the sum of its trigrams', squared so that different sums do not agree.
     reduced = trigrams % _SMALL_PRIME
-    sums = ops.cumsum(reduced * (reduced + _MULTIPLIER) % _LARGE_PRIME, 0)[is_last]
+    sums = ops.cumsum(reduced * (reduced + _MULTIPLIER) % _LARGE_PRIME, 0)
+    sums = (sums + accents[is_read])[is_last]
     words, word_rows = (sums - previous(sums)) % _LARGE_PRIME, rows[is_last]
     # The first word of a text makes a pair with the text's start.
     earlier = previous(words) * ops.cast(previous(word_rows + 1) == word_rows + 1, np.int64)
@@ -180,11 +196,11 @@ class Terms:
         for ``counts`` rows each. At the limit, terms that no longer occur make way."""
         characters = _frequencies(code_points, texts, counts)
         frequent = characters.index[characters["rows"] >= min_rows]
-        alphabet = Alphabet.of([*self.alphabet.points.tolist(), *frequent.tolist()])
+        earlier = zip(self.alphabet.points.tolist(), self.alphabet.codes.tolist(), strict=True)
+        alphabet = Alphabet.of(frequent.tolist(), earlier)
         found = _frequencies(alphabet.hashes, texts, counts)
-        found = found[found["rows"] >= min_rows].sort_values(
-            "texts", ascending=False, kind="stable"
-        )
+        found = found[found["rows"] >= min_rows]
+        found = found.sort_values("texts", ascending=False, kind="stable")
         new = (1 + np.log(len(texts) / found["texts"])) * _KIND_WEIGHTS[found.index % 3]
         order = pd.unique(np.r_[self.hashes[:N_COMMON_TERMS], found.index, self.hashes])[:MAX_TERMS]
         idf = np.r_[self.idf, 0][(old := self.positions(order))]

@@ -186,7 +186,5 @@ class BatchCheck:
 def _is_empty(table: Table, j: int) -> bool:
     if (cells := table.column(j)).dtype.kind == "M":
         return bool(pd.isna(cells).all())
-    return all(
-        is_gap_word(text) or text == "NaT" or text in table.markers_of(j)
-        for text in map(str, cells)
-    )
+    markers = table.markers_of(j)
+    return all(is_gap_word(text) or text == "NaT" or text in markers for text in map(str, cells))

@@ -75,15 +75,18 @@ def in_main_spellings(
 def frequent_tokens(
     values: np.ndarray, counts: np.ndarray, n_cells: int, min_frequency: float, limit: int | None
 ) -> ColumnTokens:
-    """The tokens of a column in whose ``n_cells`` these ``values``, in their main spellings, were
-    counted."""
+    """The tokens of a column in whose ``n_cells`` these ``values`` were counted."""
     minimum = min_count(min_frequency, n_cells)
+    recurring = values[counts >= minimum]
+    values, counts = in_main_spellings(values, counts)
+    main = set(values)
+    spellings = tuple(key for key in recurring if key not in main)
     kept = _most_frequent(counts, minimum, limit)
     # Good and Turing: a new cell lacks a token about as often as a training cell would, had it
     # been left out.
     n_covered = counts[kept][counts[kept] - 1 >= minimum].sum()
     unseen_share = float(counts.sum() - n_covered) / max(n_cells, 1)
-    return ColumnTokens(values[kept], counts[kept], unseen_share, has_value_token=False)
+    return ColumnTokens(values[kept], counts[kept], unseen_share, False, spellings)
 
 
 def extended_tokens(
@@ -95,6 +98,7 @@ def extended_tokens(
     limit: int | None,
 ) -> ColumnTokens:
     """The ``old`` tokens, and after them the new ones among the ``frequent_tokens``."""
+    recurring = values[counts >= min_count(min_frequency, n_cells)]
     values, counts = in_main_spellings(values, counts, list(old.categories))
     new = frequent_tokens(values, counts, n_cells, min_frequency, limit)
     before = dict(zip(old.categories, old.counts, strict=True))
@@ -102,9 +106,8 @@ def extended_tokens(
     both, _ = counted([*before, *new.categories], [0] * (len(before) + len(new.counts)))
     each = np.array([[side.get(v, 0) for v in both] for side in (before, now)], np.int64)
     kept = np.sort(np.lexsort(-each)[:limit])
-    return replace(
-        old, categories=both[kept], counts=each.max(axis=0)[kept], unseen_share=new.unseen_share
-    )
+    spellings = tuple(dict.fromkeys([*old.spellings, *(k for k in recurring if k not in now)]))
+    return replace(new, categories=both[kept], counts=each.max(axis=0)[kept], spellings=spellings)
 
 
 def present_cells(table: Table, j: int, role: str | None, is_declared: bool) -> np.ndarray:
@@ -147,9 +150,8 @@ class CategoryCounter:
             cells = np.bincount(codes % len(keys), minlength=len(keys))
             values, counts = counted(keys, cells.tolist())
         has_value_token = role not in (CATEGORICAL, None)
-        present = (
-            present_cells(table, j, role, bool(self.declared[j])) if has_value_token else counts
-        )
+        is_declared = bool(self.declared[j])
+        present = present_cells(table, j, role, is_declared) if has_value_token else counts
         n_present = int(present.sum())
         return ColumnCounts(
             role=role if n_present else None,
@@ -213,13 +215,9 @@ class CategoryCounter:
         return self.min_frequency, self.max_categories
 
     def _tokens(self, column: ColumnCounts) -> ColumnTokens:
-        tokens = frequent_tokens(
-            *in_main_spellings(column["values"], column["counts"]), column["n_rows"], *self._limits
-        )
+        values, counts, n_rows = column["values"], column["counts"], column["n_rows"]
+        tokens = frequent_tokens(values, counts, n_rows, *self._limits)
         # Values that were too rare even to be counted are unseen too.
-        n_uncounted = column["n_present"] - column["counts"].sum()
-        return replace(
-            tokens,
-            unseen_share=tokens.unseen_share + float(n_uncounted) / column["n_rows"],
-            has_value_token=column["role"] not in (CATEGORICAL, None),
-        )
+        unseen = tokens.unseen_share + float(column["n_present"] - counts.sum()) / n_rows
+        has_token = column["role"] not in (CATEGORICAL, None)
+        return replace(tokens, unseen_share=unseen, has_value_token=has_token)

@@ -93,9 +93,8 @@ class TagVocabulary:
         tags = self._respelt(list(chain.from_iterable(filter(None, cells))))
         tokens = np.fromiter(map(self.lookup.get, tags, repeat(UNKNOWN_TAG)), np.int32)
         starts = np.cumsum([0, *(len(cell or ()) for cell in cells)])
-        counts = sparse.csr_array(
-            (np.ones(len(tokens), np.float32), tokens, starts), (len(cells), self.n_tokens)
-        )
+        ones = np.ones(len(tokens), np.float32)
+        counts = sparse.csr_array((ones, tokens, starts), (len(cells), self.n_tokens))
         # It also sorts them, so that not even rounding depends on the tags' order.
         counts.sum_duplicates()
         return counts

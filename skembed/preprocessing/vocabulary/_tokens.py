@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count, filterfalse, repeat
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def main_spellings(counts: Mapping[Key, float]) -> dict[Key, Key]:
     return main
 
 
-def same_category(key: Key, candidates: Sequence[Key]) -> Key:
+def same_category(key: Key, candidates: Sequence[Key], ignores_case: bool) -> Key:
     """Which of the fitted categories that have its normalised form an unseen ``key`` stands for;
     None if that is not clear."""
     if isinstance(key, str):
@@ -82,7 +82,8 @@ def same_category(key: Key, candidates: Sequence[Key]) -> Key:
         if text in texts:
             return texts[text]
         others = [c for c in candidates if not isinstance(c, str)]
-        candidates = others + [c for t, c in texts.items() if t.casefold() == text.casefold()]
+        twins = [c for own, c in texts.items() if own.casefold() == text.casefold()]
+        candidates = others + twins if ignores_case else others
     return candidates[0] if len(candidates) == 1 else None
 
 
@@ -118,6 +119,8 @@ class ColumnTokens:
     unseen_share: float
     # True for a column that is not categorical, which has one token for all of its values.
     has_value_token: bool
+    # The other spellings of the categories that recurred at fit.
+    spellings: tuple[Key, ...] = ()
 
     @cached_property
     def normalised(self) -> dict[str, Key]:
@@ -130,10 +133,21 @@ class ColumnTokens:
             groups.setdefault(normalise(key), []).append(key)
         return groups
 
+    @cached_property
+    def _ignores_case(self) -> bool:
+        """False if some categories differ only by letter case, which shows that it matters."""
+        texts = {cleaned(key) for key in self.categories if isinstance(key, str)}
+        return len(set(map(str.casefold, texts))) == len(texts)
+
+    def with_spellings(self, lookup: dict[Key, int]) -> dict[Key, int]:
+        """A lookup by category, with entries for the other ``spellings`` too."""
+        known = filterfalse(self.lacks, self.spellings)
+        return {key: lookup[self.respelt(key)] for key in known} | lookup
+
     def respelt(self, key: Key) -> Key:
         """The category that an unseen ``key`` stands for in another spelling or type; if there is
         none, that key."""
-        found = same_category(key, self._by_form.get(normalise(key), ()))
+        found = same_category(key, self._by_form.get(normalise(key), ()), self._ignores_case)
         return key if found is None else found
 
     @cached_property
@@ -159,9 +173,8 @@ class Vocabulary:
     def listing(cls, categories: Mapping[int, Iterable[Key]], n_columns: int) -> "Vocabulary":
         """A vocabulary with these categories, by the column's position, and no others."""
         each = (list(categories.get(j, ())) for j in range(n_columns))
-        return cls(
-            tuple(ColumnTokens(*counted(keys, [0] * len(keys)), 0.0, False) for keys in each)
-        )
+        columns = (ColumnTokens(*counted(keys, [0] * len(keys)), 0.0, False) for keys in each)
+        return cls(tuple(columns))
 
     @cached_property
     def offsets(self) -> np.ndarray:
