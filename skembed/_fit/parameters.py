@@ -108,7 +108,7 @@ class TrainingParameters:
         pipeline's output.
         Wrap it in ``FrozenEstimator`` to carry it through ``clone``.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
-        Where to train. A fitted estimator always runs on the CPU.
+        Where to train. A fitted estimator runs on the CPU, apart from a ``text_encoder``.
     n_jobs : int, optional
         The threads that train the folds; -1 uses every core. By default, one.
     random_state : int or RandomState, optional
