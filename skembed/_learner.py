@@ -119,7 +119,8 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
     def _cv_score(self, fit: Fit, task: Task) -> float | str:
         """``cv_score_``, or the reason why there is none."""
         try:
-            return cross_validated_score(fit.held_out(), fit.folds, self._scorer(task))
+            with np.errstate(over="ignore", invalid="ignore"):
+                return cross_validated_score(fit.held_out(), fit.folds, self._scorer(task))
         except (ValueError, TypeError) as error:  # Some labels are of a type that has no metric.
             return str(error)
 
@@ -233,7 +234,7 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         with isolated_torch_settings(count_threads(self.n_jobs) or 1):
             fit = (fit_model if self.pretrained is None else refit_model)(self, weighted, call)
             fit = self._finish(fit)
-        fit = replace(fit, model=replace(fit.model, cv_score=self._cv_score(fit, task)))
+            fit = replace(fit, model=replace(fit.model, cv_score=self._cv_score(fit, task)))
         warn_of_row_counters(fit.model, data, self.numerical)
         self._adopt(fit.model)
         return fit

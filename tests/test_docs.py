@@ -36,7 +36,7 @@ PUBLIC = [
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Any type hint is inferred")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
     for block in BLOCK.findall(page.read_text("utf-8")):
@@ -47,6 +47,15 @@ def test_page(page, tmp_path, monkeypatch):
         exec(compile(block, str(page), "exec"), namespace)
     plt.close("all")
     assert len(namespace) > 2
+    if page.name == "README.md":
+        assert_quotes_its_scores(page.read_text("utf-8"), capsys.readouterr().out)
+
+
+def assert_quotes_its_scores(readme, printed):
+    quoted = re.findall(r"from\s+([\d.]+) to ([\d.]+) euros", readme)
+    found = np.array(re.findall(r"off by ([\d.]+)", printed), float).reshape(2, 2)
+    # Another processor rounds otherwise, and training enlarges that.
+    np.testing.assert_allclose(found.T, np.array(quoted, float), rtol=0.03)
 
 
 @pytest.mark.parametrize("item", PUBLIC, ids=lambda item: item.__name__)

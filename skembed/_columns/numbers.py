@@ -24,6 +24,7 @@ from .._utils.ops import Array, Ops, Tensor
 from .._utils.records import stored_as, stored_class
 from .._utils.rules import is_list
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
+from .._utils.tuned import TUNED
 from ..config import EmbeddingLayer, PiecewiseLinearEmbeddings
 from ..config._base import built_from
 from ..config._configs import NUMERICAL_TYPES
@@ -72,13 +73,13 @@ def _text_features(context: FitContext, j: int) -> Iterator[Feature]:
         return
     if written.odd_texts:
         yield OddTextFeature(j, written.odd_texts)
-    numbers = sampled_numbers(context.data.sampled(), context.schema, [j])
-    counts = pd.Series(numbers[:, 0]).value_counts()
-    recurring = counts[counts >= max(context.min_rows, 2)]
-    # A currency or a unit shows a quantity, unless it is the "s" that a code may end with.
-    may_be_codes = written.unit in ("", "s") and j not in context.constrained
-    if may_be_codes and 2 * recurring.sum() > counts.sum():
-        yield ValueFeature(j, np.sort(recurring.index))
+    if written.may_be_codes and j not in context.constrained:
+        numbers = sampled_numbers(context.data.sampled(), context.schema, [j])
+        counts = pd.Series(numbers[:, 0]).value_counts()
+        recurring = counts[counts >= max(context.min_rows, 2)]
+        # The bins can tell fewer values apart by themselves.
+        if len(recurring) > TUNED.n_bins and 2 * recurring.sum() > counts.sum():
+            yield ValueFeature(j, np.sort(recurring.index))
 
 
 @stored_as("numbers")

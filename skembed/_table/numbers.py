@@ -124,6 +124,8 @@ class NumberFormat:
     has_bare_thousands: bool = True
     # Texts that recurred at fit and are no numbers. They count as missing without a warning.
     odd_texts: tuple[str, ...] = ()
+    # Whether the numbers are written as codes are: bare digits, or digits and one letter.
+    may_be_codes: bool = False
 
     @property
     def example(self) -> str:
@@ -313,8 +315,9 @@ def inferred_format(name: str, cells: Texts, min_rows: float) -> NumberFormat | 
             "train learn a vector for each that recurs. Correct them or list them in "
             "missing_values, or to treat the column as categories, list it in categorical=."
         )
-    recurring = [text for text in odd if cells[text] >= max(min_rows, 2)]
-    return replace(reading.number_format, odd_texts=tuple(recurring[:_MAX_ODD_TEXTS]))
+    recurring = tuple(text for text in odd if cells[text] >= max(min_rows, 2))[:_MAX_ODD_TEXTS]
+    may_be_codes = all(re.fullmatch(r"\d+[a-z]?", text) for text in reading.numbers)
+    return replace(reading.number_format, odd_texts=recurring, may_be_codes=may_be_codes)
 
 
 def required_format(name: str, cells: Texts) -> NumberFormat | None:

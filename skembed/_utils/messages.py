@@ -47,15 +47,17 @@ def quietly() -> Iterator[list[str]]:
 
 @contextmanager
 def merging_warnings() -> Iterator[None]:
-    """Give warnings that differ only in their column and its examples as one, at the end."""
+    """Give the warnings at the end. Three or more that differ only in their column and its examples
+    become one."""
     with quietly() as messages:
         yield
     alike: dict[str, list[str]] = {}
     for message in dict.fromkeys(messages):
         alike.setdefault(re.sub(rf"{_QUOTED.pattern}|\d+", "", message), []).append(message)
-    for first, *rest in alike.values():
-        names = ", ".join(name[0] for name in map(_QUOTED.search, rest) if name)
-        warn(f"{first} The same goes for {names}." if names else first)
+    for own in alike.values():
+        names = ", ".join(name[0] for name in map(_QUOTED.search, own[1:]) if name)
+        for message in own if len(own) < 3 else [f"{own[0]} The same goes for {names}."]:
+            warn(message)
 
 
 def is_called_from(package: str) -> bool:

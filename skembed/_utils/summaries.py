@@ -210,34 +210,32 @@ def thin(sample: Sample, size: int) -> Sample:
     return _pooled_runs(sample, *_groups(sample["weights"], size))
 
 
-def _pooled(sample: Sample) -> Sample:
-    """Sort a sample whose values may repeat, and add up the entries of equal ones."""
-    order = np.argsort(sample["values"], kind="stable")
-    values, weights, sums = sample["values"][order], sample["weights"][order], sample["sums"][order]
-    starts = _run_starts(values)
-    return _pooled_runs(Sample(values=values, weights=weights, sums=sums), starts, starts)
-
-
 def merge_samples(a: Sample, b: Sample, size: int | None) -> Sample:
+    values, weights = np.r_[a["values"], b["values"]], np.r_[a["weights"], b["weights"]]
+    order = np.argsort(values, kind="stable")
     # A later chunk may bring new classes.
     n_targets = max(a["sums"].shape[1], b["sums"].shape[1])
     sums = [np.pad(x, [(0, 0), (0, n_targets - x.shape[1])]) for x in (a["sums"], b["sums"])]
-    values, weights = np.r_[a["values"], b["values"]], np.r_[a["weights"], b["weights"]]
-    merged = _pooled(Sample(values=values, weights=weights, sums=np.concatenate(sums)))
+    both = Sample(values=values[order], weights=weights[order], sums=np.concatenate(sums)[order])
+    starts = _run_starts(both["values"])
+    merged = _pooled_runs(both, starts, starts)
     return merged if size is None else thin(merged, size)
 
 
 def blurred(sample: Sample) -> Sample:
     """The sample without the last digits of its rare values, so that no quantile of it is a card
-    number. Each is rounded to a millionth of the span of its neighbours. The extremes stay."""
+    number. The order of the values stays, and so do the extremes."""
     values, weights = sample["values"], sample["weights"]
     index, reach = np.arange(len(values)), len(values) // 64 + 2
-    below, above = (values.take(index + step, mode="clip") / 2 for step in (-reach, reach))
-    steps = np.maximum(_unit(below - above, above - below) / 2**20, 5e-324)
-    is_rare = (weights < max(2, weights.sum() / 1000)) & (index > 0) & (index < len(values) - 1)
-    with np.errstate(over="ignore"):
-        rounded = (np.round(values / steps) * steps).clip(values[:1], values[-1:])
-    return _pooled(sample | {"values": np.where(is_rare, rounded, values)})
+
+    def distances(n_places: int) -> np.ndarray:
+        return np.abs(values.take(index + n_places, mode="clip") / 2 - values / 2)
+
+    # A millionth of the span of a value's neighbourhood, and far less than the way to the next.
+    span, gap = distances(-reach) + distances(reach), np.minimum(distances(-1), distances(1))
+    size = np.minimum(span / 2**20, gap / 2**8)
+    is_rare, steps = (weights < max(2, weights.sum() / 1000)) & (size > 0), _unit(size, size)
+    return sample | {"values": values - is_rare * np.fmod(values, steps)}
 
 
 def quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
