@@ -165,6 +165,6 @@ def test_large_ids_with_gaps_give_the_same_answers_alone():
 
 
 def test_a_run_end_encoded_column_is_read_as_a_plain_one():
-    plain = pa.table({"c": ["a"] * 40 + ["b"] * 50, "x": [1.0] * 30 + [2.5] * 60})
+    plain = pa.table({"c": ["a"] * 500 + ["b"] * 700, "x": [1.0] * 300 + [2.5] * 900})
     encoded = pa.table({name: pc.run_end_encode(plain[name]) for name in plain.column_names})
-    assert_same(small().fit_transform(encoded), small().fit_transform(plain))
+    assert_same(small().fit(encoded).transform(encoded), small().fit(plain).transform(plain))
