@@ -31,7 +31,7 @@ from .cells import (
 # No number is longer, and the limit bounds the time that a pattern can take.
 MAX_LENGTH = 60
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: 45, 0xFFE5: 165}
-_SIGNS = r"$¢£¤¥\u20a0-\u20c0"
+_SIGNS = r"$¢£¤¥฿৳֏៛\u20a0-\u20c0"
 # The currencies of ISO 4217.
 _CODES = (
     "AED|AFN|ALL|AMD|ANG|AOA|ARS|AUD|AWG|AZN|BAM|BBD|BDT|BGN|BHD|BIF|BMD|BND|BOB|BRL|BSD|BTN|BWP|"
@@ -53,7 +53,8 @@ _MAGNITUDES = {
 }  # fmt: skip
 _SPACERS = r"'\u2019 \u00a0\u202f"
 _NUMBER = re.compile(
-    rf"(?P<bracket>\()?(?P<sign>[-+]?)\s*(?P<prefix>{_CURRENCY.pattern})?\s*(?P<inner_sign>[-+]?)"
+    rf"(?P<bracket>\()?(?P<sign>[-+]?)\s*"
+    rf"(?P<prefix>{_CURRENCY.pattern}|(?P<word>[^\W\d_]{{1,3}}[./]?)(?=\s))?\s*(?P<inner_sign>[-+]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACERS}]*\d)?)(?P<exponent>[eE][-+]?\d+)?(?P<space>\s*)"
     rf"(?P<suffix>(?:(?P<magnitude>(?i:{'|'.join(_MAGNITUDES)}))(?:(?<=\w\w\w)s)?"
     rf"(?:(?={_CODES})|(?![A-Za-z\d]))\s*)?"
@@ -243,6 +244,10 @@ def read_as_numbers(counts: Mapping[str, int]) -> NumberReading | None:
     """The best reading of some stripped texts, given how often each occurs. None if it would fit
     neither most cells nor most of the distinct texts."""
     cells = {text: _match(text) for text in counts if not is_gap_word(text)}
+
+    # Any short word before a number is a currency, if some digits after it are in thousands.
+    if not any(c and c["word"] and re.search(r"\d,\d{3}", c["digits"]) for c in cells.values()):
+        cells = {text: None if cell and cell["word"] else cell for text, cell in cells.items()}
 
     def reading(number_format: NumberFormat, fits: list[bool]) -> NumberReading:
         sides = ([t for t, fit in zip(cells, fits, strict=True) if fit == side] for side in (1, 0))

@@ -59,13 +59,20 @@ def test_a_number_and_a_word_after_it_both_count(share):
     assert score(cells, 2 * sizes + 2 * is_turbo) > 0.97
 
 
-@pytest.mark.parametrize("layout", ["AED {}", "PKR {}", "{} NGN", "Rp{}", "RM {}"])
+@pytest.mark.parametrize(
+    "layout", ["AED {}", "PKR {}", "{} NGN", "Rp{}", "฿{}", "R {}", "KSh {}", "S/ {}"]
+)
 def test_any_currency_is_an_amount(layout):
     amounts = np.array([950, 2799, 224_999, 1_500_000])
     cells = [layout.format(f"{amount:,}") for amount in amounts]
     assert_same(
         PowerZScore().fit_transform(column(cells)), PowerZScore().fit_transform(amounts[:, None])
     )
+
+
+def test_a_word_before_bare_digits_is_no_currency():
+    pipe = small(max_epochs=0).fit(column([f"Lot {i}" for i in range(990, 1010)] * 4))
+    assert pipe.describe_columns()["role"].item() == "categorical"
 
 
 def test_a_credit_is_not_ten_million():
