@@ -11,13 +11,13 @@ import numpy as np
 from sklearn.datasets import make_friedman1
 
 import skembed
-from skembed._fit import train as folds
+from skembed._fit import fit as fitting
 from skembed._model import explaining as shapley
 
 
 def timed_fit(X: np.ndarray, y: np.ndarray) -> tuple[skembed.TabEmbedRegressor, float]:
     """A default regressor, and the share of its fit that the importances took."""
-    spent, original = [], folds.permutation_importances
+    spent, original = [], fitting.permutation_importances
 
     def timed(*arguments: object) -> np.ndarray:
         start = time.perf_counter()
@@ -25,7 +25,7 @@ def timed_fit(X: np.ndarray, y: np.ndarray) -> tuple[skembed.TabEmbedRegressor, 
         spent.append(time.perf_counter() - start)
         return importances
 
-    with mock.patch.object(folds, "permutation_importances", timed):
+    with mock.patch.object(fitting, "permutation_importances", timed):
         start = time.perf_counter()
         model = skembed.TabEmbedRegressor(random_state=0).fit(X, y)
     return model, spent[0] / (time.perf_counter() - start)
