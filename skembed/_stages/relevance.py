@@ -192,7 +192,9 @@ def _with_scales(
     n_rows = max(_N_ROWS, int(_SHARE_OF_ROWS * rows.n_training))
     for k, spec in enumerate(specs):
         training = next(rows.sample(k).slices(n_rows))
-        is_late = time.monotonic() > start + _TIME_SHARE * (schedule.deadline - start)
+        # The scales need all folds, so give up as soon as the first ones show that time is short.
+        seconds_needed = (time.monotonic() - start) / max(k, 1) * len(specs)
+        is_late = seconds_needed > _TIME_SHARE * (schedule.deadline - start)
         if training.n_rows < _MIN_ROWS or len(spec.schema) < 2 or is_late:
             return None
         found.append(_judge(spec, training, held[k], schedule.seed + k))

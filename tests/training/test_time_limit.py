@@ -7,7 +7,7 @@ from helpers import assert_same, mixed_table, small
 from sklearn.exceptions import ConvergenceWarning
 
 from skembed import TabEmbedPipeline, TabEmbedRegressor
-from skembed._stages import linear
+from skembed._stages import linear, relevance
 from skembed._training.trainer import Trainer
 
 X, Y = mixed_table(400)
@@ -61,3 +61,13 @@ def test_the_linear_models_are_left_out_if_they_would_take_the_time(monkeypatch)
     ]
     # With enough time, each fold has one design of the scaled columns and one of all alike.
     assert blends[0] and blends[1] is None and len(now) == 1 + 6 + 3
+
+
+@pytest.mark.parametrize(("limit", "n_judged"), [(220, 5), (180, 1)])
+def test_the_columns_are_judged_in_all_folds_or_given_up_after_one(limit, n_judged, monkeypatch):
+    # Five folds take 50 seconds, and may have a quarter of the limit.
+    now, judge = [1000.0], relevance._judge
+    monkeypatch.setattr(time, "monotonic", lambda: now[-1])
+    monkeypatch.setattr(relevance, "_judge", lambda *args: now.append(now[-1] + 10) or judge(*args))
+    small(TabEmbedRegressor, n_folds=5, time_limit=limit).fit(X, Y)
+    assert len(now) == 1 + n_judged
