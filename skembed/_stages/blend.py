@@ -44,7 +44,8 @@ def linear_models(
         return []
     if task.n_outputs > _MAX_LINEAR_OUTPUTS:
         return []
-    training = list(map(rows.sample, range(len(specs))))
+    # One fold at a time, so that its rows are freed once its design is made.
+    training = map(rows.sample, range(len(specs)))
     deadline = now + _LINEAR_TIME_SHARE * (schedule.deadline - now)
     return fit_linear_models(specs, task, training, held, rows.clusters(held), deadline, starts)
 

@@ -44,12 +44,16 @@ _BLOCK_COLUMNS = 512
 Loss = Callable[[Tensor | np.ndarray], Tensor]
 
 
+def _for_loss(rows: Rows) -> Rows:
+    """The rows with no inputs but those of a level, which is all that a loss reads."""
+    names = rows.inputs.keys() & {"centre", "spread"}
+    return replace(rows, inputs={name: rows.inputs[name] for name in names})
+
+
 def loss_on(loss: Callable[[Tensor, Tensor], Tensor], each: Sequence[Rows]) -> Loss:
     """One of a task's two losses, on ``each`` set of rows, one set after another. If the rows have
     a level, it is added to the outputs first."""
-    names = each[0].inputs.keys() & {"centre", "spread"}
-    pieces = [replace(own, inputs={name: own.inputs[name] for name in names}) for own in each]
-    rows = concatenate(pieces).map(torch.as_tensor)
+    rows = concatenate(list(map(_for_loss, each))).map(torch.as_tensor)
 
     def weighted(outputs: Tensor | np.ndarray) -> Tensor:
         assert rows.target is not None and rows.weights is not None
@@ -151,8 +155,9 @@ def with_intercept(x: np.ndarray) -> Design:
 
 def best_constant(task: Supervised, rows: Rows) -> np.ndarray:
     """The constant outputs that have the lowest loss on these rows, of shape (n_outputs,)."""
-    ones = with_intercept(np.empty((rows.n_rows, 0), np.float32))
-    offset = np.zeros((rows.n_rows, task.n_outputs))
+    assert rows.target is not None
+    ones = with_intercept(np.empty((len(rows.target), 0), np.float32))
+    offset = np.zeros((len(rows.target), task.n_outputs))
     [[found]] = penalised_fits([ones], loss_on(task.ensemble_loss, [rows]), offset, [0])
     return found[0].astype(np.float32)
 
@@ -197,7 +202,7 @@ class _InputDesign:
             self._factors[1:] = np.maximum(column_scales[np.concatenate(each)[1:]], _LEAST_SCALE)
             numbers *= self._factors[: numbers.shape[1]]
             tokens.data *= self._factors[numbers.shape[1] + tokens.indices]
-        self.design = Design(numbers, tokens)
+        self.design, self.targets = Design(numbers, tokens), _for_loss(rows)
         self._names, self._ends = list(blocks), np.cumsum([x.shape[1] for x in blocks.values()])
 
     def _by_name(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
@@ -261,7 +266,6 @@ def linear_losses(loss: Loss, models: Sequence[LinearModel], rows: Sequence[Rows
 def _models_by_penalty(
     each: Sequence[_InputDesign],
     task: Supervised,
-    training: Sequence[Rows],
     constants: Sequence[np.ndarray],
     prior: Sequence[np.ndarray],
 ) -> Iterator[list[LinearModel]]:
@@ -271,15 +275,15 @@ def _models_by_penalty(
     if (signs := np.concatenate([own.signs for own in each])[:, None]).any():
         bounds = sign_bounds(signs * task.output_signs, signs != 0) - np.concatenate(prior)
     highest = max(_FIRST_PENALTY, _FIRST_PENALTY_PER_COLUMN * designs[0].widths[0])
-    loss, penalties = loss_on(task.ensemble_loss, training), _PENALTIES[highest >= _PENALTIES]
-    for found in penalised_fits(designs, loss, offset, penalties, bounds):
+    loss = loss_on(task.ensemble_loss, [own.targets for own in each])
+    for found in penalised_fits(designs, loss, offset, _PENALTIES[highest >= _PENALTIES], bounds):
         yield list(map(_InputDesign.model, each, constants, map(add, prior, found)))
 
 
 def fit_linear_models(
     specs: Sequence[ModelSpec],
     task: Supervised,
-    training: Sequence[Rows],
+    training: Iterable[Rows],
     held: Sequence[Rows],
     clusters: np.ndarray,
     deadline: float,
@@ -295,9 +299,9 @@ def fit_linear_models(
     """
     if time.monotonic() > deadline:
         return []
-    constants = [best_constant(task, own) for own in training]
     held_loss, starts = loss_on(task.ensemble_loss, held), starts or [WarmStart()] * len(specs)
     each = list(map(_InputDesign, specs, training))
+    constants = [best_constant(task, own.targets) for own in each]
     earlier = [
         x.coefficients_of(s.linear, task.n_outputs) for x, s in zip(each, starts, strict=True)
     ]
@@ -306,7 +310,7 @@ def fit_linear_models(
     best = []
     for prior in priors:
         tried: list[tuple[np.ndarray, list[LinearModel]]] = []
-        for models in _models_by_penalty(each, task, training, constants, prior):
+        for models in _models_by_penalty(each, task, constants, prior):
             if time.monotonic() > deadline:
                 return []
             tried.append((linear_losses(held_loss, models, held), models))
