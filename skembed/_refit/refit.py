@@ -128,6 +128,9 @@ class _Refit:
         folds, source = fit.plan.folds, self.source
         if not (folds.method and source.has_learned_target and len(source.folds) == folds.n_folds):
             return True
+        # A continued fit knows more rows than the source, so it may win where nothing has changed.
+        if fit.from_scratch is not None and not self._has_few_rows:
+            fit = fit.from_scratch
         with quietly():
             return self._chosen("changed target", [Fit(source, fit.plan), fit]) is fit
 

@@ -29,6 +29,8 @@ from .._utils.messages import quietly
 
 # There are at most as many synthetic rows as new ones, or this many.
 _AMPLE_ROWS = 1000
+# Absent values get more rows than they had, since their errors add up from refit to refit.
+_OVERSAMPLING = 2
 # The range of a number without bins is cut at this many points.
 _N_POINTS = 17
 # The size of the sample that the factors are fitted on, and the most columns that get their own.
@@ -85,9 +87,9 @@ class AbsentValues:
         # A series' level remembers it, on a scale that another series' rows would not have.
         keys = earlier.level.grid.key_positions if earlier.level else ()
         found = {j: own for j, own in found.items() if own.shares.any() and j not in keys}
-        # As many as give the absent values their earlier share of all rows.
+        # So many would give the absent values their earlier share of all rows.
         odds = sum(1 / max(1 - absent.shares.sum(), 1e-9) - 1 for absent in found.values())
-        return cls(found, min(odds, max(1, _AMPLE_ROWS / context.data.n_rows)))
+        return cls(found, min(_OVERSAMPLING * odds, max(1, _AMPLE_ROWS / context.data.n_rows)))
 
     def copies(self, schema: Schema, chunk: Chunk) -> tuple[np.ndarray, Table, np.ndarray]:
         """Copy some rows of a chunk, and give each an absent value.
