@@ -52,7 +52,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 
 
 def assert_quotes_its_scores(readme, printed):
-    quoted = re.findall(r"from\s+([\d.]+) to ([\d.]+) euros", readme)
+    quoted = re.findall(r"from\s+([\d.]+) to (?:about )?([\d.]+) euros", readme)
     found = np.array(re.findall(r"off by ([\d.]+)", printed), float).reshape(2, 2)
     # Another processor rounds otherwise, and training enlarges that.
     np.testing.assert_allclose(found.T, np.array(quoted, float), rtol=0.03)
