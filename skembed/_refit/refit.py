@@ -124,7 +124,8 @@ class _Refit:
         return fit if fit is scratch or folds.n_folds == 1 else replace(fit, from_scratch=scratch)
 
     def beats_source(self, fit: Fit) -> bool:
-        """Whether the ``fit`` is clearly better than the source, or cannot be compared with it."""
+        """Whether a model of the new rows is clearly better than the source, or cannot be compared
+        with it. Unless the rows are few, that is the ``fit``'s model from scratch."""
         folds, source = fit.plan.folds, self.source
         if not (folds.method and source.has_learned_target and len(source.folds) == folds.n_folds):
             return True

@@ -202,7 +202,9 @@ class _InputDesign:
             self._factors[1:] = np.maximum(column_scales[np.concatenate(each)[1:]], _LEAST_SCALE)
             numbers *= self._factors[: numbers.shape[1]]
             tokens.data *= self._factors[numbers.shape[1] + tokens.indices]
-        self.design, self.targets = Design(numbers, tokens), _for_loss(rows)
+        self.design = Design(numbers, tokens)
+        # The rows' targets, weights and level, without the inputs that the design holds.
+        self.targets = _for_loss(rows)
         self._names, self._ends = list(blocks), np.cumsum([x.shape[1] for x in blocks.values()])
 
     def _by_name(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:

@@ -235,6 +235,7 @@ def blurred(sample: Sample) -> Sample:
     span, gap = distances(-reach) + distances(reach), np.minimum(distances(-1), distances(1))
     size = np.minimum(span / 2**20, gap / 2**8)
     is_rare, steps = (weights < max(2, weights.sum() / 1000)) & (size > 0), _unit(size, size)
+    # Only rare values are divided, since the others' quotients may overflow.
     cut = np.trunc(values * is_rare / steps) * steps
     return sample | {"values": np.where(is_rare, cut, values)}
 

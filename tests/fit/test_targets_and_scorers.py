@@ -101,7 +101,7 @@ def test_lists_of_labels_are_sent_to_the_binarizer(wrap, learner):
         lambda y: pl.Series(y).cast(pl.Int128),
     ],
 )
-# The metrics of scikit-learn 1.5 and 1.6 say so, when they compute cv_score_.
+# scikit-learn 1.5 and 1.6 warn of byte labels when their metrics compute cv_score_.
 @pytest.mark.filterwarnings("ignore:Support for labels represented as bytes:FutureWarning")
 def test_labels_of_rare_types(retype):
     codes = np.digitize(X["x"], [3, 6])
