@@ -361,6 +361,13 @@ def test_lists_of_tags_are_refused_and_odd_texts_too():
     assert_exports(model, X[["size"]])
 
 
+def test_a_long_list_of_unknown_tags():
+    X, y = every_kind()
+    model = make("regressor", n_folds=1).fit(X := X[["joined"]], y)
+    new = "; ".join(f"new {i}" for i in range(100))
+    assert_exports(model, pd.concat([X[:5] + "; " + new, new + "; " + X[:5], X[:5]]))
+
+
 def test_padded_tags_and_categories_and_dates_that_are_integers():
     X, y = every_kind()
     days = pd.Series(pd.date_range("2019-12-20", periods=300, freq="31h"))

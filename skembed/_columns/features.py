@@ -32,6 +32,9 @@ from .reading import Reader
 
 # A category or a tag that was seen this many times is swapped for [UNK] half of the time.
 RARE_COUNT = 2
+# The cap on a cell's unknown tags is this factor times this quantile of the lists' lengths, in a
+# sample of so many rows. A lower cap would harm a target that grows with the length.
+_CAP_FACTOR, _CAP_QUANTILE, _N_MEASURED = 4, 0.99, 10_000
 _N_RANK_RAMPS = 8
 # In standard deviations.
 _MAX_SCORE = 10
@@ -94,7 +97,10 @@ class TagFeature(Feature):
     def fit(cls, context: FitContext, j: int, separator: str | None = None) -> Self:
         values, counts = cls.count(context, j, separator)
         known = frequent_tokens(values, counts, counts.sum(), *tag_limits(context))
-        return cls(j, TagVocabulary(known, separator))
+        tags, sample = TagVocabulary(known, separator), context.data.sampled().thinned(_N_MEASURED)
+        lengths = sample.stacked(lambda c: tags.counts(context.schema.view(c.table), j).sum(axis=1))
+        long = np.quantile(np.r_[1, lengths[lengths > 0]], _CAP_QUANTILE, method="lower")
+        return cls(j, replace(tags, max_unknown=_CAP_FACTOR * int(long)))
 
     @property
     def size(self) -> int:

@@ -172,7 +172,10 @@ class GraphReader:
         lookup = vocabulary.known.with_spellings(vocabulary.lookup)
         tokens = {str(tag): token for tag, token in lookup.items()} | {"": 0}
         found = ndonnx.extensions.static_map(pieces, tokens, UNKNOWN_TAG)
-        return ndonnx.where(is_gap[:, None], 0, found)
+        is_unknown = found == UNKNOWN_TAG
+        n_unknown = self.ops.cumsum(is_unknown.astype(ndonnx.int64), 1)
+        is_surplus = is_unknown & (n_unknown > vocabulary.max_unknown)
+        return ndonnx.where(is_gap[:, None] | is_surplus, 0, found)
 
     def has_list(self, position: int) -> ndonnx.Array:
         raise ValueError(

@@ -119,6 +119,31 @@ def test_order_gaps_empty_lists_and_unseen_tags():
         pipe.transform([{"t": ["new", a]}] * 9)
 
 
+@pytest.mark.filterwarnings("ignore::skembed.InputWarning")
+def test_unknown_tags_count_up_to_four_times_the_length_of_a_long_list():
+    # Neither the empty lists nor the one huge list count as long. The others have up to 6 tags.
+    cells = [*TAGS[:300], [f"rare {i}" for i in range(500)], *[[]] * 900]
+    pipe = small().fit(pd.DataFrame({"t": cells}), np.resize(SUMS[:300], 1201))
+    counts, known = np.array([0, 1, 10, 24, 25, 2000]), CODES[:1] * 30
+    vectors = pipe.transform([{"t": [f"new {i}" for i in range(n)]} for n in counts])
+    step = vectors[1] - vectors[0]
+    assert np.abs(step).max() > 1e-3
+    assert_same(vectors - vectors[0], counts.clip(max=24)[:, None] * step, 1e-4)
+    once, often = pipe.transform([{"t": known[:1]}, {"t": known}]) - vectors[0]
+    assert_same(often, 30 * once, 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::skembed.InputWarning")
+def test_one_huge_list_of_rare_tags_does_not_spoil_a_fit():
+    rng = np.random.default_rng(0)
+    n_rare = rng.integers(4, size=600)
+    cells = [cell + [f"rare {i} {k}" for k in range(n_rare[i])] for i, cell in TAGS[:600].items()]
+    cells[0] = [f"rare {k}" for k in range(1500)]
+    y = SUMS[:600] + n_rare / 2 + rng.normal(0, 0.3, 600)
+    model = small(TabEmbedRegressor, max_epochs=5).fit(pd.DataFrame({"t": cells}), y)
+    assert model.cv_score_ > 0.6
+
+
 @given(st.lists(st.lists(st.integers(0, 5), min_size=3, max_size=3), min_size=1))
 def test_a_bag_is_the_sum_of_its_tokens_vectors(tokens):
     table = np.random.default_rng(0).normal(size=(6, 2)).astype(np.float32)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from ..._table import Key, Table
 from ..._table.lists import split_tags
+from ..._utils.limits import MAX_TAGS
 from ..._utils.records import stored_as
 from ._tokens import ColumnTokens
 
@@ -69,6 +70,9 @@ class TagVocabulary:
     known: ColumnTokens
     # None if the cells are lists, and not text.
     separator: str | None = None
+    # A cell's unknown tags count at most so many times. They all share one effect, which a list of
+    # hundreds would otherwise multiply far beyond anything that was learned.
+    max_unknown: int = MAX_TAGS
 
     @property
     def n_tokens(self) -> int:
@@ -97,6 +101,8 @@ class TagVocabulary:
         counts = sparse.csr_array((ones, tokens, starts), (len(cells), self.n_tokens))
         # It also sorts them, so that not even rounding depends on the tags' order.
         counts.sum_duplicates()
+        is_unknown = counts.indices == UNKNOWN_TAG
+        np.minimum(counts.data, self.max_unknown, out=counts.data, where=is_unknown)
         return counts
 
     def counts(self, table: Table, j: int) -> sparse.csr_array:
