@@ -22,7 +22,7 @@ from ._fit.plan import Fit, FitCall, count_threads
 from ._fit.scoring import ValidationScorer, cross_validated_score
 from ._model.inspection import category_vectors, describe_columns, fitted_preprocessors
 from ._model.model import FittedModel, History, OutOfFold, Output
-from ._refit.parameters import source_order, without_ancestors
+from ._refit.parameters import inherits_target, source_order, without_ancestors
 from ._table import Schema, read_table, warn_of_file_faults
 from ._tasks.base import Task
 from ._utils import rules
@@ -234,7 +234,8 @@ class Learner(TrainingParameters, TableEstimator[FittedModel]):
         with isolated_torch_settings(count_threads(self.n_jobs) or 1):
             fit = (fit_model if self.pretrained is None else refit_model)(self, weighted, call)
             fit = self._finish(fit)
-            fit = replace(fit, model=replace(fit.model, cv_score=self._cv_score(fit, task)))
+            model = replace(fit.model, inherits_target=inherits_target(self))
+            fit = replace(fit, model=replace(model, cv_score=self._cv_score(fit, task)))
         warn_of_row_counters(fit.model, data, self.numerical)
         self._adopt(fit.model)
         return fit

@@ -24,7 +24,7 @@ from ._model.model import OutOfFold
 from ._model.model import Output as OutputName
 from ._refit.parameters import source_order
 from ._utils.ops import NUMPY
-from .pipeline import checked_output
+from .pipeline import checked_output, refuse_inherited_leak
 
 __all__ = ["fit", "fit_transform", "predict", "transform"]
 
@@ -98,6 +98,7 @@ def fit_transform(
     fold that held it out, so train the next model on this frame, and not on that of ``transform``.
     """
     _check(estimator, X, "transform")
+    refuse_inherited_leak(estimator, y is not None)
     steps = {type(step).__name__ for step in X.optimize(fuse=False).expr.walk()}
     if steps & {"DiskShuffle", "P2PShuffle"}:
         raise ValueError(

@@ -19,6 +19,7 @@ from ._learner import Learner
 from ._model.model import OutOfFold, Output
 from ._persistence.state import public
 from ._refit.coordinates import RefitSource
+from ._refit.parameters import inherits_target
 from ._refit.rehearsal import AbsentValues
 from ._tasks.base import Reconstruction, Task
 from ._tasks.classification import LogLoss, MultiLabel
@@ -40,6 +41,19 @@ def checked_output(pipe: BaseEstimator) -> Output:
     """The ``output`` parameter, checked again because it may be set after the fit."""
     _OUTPUT.check(pipe.output, "output", type(pipe).__name__)
     return "row" if pipe.output == "row" else "columns"
+
+
+def refuse_inherited_leak(pipe: BaseEstimator, has_target: bool) -> None:
+    """Refuse a ``fit_transform`` that trains no model from scratch, and so could only give vectors
+    that a source's target has shaped. ``n_folds=1`` asks for just those of ``transform``."""
+    if not isinstance(pipe, TabEmbedPipeline) or pipe.n_folds == 1:
+        return
+    if (not has_target or pipe.max_epochs == 0) and inherits_target(pipe):
+        raise ValueError(
+            "pretrained has learned a target, perhaps from these rows, so fit_transform could leak "
+            "it into their vectors. Pass y, and leave max_epochs above 0. Or, if the rows are new "
+            "or the next step learns no target, set n_folds=1, or call fit and then transform."
+        )
 
 
 def _aligned(fit: Fit, origin: RefitSource | None) -> Fit:
@@ -174,7 +188,14 @@ class TabEmbedPipeline(TransformerMixin, Learner):
         ``n_folds=1``, or without a target, the result is that of ``fit(X, y).transform(X)``.
 
         ``fit_params`` are the further arguments of ``fit``.
+
+        Raises
+        ------
+        ValueError
+            If ``pretrained`` has learned a target, and this fit has no ``y`` or no epochs, unless
+            ``n_folds=1``. Nothing could then keep that target out of the vectors.
         """
+        refuse_inherited_leak(self, y is not None)
         fit = self._fit(X, y, **fit_params)
         assert fit.out_of_fold is not None
         return self._of_training_rows(X, fit, fit.out_of_fold, checked_output(self))

@@ -77,6 +77,8 @@ class FittedModel:
     effect_gain: float = 1
     # The ``n_learned_rows`` of the model whose networks a refit has continued.
     n_earlier_rows: int = 0
+    # Whether its source in a refit, or any ancestor of that source, had learned a target.
+    inherits_target: bool = False
     # ``cv_score_``, or the reason why there is none.
     cv_score: float | str = "It was stored by a release that did not record one. Fit it again."
 

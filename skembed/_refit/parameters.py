@@ -32,6 +32,15 @@ def inherited(estimator: BaseEstimator, name: str) -> Any:
     return getattr(estimator, name)
 
 
+def inherits_target(estimator: BaseEstimator) -> bool:
+    """Whether any ancestor of the estimator has learned a target."""
+    if not hasattr(source := unwrap(estimator.pretrained), "history_"):
+        return False
+    model: FittedModel = fitted_state(source)
+    # A model that was stored before format 5 does not record it, but holds its own source.
+    return model.has_learned_target or model.inherits_target or inherits_target(source)
+
+
 def with_inherited(estimator: BaseEstimator) -> BaseEstimator:
     """A shallow copy of the estimator, in which what it inherits has become its own parameters."""
     own = object.__new__(type(estimator))

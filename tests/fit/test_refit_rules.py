@@ -1,5 +1,6 @@
 """A refit follows the new rows, and takes from its source only what they cannot tell."""
 
+import pickle
 from functools import cache
 
 import dask.dataframe as dd
@@ -9,6 +10,7 @@ import pytest
 from helpers import WORDS, assert_same, mixed_table, sentences, small
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import cross_val_score
@@ -175,6 +177,36 @@ def test_the_training_rows_vectors_owe_nothing_to_the_sources_target():
     assert_same(first - first.mean(), second - second.mean(), 1e-4)
 
 
+@pytest.mark.parametrize("learner", [TabEmbedPipeline, TabEmbedRegressor])
+@pytest.mark.parametrize(("has_target", "max_epochs"), [(False, 2), (True, 0), (False, 0)])
+def test_vectors_that_could_only_come_from_a_sources_target_are_refused(
+    learner, has_target, max_epochs
+):
+    X, y = month(5, 100)
+    source, y = FrozenEstimator(small(learner).fit(X, y)), y if has_target else None
+    pipe = small(pretrained=source, max_epochs=max_epochs)
+    with pytest.raises(ValueError, match=r"pretrained has learned a target.*n_folds=1"):
+        make_pipeline(pipe, "passthrough").fit_transform(X, y)
+    frame = dd.from_pandas(X.assign(y=y), npartitions=2)
+    with pytest.raises(ValueError, match="pretrained has learned a target"):
+        skembed.dask.fit_transform(pipe, frame[list(X)], frame["y"] if has_target else None)
+    assert_same(pipe.set_params(n_folds=1).fit_transform(X, y), pipe.transform(X), 0)
+
+
+@pytest.mark.parametrize("max_epochs", [0, 1])
+def test_a_target_is_remembered_through_stored_refits_that_had_none(max_epochs):
+    def descendant(pipe):
+        for _ in range(3):
+            pipe = pickle.loads(pickle.dumps(small(pretrained=pipe, max_epochs=max_epochs).fit(X)))
+        return small(pretrained=pipe, max_epochs=max_epochs)
+
+    X, y = month(5, 100)
+    with pytest.raises(ValueError, match="pretrained has learned a target"):
+        descendant(small().fit(X, y)).fit_transform(X)
+    pipe = descendant(small().fit(X))
+    assert_same(pipe.fit_transform(X), pipe.transform(X), 0)
+
+
 @pytest.mark.parametrize(
     ("factor", "params"), [(1.15, {}), (100, {}), (1, {"loss": "absolute_error"})]
 )
@@ -198,6 +230,15 @@ def test_a_new_next_model_sees_what_has_changed(output):
     )
     old, new = month(12, seed=1, **world), month(12, seed=2, **world)
     assert error(refit.fit(*old), *new) < 1.05 * error(scratch.fit(*old), *new)
+
+
+@slow
+@pytest.mark.parametrize("slope", [2, -2])
+def test_knowing_more_rows_is_not_taken_for_a_changed_target(slope):
+    # With so few rows for each shop, a model of both months is far better than the source.
+    source = TabEmbedPipeline(random_state=0).fit(*month(400, 2000))
+    fit = TabEmbedPipeline(pretrained=source, random_state=1)._fit(*month(400, 1200, 1, slope))
+    assert fit.origin.has_changed == (slope != 2)
 
 
 @pytest.mark.parametrize("on_dask", [False, True])
