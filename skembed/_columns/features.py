@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add
 from typing import ClassVar, Self
 
@@ -24,17 +24,21 @@ from .._utils.records import stored_as
 from .._utils.summaries import mean_and_scale, merge_moments, moments_of
 from ..preprocessing.places import PlaceProjection
 from ..preprocessing.text._features import TextProjection
-from ..preprocessing.vocabulary._counts import frequent_tokens
+from ..preprocessing.vocabulary._counts import extended_tokens, frequent_tokens
 from ..preprocessing.vocabulary._tags import UNKNOWN_TAG, TagVocabulary, count_tags
-from ..preprocessing.vocabulary._tokens import Vocabulary, counted
+from ..preprocessing.vocabulary._tokens import ColumnTokens, Vocabulary, counted
 from .base import EmbeddingTable, FitContext, LinearInput, LinearWeight
 from .reading import Reader
 
 # A category or a tag that was seen this many times is swapped for [UNK] half of the time.
 RARE_COUNT = 2
-# The cap on a cell's unknown tags is this factor times this quantile of the lists' lengths, in a
-# sample of so many rows. A lower cap would harm a target that grows with the length.
-_CAP_FACTOR, _CAP_QUANTILE, _N_MEASURED = 4, 0.99, 10_000
+# A list of tags is long if its length is at this quantile.
+_LONG_LIST_QUANTILE = 0.99
+# A cell's unknown tags are capped at this multiple of a long list's length. A lower cap would harm
+# a target that grows with the length.
+_UNKNOWN_CAP_FACTOR = 4
+# The lengths of the lists are measured on a sample of this many rows.
+_LENGTH_SAMPLE_ROWS = 10_000
 _N_RANK_RAMPS = 8
 # In standard deviations.
 _MAX_SCORE = 10
@@ -75,8 +79,16 @@ class Feature(ABC):
         return None
 
 
-def tag_limits(context: FitContext) -> tuple[int, int | None]:
-    return math.ceil(context.min_rows), context.vocabulary.max_categories
+def known_tags(
+    context: FitContext, j: int, separator: str | None, old: ColumnTokens | None = None
+) -> ColumnTokens:
+    """The tags of column ``j`` that get their own token, added to any ``old`` ones of a source."""
+    source = ColumnSubset(context.data, context.schema)
+    by_tag = source.reduce(lambda chunk: count_tags(chunk.table, j, separator), add)
+    values, counts = counted(by_tag, by_tag.values())
+    select = frequent_tokens if old is None else partial(extended_tokens, old)
+    min_count, limit = math.ceil(context.min_rows), context.vocabulary.max_categories
+    return select(values, counts, counts.sum(), min_count, limit)
 
 
 @stored_as("tag_feature")
@@ -87,20 +99,14 @@ class TagFeature(Feature):
 
     kind, is_bag = "tags", True
 
-    @staticmethod
-    def count(context: FitContext, j: int, separator: str | None) -> tuple[np.ndarray, np.ndarray]:
-        source = ColumnSubset(context.data, context.schema)
-        counts = source.reduce(lambda chunk: count_tags(chunk.table, j, separator), add)
-        return counted(counts, counts.values())
-
     @classmethod
     def fit(cls, context: FitContext, j: int, separator: str | None = None) -> Self:
-        values, counts = cls.count(context, j, separator)
-        known = frequent_tokens(values, counts, counts.sum(), *tag_limits(context))
-        tags, sample = TagVocabulary(known, separator), context.data.sampled().thinned(_N_MEASURED)
+        tags = TagVocabulary(known_tags(context, j, separator), separator)
+        sample = context.data.sampled().thinned(_LENGTH_SAMPLE_ROWS)
         lengths = sample.stacked(lambda c: tags.counts(context.schema.view(c.table), j).sum(axis=1))
-        long = np.quantile(np.r_[1, lengths[lengths > 0]], _CAP_QUANTILE, method="lower")
-        return cls(j, replace(tags, max_unknown=_CAP_FACTOR * int(long)))
+        # Empty lists say nothing of the length. The 1 serves a sample that has no others.
+        long = np.quantile(np.r_[1, lengths[lengths > 0]], _LONG_LIST_QUANTILE, method="lower")
+        return cls(j, replace(tags, max_unknown=_UNKNOWN_CAP_FACTOR * int(long)))
 
     @property
     def size(self) -> int:

@@ -34,6 +34,7 @@ def inherited(estimator: BaseEstimator, name: str) -> Any:
 
 def inherits_target(estimator: BaseEstimator) -> bool:
     """Whether any ancestor of the estimator has learned a target."""
+    # Only a fitted pipeline or predictor has a history. The fit refuses any other source.
     if not hasattr(source := unwrap(estimator.pretrained), "history_"):
         return False
     model: FittedModel = fitted_state(source)

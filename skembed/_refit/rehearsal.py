@@ -87,7 +87,7 @@ class AbsentValues:
         # A series' level remembers it, on a scale that another series' rows would not have.
         keys = earlier.level.grid.key_positions if earlier.level else ()
         found = {j: own for j, own in found.items() if own.shares.any() and j not in keys}
-        # So many would give the absent values their earlier share of all rows.
+        # The copies for each new row that would give the absent values their earlier share.
         odds = sum(1 / max(1 - absent.shares.sum(), 1e-9) - 1 for absent in found.values())
         return cls(found, min(_OVERSAMPLING * odds, max(1, _AMPLE_ROWS / context.data.n_rows)))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._columns.base import ColumnGroup, FitContext
 from .._columns.categories import Categories
-from .._columns.features import Feature, TagFeature, tag_limits
+from .._columns.features import Feature, TagFeature, known_tags
 from .._columns.lists import ListColumn
 from .._columns.numbers import Numbers
 from .._columns.times import Times
@@ -24,7 +24,6 @@ from ..preprocessing.binning._binner import widened_binner
 from ..preprocessing.binning._ramps import carried_steps
 from ..preprocessing.temporal._timeline import Timeline
 from ..preprocessing.text._features import TextProjection, principal_components, texts_of
-from ..preprocessing.vocabulary._counts import extended_tokens
 
 # A column has moved if more than the first share of its new cells lies beyond its range. With more
 # than the second, it is also scaled anew.
@@ -84,8 +83,7 @@ def _extended_features(
         rows[name] = np.arange(feature.size)
         if isinstance(feature, TagFeature):
             old = feature.vocabulary
-            values, counts = feature.count(context, feature.position, old.separator)
-            known = extended_tokens(old.known, values, counts, counts.sum(), *tag_limits(context))
+            known = known_tags(context, feature.position, old.separator, old.known)
             vocabulary, rows[name] = old.with_tags(known)
             feature = replace(feature, vocabulary=vocabulary)
         each.append(feature)

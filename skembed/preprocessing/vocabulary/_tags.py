@@ -70,8 +70,8 @@ class TagVocabulary:
     known: ColumnTokens
     # None if the cells are lists, and not text.
     separator: str | None = None
-    # A cell's unknown tags count at most so many times. They all share one effect, which a list of
-    # hundreds would otherwise multiply far beyond anything that was learned.
+    # A cell's unknown tags count at most this many times. They all share one effect, which a list
+    # of hundreds would otherwise multiply far beyond anything that was learned.
     max_unknown: int = MAX_TAGS
 
     @property
